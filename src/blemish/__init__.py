@@ -1,0 +1,133 @@
+"""Find surface defects in photographs.
+
+    run = blemish.train("photos/", out="runs/line3", minutes=10)
+    result = blemish.load("runs/line3").predict("part.jpg")
+
+Each function imports what it needs when it is called, so using a model never loads PyTorch.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from blemish.core.errors import BlemishError
+
+if TYPE_CHECKING:
+    from blemish.core.results import Detection, Result
+    from blemish.data.classes import ClassChoice
+    from blemish.evaluation.outcome import Evaluation
+    from blemish.runtime.model import Model
+    from blemish.training.run_folder import Run
+
+__version__ = "0.1.0"
+__all__ = ["BlemishError", "Detection", "Evaluation", "Model", "Result", "Run", "evaluate", "export", "load", "train"]
+
+# These libraries report their use over the network unless told otherwise before they are imported.
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+_Path = str | os.PathLike[str]
+_TYPES = {
+    "Detection": "core.results",
+    "Result": "core.results",
+    "Evaluation": "evaluation.outcome",
+    "Model": "runtime.model",
+    "Run": "training.run_folder",
+}
+_TRAINING_LIBRARIES = ("torch", "torchvision", "timm", "onnx", "onnxruntime", "safetensors", "tomli_w")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _TYPES:
+        raise AttributeError(f"module 'blemish' has no attribute {name!r}")
+    return getattr(import_module(f"blemish.{_TYPES[name]}"), name)
+
+
+@contextmanager
+def _train_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _TRAINING_LIBRARIES:
+            raise
+        remedy = 'In the Blemish folder, run: pip install ".[train]"'
+        raise BlemishError(f"This needs the training extra, and {error.name} is missing. {remedy}") from error
+
+
+def load(model: _Path, *, bit_depth: int | None = None) -> Model:
+    """Open a run folder or an `.onnx` file. `bit_depth` says how many bits your 16-bit images use."""
+    from blemish.runtime.model import Model
+
+    return Model.load(model, bit_depth)
+
+
+def train(
+    data: _Path,
+    out: _Path,
+    *,
+    model: _Path | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    classes: ClassChoice | None = None,
+    config: _Path | None = None,
+    resume: bool = False,
+    export: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train on a folder of labelled images, and write the model and its report to `out`.
+
+    `settings` are those of a config file, such as `size`, `good`, `seed` and `device`; they override `config`.
+    """
+    started = time.monotonic()
+    with _train_extra():
+        from blemish.data.classes import parse_classes
+        from blemish.training import job
+        from blemish.training.recipe import make_recipe, read_settings
+
+    given = {"data": data, "model": model, "minutes": minutes, "epochs": epochs, **settings}
+    given = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
+    given["classes"] = None if classes is None else parse_classes(classes)
+    recipe = make_recipe(read_settings(config) if config else {}, given)
+    return job.train(recipe, Path(out), resume=resume, export=export, started=started)
+
+
+def evaluate(
+    model: _Path | Model,
+    data: _Path,
+    *,
+    split: str | None = None,
+    classes: ClassChoice | None = None,
+    out: _Path | None = None,
+    bit_depth: int | None = None,
+) -> Evaluation:
+    """Score a model file on labelled images. With `out`, also write `report.html` and `metrics.json` there."""
+    from blemish.evaluation.folder import evaluate_folder
+    from blemish.runtime.model import Model
+    from blemish.runtime.model_file import WEIGHTS_FILE
+
+    if out is not None and (Path(out) / WEIGHTS_FILE).exists():
+        raise BlemishError(f"{out} holds a run, whose own report would be replaced. Choose another --out.")
+    loaded = (
+        Model.load(model.path, bit_depth or model.bit_depth)
+        if isinstance(model, Model)
+        else Model.load(model, bit_depth)
+    )
+    evaluation = evaluate_folder(loaded, data, split, classes)
+    if out is not None:
+        from blemish.report.model_report import write_report
+
+        write_report(Path(out), evaluation, loaded, Path(data))
+    return evaluation
+
+
+def export(run: _Path, out: _Path | None = None, *, precision: str | None = None, data: _Path | None = None) -> Path:
+    """Write a run's weights as a model file: `"int8"`, `"float"`, or by default INT8 where it loses nothing."""
+    with _train_extra():
+        from blemish.training.finishing import export_run
+
+    return export_run(Path(run), None if out is None else Path(out), precision, data)

@@ -1,0 +1,39 @@
+"""The `blemish` command: parse, call, print."""
+
+import os
+import sys
+
+import typer
+
+import blemish
+from blemish.cli import making, using
+from blemish.core.console import note
+from blemish.core.errors import BlemishError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (making.demo, making.train, using.predict, using.evaluate, making.export, making.models):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    """Find surface defects in photographs."""
+    if version:
+        print(blemish.__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    """Exits with 0 when done, 1 when some inputs could not be read, and 2 when refused."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        with blemish._train_extra():
+            app()
+    except BlemishError as error:
+        note(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename2 or error.filename)}: " if error.filename else ""
+        note(f"Error: {place}{error.strerror or error}. Check the path, its permissions and the free space.")
+        sys.exit(2)

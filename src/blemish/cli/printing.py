@@ -1,0 +1,61 @@
+"""Results on standard output, for people or as JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from blemish.core.console import printable
+from blemish.report.names import FIGURE_NAMES
+
+
+def say(line: str = "") -> None:
+    print(printable(line), flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> None:
+    """The first row is the header. Columns after the text ones are aligned right."""
+    from rich.cells import cell_len
+
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        print(
+            "  ".join(
+                c + gap if i < text_columns else gap + c for i, (c, gap) in enumerate(zip(row, gaps, strict=True))
+            ).rstrip()
+        )
+
+
+def print_figures(metrics: Mapping[str, Any], by_class: bool = True) -> None:
+    say(f"{metrics['images']} images ({metrics['split']}), with 95% intervals:")
+    intervals = metrics["intervals"].items()
+    print_table(
+        [
+            (f"  {FIGURE_NAMES[name]}", f"{metrics[name]:.3f}", f"{low:.3f} to {high:.3f}")
+            for name, (low, high) in intervals
+        ]
+    )
+    if not by_class:
+        return
+    rows = metrics["per_class"]
+    count, *figures = (key for key in next(iter(rows.values())) if not key.startswith("voc_"))
+    say()
+    print_table(
+        [
+            ("Class", count.capitalize(), *(FIGURE_NAMES[key] for key in figures)),
+            *(
+                (name, row[count], *("-" if row[k] is None else f"{row[k]:.3f}" for k in figures))
+                for name, row in rows.items()
+            ),
+        ]
+    )
+    if voc := metrics.get("voc"):
+        say(
+            f"\nBy Pascal VOC's rules: all-point mAP {voc['map']:.3f}; at score 0.5, precision {voc['precision']:.3f}, "
+            f"recall {voc['recall']:.3f}, F1 {voc['f1']:.3f}. {metrics['images_per_second']:.0f} frames a second."
+        )

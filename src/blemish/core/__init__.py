@@ -1,0 +1,1 @@
+"""Images, boxes, results and errors: what every other layer speaks."""

@@ -1,0 +1,67 @@
+"""Finding images on disk, and replacing files so that no reader ever sees half of one."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from natsort import natsort_keygen, ns
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+_LITTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+
+_natural = natsort_keygen(alg=ns.IGNORECASE)
+
+
+def natural_key(name: str) -> tuple[object, str]:
+    """Sorts `2.jpg` before `10.jpg`."""
+    return _natural(name), name
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def walk(folder: str, _ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Every file under a folder in natural order, without hidden files and other programs' litter."""
+    real = os.path.realpath(folder)
+    if real in _ancestors:  # a link back up the tree
+        return
+    with os.scandir(folder) as scan:
+        names = {e.name: e.is_dir() for e in scan if not e.name.startswith(".") and e.name not in _LITTER_FOLDERS}
+    for name in sorted(names, key=natural_key):
+        path = os.path.join(folder, name)  # noqa: PTH118 (Path would tidy away the user's spelling)
+        if names[name]:
+            yield from walk(path, _ancestors | {real})
+        else:
+            yield path
+
+
+def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
+    """Files as they are given, and the images under each folder."""
+    for path in (os.fspath(given) for given in paths):
+        if Path(path).is_dir():
+            yield from filter(is_image_name, walk(path))
+        else:
+            yield path
+
+
+@contextmanager
+def replacing(target: Path, durable: bool = True) -> Iterator[Path]:
+    """Yields a path to write; it takes the target's place only once it is whole and, if `durable`, on disk."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.stem[:40]}.{os.getpid()}-{threading.get_ident()}.partial{target.suffix}")
+    try:
+        yield partial
+        if durable:
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_file(target: Path, content: str | bytes) -> None:
+    with replacing(target) as partial:
+        partial.write_bytes(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)

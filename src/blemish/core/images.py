@@ -1,0 +1,200 @@
+"""Reading an image upright as 8-bit RGB, and resizing it. Training and prediction both come through here."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from blemish.core.arrays import Pixels, Size
+from blemish.core.errors import UnreadableImageError
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+
+MAX_PIXELS = 170_000_000
+MAX_FILE_BYTES = 2**30
+BIT_DEPTHS = (8, 10, 12, 14, 16)
+
+# Naming the formats keeps Pillow from handing a file to an outside program, as it does with PostScript.
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
+_REDUCED_JPEG = {
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+}
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    pixels: Pixels
+    size: Size
+    """Of the upright original, whatever size `pixels` has."""
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    size: Size
+    """Upright."""
+    orientation: int
+    """The EXIF code, 1 to 8."""
+    deep: bool
+    """More than 8 bits a channel."""
+
+
+def read_header(data: bytes) -> Header:
+    with _as_unreadable():
+        return _header(_open(data))
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    with _as_unreadable():
+        file = Path(path)
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise UnreadableImageError(f"the file is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+        return file.read_bytes()
+
+
+def read_image(source: ImageSource, size: Size | None = None, bit_depth: int | None = None) -> Picture:
+    """Decode, and stretch to `size` if one is given. `bit_depth` says how many bits of a 16-bit file are used."""
+    with _as_unreadable():
+        values, original = _decode(source, size)
+        pixels = _eight_bit(values, bit_depth)
+        if size is not None:
+            pixels = resize(pixels, size)
+        if pixels.ndim == 2:
+            pixels = cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB))
+        return Picture(np.ascontiguousarray(pixels), original)
+
+
+def used_bits(source: ImageSource) -> int:
+    """The smallest usual bit depth that holds the image's brightest value."""
+    with _as_unreadable():
+        brightest = int(_decode(source, None)[0].max())
+    return next(depth for depth in BIT_DEPTHS if brightest < 2**depth)
+
+
+def resize(pixels: Pixels, size: Size) -> Pixels:
+    """Bilinear stretch that at most halves a side in one step, so that no pixel, and no thin crack, is skipped."""
+    while (current := (pixels.shape[1], pixels.shape[0])) != size:
+        step = (max(size[0], (current[0] + 1) // 2), max(size[1], (current[1] + 1) // 2))
+        pixels = cast(Pixels, cv2.resize(pixels, step, interpolation=cv2.INTER_LINEAR))
+    return pixels
+
+
+def fit_within(size: Size, longest: int) -> Size:
+    scale = min(1.0, longest / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        raise UnreadableImageError("not a JPEG, PNG, BMP, PPM, TIFF or WebP image") from error
+    except Image.DecompressionBombError as error:
+        raise _too_many_pixels() from error
+    except (OSError, ValueError, SyntaxError, EOFError, cv2.error) as error:
+        raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
+
+
+def _too_many_pixels() -> UnreadableImageError:
+    return UnreadableImageError(f"the image has more than the limit of {MAX_PIXELS:,} pixels")
+
+
+def _open(data: bytes) -> Image.Image:
+    if not data:
+        raise UnreadableImageError("the file is empty")
+    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_many_pixels()
+    return image
+
+
+def _header(image: Image.Image) -> Header:
+    # The base method reads what the header holds; PNG's own would decode the whole image to look further.
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    orientation = orientation if orientation in range(1, 9) else 1
+    turned = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's size upright
+    deep = image.mode.startswith("I") or any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    return Header(image.size[::-1] if turned else image.size, orientation, deep and image.format != "BMP")
+
+
+def _decode(source: ImageSource, size: Size | None) -> tuple[NDArray[Any], Size]:
+    """Upright values, (H, W) or (H, W, 3), at full size or reduced towards `size`; and the original size."""
+    if isinstance(source, np.ndarray):
+        return _from_array(source), (source.shape[1], source.shape[0])
+    if isinstance(source, Image.Image):
+        values = _from_pillow(source)
+        return values, (values.shape[1], values.shape[0])
+    data = source if isinstance(source, bytes) else read_bytes(source)
+    image = _open(data)
+    header = _header(image)
+    is_plain_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB")
+    if not is_plain_jpeg and not (header.deep and image.mode in ("RGB", "RGBA")):
+        return _from_pillow(image), header.size
+    # OpenCV decodes JPEG in under half of Pillow's time, and keeps the low bits of 16-bit colour, which Pillow drops.
+    flags = cv2.IMREAD_GRAYSCALE if image.mode == "L" else cv2.IMREAD_COLOR_RGB
+    if header.deep:
+        flags |= cv2.IMREAD_ANYDEPTH
+    elif size is not None:
+        spare = min(header.size[0] / size[0], header.size[1] / size[1])
+        flags |= next((flag for factor, flag in _REDUCED_JPEG.items() if factor <= spare), 0)
+    decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+    if decoded is None:
+        raise UnreadableImageError("the image is truncated or damaged")
+    # Both libraries turn a TIFF upright as they decode it.
+    return (decoded if image.format == "TIFF" else _upright(decoded, header.orientation)), header.size
+
+
+def _from_pillow(image: Image.Image) -> NDArray[Any]:
+    orientation = 1 if image.format == "TIFF" else _header(image).orientation
+    if image.mode not in ("L", "RGB", "F") and not image.mode.startswith("I"):
+        image = image.convert("RGBA").convert("RGB") if image.mode == "P" else image.convert("RGB")
+    return _upright(np.asarray(image), orientation)
+
+
+def _from_array(array: NDArray[Any]) -> NDArray[Any]:
+    if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
+        raise UnreadableImageError(f"an array must be (height, width) or (height, width, 3), not {array.shape}")
+    if array.dtype not in (np.uint8, np.uint16):
+        raise UnreadableImageError(f"an array must be uint8 or uint16, not {array.dtype}")
+    if array.ndim == 2:
+        return array
+    return array[..., 0] if array.shape[2] == 1 else array[..., :3]
+
+
+def _upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    if orientation >= 5:
+        values = values.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        values = values[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        values = values[::-1]
+    return values
+
+
+def _eight_bit(values: NDArray[Any], bit_depth: int | None) -> Pixels:
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind not in "ui" or values.min() < 0:
+        raise UnreadableImageError("floating-point and signed pixels have no known scale; save as 8 or 16 bits")
+    brightest = int(values.max())
+    if bit_depth is None and brightest < 2**14:
+        raise UnreadableImageError(
+            f"a 16-bit image whose brightest value is {brightest} may be dark or use fewer bits; give --bit-depth"
+        )
+    white = 2 ** (bit_depth or 16) - 1
+    if brightest > white:
+        raise UnreadableImageError(f"the value {brightest} does not fit {bit_depth or 16} bits; give --bit-depth")
+    return cast(Pixels, cv2.convertScaleAbs(values.astype(np.uint16), alpha=255 / white))

@@ -1,0 +1,32 @@
+"""Ordered work on a few threads. Decoding and inference release the interpreter lock, so threads fill the cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_ahead(
+    work: Callable[[Item], Outcome], items: Iterable[Item], workers: int = 0, ahead: int = 8
+) -> Iterator[Outcome]:
+    """Like `map`, with at most `ahead` items a worker in flight, so memory stays flat however long the input."""
+    workers = workers or usable_cores()
+    pending: deque[Future[Outcome]] = deque()
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="blemish")
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            while pending and (len(pending) >= workers * ahead or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,68 @@
+"""Keeping, dropping and renaming classes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from blemish.core.errors import BlemishError
+from blemish.data.dataset import Dataset, Sample, class_key
+
+ClassChoice = str | Sequence[str] | Mapping[str, str]
+"""`"D00=longitudinal,Repair"`, a list of such entries, or a mapping from the data's names to the model's."""
+
+_GOOD_NAMES = {"good", "ok", "normal", "free", "正常"}
+
+
+def parse_classes(choice: ClassChoice) -> dict[str, str]:
+    if isinstance(choice, Mapping):
+        return dict(choice)
+    names = {}
+    for entry in filter(str.strip, choice.split(",") if isinstance(choice, str) else choice):
+        old, equals, new = (part.strip() for part in entry.partition("="))
+        if not old or (equals and not new):
+            raise BlemishError(f"Cannot read {entry!r} in the class list. Write NAME or NAME=NEW_NAME.")
+        names[old] = new or old
+    if not names:
+        raise BlemishError("The class list is empty. Write names separated by commas.")
+    return names
+
+
+def named(wanted: str, classes: Iterable[str]) -> str | None:
+    """The class that `wanted` spells."""
+    return next((name for name in classes if class_key(name) == class_key(wanted)), None)
+
+
+def choose_classes(dataset: Dataset, choice: ClassChoice) -> Dataset:
+    names = {}
+    for old, new in parse_classes(choice).items():
+        if (found := named(old, dataset.classes)) is None:
+            raise BlemishError(f"The data has no class {old!r}. Its classes are: {', '.join(dataset.classes)}.")
+        names[found] = new
+    return renamed(dataset, names)
+
+
+def renamed(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
+    """Classes missing from `names` are dropped: their images in classification, their boxes in detection."""
+
+    def rename(sample: Sample) -> Sample:
+        if sample.label is not None:
+            return sample if names[sample.label] == sample.label else replace(sample, label=names[sample.label])
+        shapes = tuple(shape._replace(label=names[shape.label]) for shape in sample.shapes if shape.label in names)
+        dropped = sample.has_dropped_shapes or len(shapes) < len(sample.shapes)
+        return replace(sample, shapes=shapes, has_dropped_shapes=dropped)
+
+    samples = tuple(rename(sample) for sample in dataset.samples if sample.label is None or sample.label in names)
+    return replace(dataset, classes=tuple(dict.fromkeys(names.values())), samples=samples)
+
+
+def good_class(dataset: Dataset, wanted: str | None) -> str | None:
+    """The class of parts without defects: the one asked for, or else the one whose name says so."""
+    if dataset.task == "detect":
+        if wanted is not None:
+            raise BlemishError("--good is for classifiers. To a detector, an image without boxes is a good part.")
+        return None
+    if wanted is None:
+        likely = [name for name in dataset.classes if class_key(name) in _GOOD_NAMES]
+        return likely[0] if len(likely) == 1 else None
+    if (found := named(wanted, dataset.classes)) is None:
+        raise BlemishError(f"--good names {wanted!r}, but the classes are: {', '.join(dataset.classes)}.")
+    return found

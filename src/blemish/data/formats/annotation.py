@@ -1,0 +1,54 @@
+"""What a reader takes from a label file, before it is checked against the image."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from blemish.core.arrays import Size
+from blemish.data.dataset import Shape, Split
+from blemish.data.documents import BrokenFileError
+
+LINE_THICKNESS = 4.0
+"""Pixels given to a line or point, which would otherwise have no area."""
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    image: str | None
+    """From the inventory; None if the image is missing."""
+    written_image: str = ""
+    shapes: Sequence[Shape] = ()
+    label: str | None = None
+    declared_size: Size | None = None
+    in_fractions: bool = False
+    split: Split | None = None
+
+
+def enclosing(label: str, points: Sequence[Sequence[float]], thickness: float = 0.0, difficult: bool = False) -> Shape:
+    """The box around points in any order, at least `thickness` wide and high."""
+    if not label.strip():
+        raise BrokenFileError("a shape has no class name")
+    if not points or not all(len(point) == 2 and math.isfinite(sum(point)) for point in points):
+        raise BrokenFileError(f"a shape of class {label!r} has missing or infinite coordinates")
+    xs, ys = zip(*points, strict=True)
+    grow_x, grow_y = (max(0.0, thickness - (max(values) - min(values))) / 2 for values in (xs, ys))
+    return Shape(label, min(xs) - grow_x, min(ys) - grow_y, max(xs) + grow_x, max(ys) + grow_y, difficult)
+
+
+def pairs(values: Sequence[float]) -> list[Sequence[float]]:
+    return [values[start : start + 2] for start in range(0, len(values), 2)]
+
+
+def declared(width: str | float | None, height: str | float | None) -> Size | None:
+    """A size is only ever a hint, so one that makes no sense is none."""
+    try:
+        size = round(float(width or 0)), round(float(height or 0))
+    except (ValueError, OverflowError):
+        return None
+    return size if min(size) > 0 else None
+
+
+def label_path(image: str, folder: str, suffix: str) -> str:
+    """Where a writer puts the label file of `[split/]images/name.jpg`."""
+    parent, _, file_name = image.rpartition("images/")
+    return f"{parent}{folder}/{file_name.rpartition('.')[0]}{suffix}"

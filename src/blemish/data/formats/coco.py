@@ -1,0 +1,106 @@
+"""COCO: one JSON file per split, also in Roboflow's layout."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from blemish.data.dataset import Dataset, Sample, Shape
+from blemish.data.documents import BrokenFileError, opening, read_json
+from blemish.data.formats.annotation import Annotation, declared, enclosing, pairs
+from blemish.data.inventory import Inventory, split_in_file_name
+
+_COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
+
+
+class _Image(msgspec.Struct):
+    id: int | str
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class _Category(msgspec.Struct):
+    id: int | str
+    name: str | int
+
+
+class _Object(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int | str
+    bbox: list[float] | None = None
+    segmentation: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Object] = []
+
+
+def claims(files: Inventory) -> list[str]:
+    others = (name for name in files.ending(".json") if not files.has_namesake(name) and "captions_" not in name)
+    return [name for name in others if _COCO_KEY.search(opening(files.root / name))]
+
+
+def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    document = read_json(files.root / name, _File)
+    # Ids mean nothing outside their own file, so classes go by name.
+    names = {str(category.id): str(category.name) for category in document.categories}
+    shapes: dict[str, list[Shape]] = {str(image.id): [] for image in document.images}
+    if len(shapes) < len(document.images):
+        raise BrokenFileError("two images have the same id")
+    for item in document.annotations:
+        if str(item.category_id) not in names:
+            raise BrokenFileError(f"category {item.category_id} is used but not listed")
+        if str(item.image_id) not in shapes:
+            raise BrokenFileError(f"image {item.image_id} is used but not listed")
+        shapes[str(item.image_id)].append(enclosing(names[str(item.category_id)], _points(item)))
+    for image in document.images:
+        yield Annotation(
+            files.image_at(image.file_name, name),
+            image.file_name,
+            shapes[str(image.id)],
+            declared_size=declared(image.width, image.height),
+            split=split_in_file_name(name),
+        )
+
+
+def _points(item: _Object) -> list[Any]:
+    if item.bbox and len(item.bbox) == 4:
+        x, y, width, height = item.bbox
+        return [(x, y), (x + width, y + height)]
+    try:
+        polygons = msgspec.json.decode(item.segmentation, type=list[list[float]])
+    except msgspec.DecodeError:
+        raise BrokenFileError(f"an object in image {item.image_id} has neither a box nor a polygon") from None
+    return [point for polygon in polygons for point in pairs(polygon)]
+
+
+def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    by_folder: dict[str, list[Sample]] = defaultdict(list)
+    for sample in dataset.samples:
+        by_folder[f"{sample.split}/" if sample.split else ""].append(sample)
+    ids = {name: number for number, name in enumerate(dataset.classes, 1)}
+    for folder, samples in by_folder.items():
+        images, objects = [], list[dict[str, Any]]()
+        for image_id, sample in enumerate(samples, 1):
+            file_name = sample.name.rpartition("/")[2]
+            images.append({"id": image_id, "file_name": file_name, "width": sample.size[0], "height": sample.size[1]})
+            for shape in sample.shapes:
+                width, height = shape.x1 - shape.x0, shape.y1 - shape.y0
+                objects.append(
+                    {
+                        "id": len(objects) + 1,
+                        "image_id": image_id,
+                        "category_id": ids[shape.label],
+                        "bbox": [shape.x0, shape.y0, width, height],
+                        "area": width * height,
+                        "iscrowd": 0,
+                    }
+                )
+        categories = [{"id": number, "name": name} for name, number in ids.items()]
+        document = {"info": {}, "images": images, "categories": categories, "annotations": objects}
+        yield f"{folder}annotations.json", msgspec.json.encode(document).decode()

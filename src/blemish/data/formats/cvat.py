@@ -1,0 +1,62 @@
+"""CVAT for images: one XML file for the whole set."""
+
+import math
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from blemish.data.dataset import Shape
+from blemish.data.documents import BrokenFileError, number, opening, read_xml
+from blemish.data.formats.annotation import LINE_THICKNESS, Annotation, declared, enclosing
+from blemish.data.inventory import Inventory, split_named
+
+
+def claims(files: Inventory) -> list[str]:
+    others = (name for name in files.ending(".xml") if not files.has_namesake(name))
+    return [name for name in others if "<annotations" in opening(files.root / name)]
+
+
+def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    root = read_xml(files.root / name)
+    if root.find("track") is not None:
+        raise BrokenFileError("this is a video export with tracks; export it as 'CVAT for images'")
+    images = root.findall("image")
+    only_tags = all(child.tag == "tag" for image in images for child in image)
+    for image in images:
+        tags = {tag.get("label", "") for tag in image.findall("tag")} if only_tags else set()
+        if len(tags) > 1:
+            raise BrokenFileError(f"{image.get('name')} has several tags, and an image can have only one class")
+        yield Annotation(
+            files.image_at(image.get("name", ""), name),
+            image.get("name", ""),
+            [_shape(child) for child in image if child.tag not in ("tag", "skeleton")],
+            label=next(iter(tags), None),
+            declared_size=declared(image.get("width"), image.get("height")),
+            split=split_named(image.get("subset", "")),
+        )
+
+
+def _shape(element: Element) -> Shape:
+    def values(*attributes: str) -> list[float]:
+        return [number(element.get(attribute), f"{attribute} of a <{element.tag}>") for attribute in attributes]
+
+    label = element.get("label", "")
+    if element.tag in ("polygon", "polyline", "points"):
+        points = [[number(v, "a point") for v in point.split(",")] for point in element.get("points", "").split(";")]
+        return enclosing(label, points, 0 if element.tag == "polygon" else LINE_THICKNESS)
+    if element.tag == "mask":
+        left, top, width, height = values("left", "top", "width", "height")
+        return enclosing(label, [(left, top), (left + width, top + height)])
+    angle = math.radians(number(element.get("rotation", "0"), "rotation"))
+    if not math.isfinite(angle):
+        raise BrokenFileError("a rotation is not finite")
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    if element.tag == "ellipse":
+        x, y, a, b = values("cx", "cy", "rx", "ry")
+        half_width, half_height = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
+    elif element.tag == "box":
+        x0, y0, x1, y1 = values("xtl", "ytl", "xbr", "ybr")
+        x, y, a, b = (x0 + x1) / 2, (y0 + y1) / 2, abs(x1 - x0) / 2, abs(y1 - y0) / 2
+        half_width, half_height = a * cos + b * sin, a * sin + b * cos
+    else:
+        raise BrokenFileError(f"<{element.tag}> shapes cannot be read as boxes")
+    return enclosing(label, [(x - half_width, y - half_height), (x + half_width, y + half_height)])

@@ -1,0 +1,65 @@
+"""A CSV file of image and label, with box corners where it has them."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+
+from blemish.core.files import is_image_name
+from blemish.data.dataset import class_key
+from blemish.data.documents import BrokenFileError, number, read_pairs, read_table
+from blemish.data.formats.annotation import Annotation, enclosing, pairs
+from blemish.data.inventory import Inventory, split_in_file_name, split_named
+
+IMAGE_HEADINGS = (
+    *("image", "imagepath", "imagename", "imagefile", "filename", "filepath", "file", "path", "img", "imageid"),
+    *("photo", "picture", "图片", "文件名", "id", "name"),
+)
+_CORNERS = {"xmin": "x0", "ymin": "y0", "xmax": "x1", "ymax": "y1"}
+_COLUMNS = {
+    "image": IMAGE_HEADINGS,
+    "label": ("label", "class", "classname", "labels", "category", "defect", "defecttype", "classid", "标签", "类别"),
+    "split": ("split", "subset", "set"),
+    "verdict": ("verdict",),
+    **{corner: (corner, short) for corner, short in _CORNERS.items()},
+}
+
+
+def claims(files: Inventory) -> list[str]:
+    def is_labels(name: str) -> bool:
+        try:
+            return bool(_rows(files, name))
+        except BrokenFileError:
+            return True  # so that reading it reports why
+
+    tables = (name for name in files.ending(".csv", ".tsv") if posixpath.basename(name).lower() != "groups.csv")
+    return list(filter(is_labels, tables))
+
+
+def _rows(files: Inventory, name: str) -> list[dict[str, str]]:
+    rows = read_table(files.root / name, _COLUMNS, required=("image", "label"))
+    if rows is None:
+        bare = read_pairs(files.root / name)
+        return [{"image": image, "label": label} for image, label in bare] if bare and is_image_name(bare[0][0]) else []
+    # A model's own predictions, saved beside the images, are not labels.
+    return [] if rows and "verdict" in rows[0] else rows
+
+
+def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    by_image: dict[str, list[dict[str, str]]] = defaultdict(list)
+    for row in _rows(files, name):
+        if row["image"]:
+            by_image[row["image"]].append(row)
+    for written, rows in by_image.items():
+        image = files.image_at(written, name)
+        split = split_named(rows[0].get("split", "")) or split_in_file_name(name)
+        labelled = [row for row in rows if row["label"]]
+        if all(corner in rows[0] for corner in _CORNERS):
+            shapes = [
+                enclosing(row["label"], pairs([number(row[corner], f"{corner} of {written}") for corner in _CORNERS]))
+                for row in labelled
+            ]
+            yield Annotation(image, written, shapes, split=split)
+        elif len({class_key(row["label"]) for row in labelled}) > 1:
+            raise BrokenFileError(f"{written} has several labels, and an image can have only one class")
+        elif labelled:
+            yield Annotation(image, written, label=labelled[0]["label"], split=split)

@@ -1,0 +1,134 @@
+"""YOLO: one text file per image, with class names in `data.yaml`, `*.names` or `classes.txt`."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
+
+import msgspec
+import yaml
+
+from blemish.data.dataset import SPLITS, Dataset, Shape, Split
+from blemish.data.documents import BrokenFileError, number, opening, read_text, read_yaml
+from blemish.data.formats.annotation import Annotation, enclosing, label_path, pairs
+from blemish.data.inventory import Inventory, closeness
+
+_NAME_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt", "_darknet.labels")
+_ROW = re.compile(r"\s*\d+([\s,;]+[-+\d.eE]+){4}")
+_LARGEST_FRACTION = 2.0  # above this, the numbers can only be pixels
+
+
+class _Settings(msgspec.Struct):
+    names: list[str] | dict[int, str]
+    train: str | list[str] = ""
+    val: str | list[str] = ""
+    valid: str | list[str] = ""
+    validation: str | list[str] = ""
+    test: str | list[str] = ""
+
+
+class _Legend(msgspec.Struct):
+    """What one settings file or name list says about the label files near it."""
+
+    names: dict[int, str]
+    split_folders: list[tuple[str, Split]] = []
+
+
+_legends: WeakKeyDictionary[Inventory, dict[str, _Legend | BrokenFileError]] = WeakKeyDictionary()
+
+
+def claims(files: Inventory) -> list[str]:
+    texts = [name for name in files.ending(".txt") if posixpath.basename(name).lower() not in _NAME_LISTS]
+
+    def has_rows(name: str) -> bool:
+        return bool(_ROW.match(opening(files.root / name)))
+
+    if not any(map(has_rows, texts)):
+        return []
+    return [name for name in texts if files.has_namesake(name) or has_rows(name)]
+
+
+def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    legend = _nearest_legend(files, name)
+    rows = enumerate(read_text(files.root / name).splitlines(), 1)
+    shapes = [_shape(row, line, legend) for line, row in rows if row.strip(" \t,;\x1a") and not row.startswith("#")]
+    image = files.namesake(name)
+    split = (
+        next((split for folder, split in legend.split_folders if f"/{folder}/" in f"/{image}"), None)
+        if legend
+        else None
+    )
+    yield Annotation(image, "", shapes, in_fractions=True, split=split)
+
+
+def _shape(row: str, line: int, legend: _Legend | None) -> Shape:
+    cells = row.replace(";", " ").split()
+    # With five or more words, a comma inside one is a decimal comma; otherwise commas separate the numbers.
+    cells = [cell.strip(",") for cell in cells if cell != ","] if len(cells) >= 5 else row.replace(",", " ").split()
+    index, *values = (number(cell, f"a value on line {line}") for cell in cells)
+    if len(values) in (4, 5):  # a fifth value is a confidence
+        x, y, width, height = values = values[:4]
+        points = pairs([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
+    elif len(values) >= 6 and len(values) % 2 == 0:
+        points = pairs(values)
+    else:
+        raise BrokenFileError(f"line {line} has {len(cells)} values; a box has 5 and a polygon 7, 9 or more")
+    if max(map(abs, values)) > _LARGEST_FRACTION:
+        raise BrokenFileError(f"line {line} is in pixels; YOLO rows hold fractions of the image")
+    if not index.is_integer() or index < 0 or (legend and int(index) not in legend.names):
+        raise BrokenFileError(f"line {line} has class {cells[0]}, which is not in the list of class names")
+    return enclosing(legend.names[int(index)] if legend else str(int(index)), points)
+
+
+def _nearest_legend(files: Inventory, label_file: str) -> _Legend | None:
+    if files not in _legends:
+        _legends[files] = _read_legends(files)
+    legends = _legends[files]
+    if not legends:
+        return None
+    nearest = legends[max(legends, key=lambda name: closeness(name, label_file))]
+    if isinstance(nearest, BrokenFileError):
+        raise BrokenFileError(str(nearest))
+    return nearest
+
+
+def _read_legends(files: Inventory) -> dict[str, _Legend | BrokenFileError]:
+    settings = [name for name in files.ending(".yaml", ".yml") if "names" in opening(files.root / name)]
+    lists = [name for name in files.names if name.endswith(".names") or posixpath.basename(name).lower() in _NAME_LISTS]
+    legends: dict[str, _Legend | BrokenFileError] = {}
+    for name in (*settings, *lists):
+        try:
+            if name in settings:
+                legends[name] = _from_settings(read_yaml(files.root / name, _Settings))
+            else:
+                legends[name] = _Legend(dict(enumerate(read_text(files.root / name).strip().splitlines())))
+        except BrokenFileError as error:
+            legends[name] = BrokenFileError(f"its class names in {name} cannot be read: {error}")
+    return legends
+
+
+def _from_settings(settings: _Settings) -> _Legend:
+    places = (settings.train, settings.val or settings.valid or settings.validation, settings.test)
+    folders = [
+        (folder, split)
+        for split, listed in zip(SPLITS, places, strict=True)
+        for written in ([listed] if isinstance(listed, str) else listed)
+        if (folder := re.sub(r"^(\.{0,2}/)+", "", written.replace("\\", "/")).rstrip("/"))
+    ]
+    folders.sort(key=lambda entry: -len(entry[0]))
+    return _Legend(settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names)), folders)
+
+
+def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    for sample in dataset.samples:
+        width, height = sample.size
+        rows = (
+            f"{dataset.classes.index(s.label)} {(s.x0 + s.x1) / 2 / width:.8f} {(s.y0 + s.y1) / 2 / height:.8f} "
+            f"{(s.x1 - s.x0) / width:.8f} {(s.y1 - s.y0) / height:.8f}\n"
+            for s in sample.shapes
+        )
+        yield label_path(sample.name, "labels", ".txt"), "".join(rows)
+    present = {sample.split for sample in dataset.samples}
+    folders: dict[str, str] = {split: f"{split}/images" for split in SPLITS if split in present}
+    settings = {**(folders or {"train": "images", "val": "images"}), "names": dict(enumerate(dataset.classes))}
+    yield "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)

@@ -1,0 +1,75 @@
+"""Joining images that are not independent: those the user groups, and copies of each other."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from blemish.core.errors import BlemishError
+from blemish.data.dataset import Dataset, Problem
+from blemish.data.documents import BrokenFileError, read_table
+from blemish.data.formats.table import IMAGE_HEADINGS
+from blemish.data.inventory import Inventory
+
+_COLUMNS = {"image": IMAGE_HEADINGS, "group": ("group", "groupid", "part", "partid")}
+
+
+def grouped(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str | None = None) -> Dataset:
+    """Sets every sample's group. Files whose paths give one match for `pattern` (or for its brackets) share one."""
+    listed, problems = _listed_groups(dataset)
+    members: dict[str, list[str]] = defaultdict(list)
+    title = {}
+    for sample in dataset.samples:
+        for group in filter(None, (_matched(pattern, sample.name), listed.get(sample.name))):
+            members[group].append(sample.name)
+            title[sample.name] = group
+    if pattern is not None and not any(_matched(pattern, sample.name) for sample in dataset.samples):
+        raise BlemishError(f"The group pattern {pattern!r} matches no file name, such as {dataset.samples[0].name}.")
+    sets = DisjointSet(sample.name for sample in dataset.samples)
+    for names in (*members.values(), *copies):
+        present = [name for name in names if name in sets]
+        for name in present[1:]:
+            sets.merge(present[0], name)
+    # A group is named after its first member, so that it keeps its name, and its split, as others join it.
+    group_names: dict[str, str] = {}
+    for sample in dataset.samples:
+        group_names.setdefault(sets[sample.name], title.get(sample.name, sample.name))
+    return dataset.with_samples((replace(s, group=group_names[sets[s.name]]) for s in dataset.samples), problems)
+
+
+def _matched(pattern: str | None, name: str) -> str | None:
+    if pattern is None:
+        return None
+    try:
+        match = re.search(pattern, posixpath.basename(name)) or re.search(pattern, name)
+    except re.error as error:
+        raise BlemishError(f"The group pattern {pattern!r} is not a regular expression: {error}.") from error
+    return match and ("/".join(filter(None, match.groups())) or match[0])
+
+
+def _listed_groups(dataset: Dataset) -> tuple[dict[str, str], list[Problem]]:
+    path = next((path for path in dataset.root.iterdir() if path.name.lower() == "groups.csv"), None)
+    if path is None:
+        return {}, []
+    files = Inventory(dataset.root)
+    groups, problems = {}, []
+    try:
+        rows = read_table(path, _COLUMNS, required=("image", "group"))
+        if rows is None:
+            raise BrokenFileError("it has no header with the columns image and group")
+        for row in rows:
+            if not row["image"] or not row["group"]:
+                continue
+            if image := files.image_at(row["image"], path.name):
+                groups[image] = row["group"]
+            else:
+                message = f"its image {row['image']!r} is not in the data set"
+                problems.append(Problem("missing-image", path.name, message, "Correct the name or remove the row."))
+        if problems and not groups:
+            raise BrokenFileError("none of the images that it names is in the data set")
+    except BrokenFileError as error:
+        raise BlemishError(f"{path}: {error}. Correct the file or remove it.") from error
+    return groups, problems

@@ -1,0 +1,113 @@
+"""The files of a data set folder. Label files can name images only from this list, so no path leads outside it."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from pathlib import Path
+
+from blemish.core.files import is_image_name, walk
+from blemish.data.dataset import Split
+from blemish.data.documents import BrokenFileError
+
+_SPLIT_NAME = re.compile(r"(?:(train(?:ing)?)|(val(?:id|idation)?)|(test(?:ing)?))(?:[_ -]?(?:\d{4}|set|data|images))?")
+_RUN_MARKS = ("config.toml", "split.csv")
+
+
+def split_named(word: str) -> Split | None:
+    match = _SPLIT_NAME.fullmatch(word.strip().casefold())
+    return None if match is None else "train" if match[1] else "val" if match[2] else "test"
+
+
+def split_of(name: str) -> Split | None:
+    """The split that a file's folders put it in."""
+    return next(filter(None, map(split_named, name.split("/")[:-1])), None)
+
+
+def split_in_file_name(name: str) -> Split | None:
+    """`instances_val2017.json` holds the validation split."""
+    return next(filter(None, map(split_named, re.split(r"[\W_]+", stem(name)))), None)
+
+
+def stem(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def closeness(first: str, second: str) -> tuple[int, int]:
+    """Larger for two files whose folders have more names in common, then fewer names apart."""
+    a, b = set(first.split("/")[:-1]), set(second.split("/")[:-1])
+    return len(a & b), -len(a ^ b)
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Inventory:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        start = len(os.path.join(root, ""))  # noqa: PTH118
+        names = [path[start:].replace(os.sep, "/") for path in walk(str(root))]
+        present = set(names)
+        # A run kept inside the data folder is no part of the data.
+        folders = [name.removesuffix(_RUN_MARKS[0]) for name in names if name.endswith(f"/{_RUN_MARKS[0]}")]
+        runs = tuple(folder for folder in folders if folder + _RUN_MARKS[1] in present)
+        self.names = [name for name in names if not name.startswith(runs)]
+        self.images = [name for name in self.names if is_image_name(name)]
+        self._exact = set(self.images)
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_place: dict[str, list[str]] = defaultdict(list)
+        for name in self.images:
+            self._by_stem[_key(stem(name))].append(name)
+            self._by_place[_key(posixpath.splitext(name)[0])].append(name)
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [name for name in self.names if name.lower().endswith(suffixes)]
+
+    def has_namesake(self, label_file: str) -> bool:
+        return _key(stem(label_file)) in self._by_stem
+
+    def namesake(self, label_file: str) -> str | None:
+        """The image that has the label file's own name."""
+        return self._choose(posixpath.splitext(posixpath.basename(label_file))[0], label_file)
+
+    def image_at(self, written: str, label_file: str) -> str | None:
+        """The image that a path written in a label file means: on any system, from any folder, suffix or not."""
+        path = written.strip().replace("\\", "/")
+        for name in (posixpath.normpath(posixpath.join(posixpath.dirname(label_file), path)), posixpath.normpath(path)):
+            if name in self._exact:
+                return name
+        return self._choose(path, label_file)
+
+    def _choose(self, path: str, label_file: str) -> str | None:
+        file_name = posixpath.basename(path)
+        wanted = _key(file_name)
+        if wanted not in self._by_stem and is_image_name(file_name):
+            wanted = _key(stem(file_name))
+        beside = posixpath.join(posixpath.dirname(label_file), wanted)
+        candidates = ("/" not in path and self._by_place.get(_key(beside))) or self._by_stem.get(wanted, [])
+        if split := split_of(label_file):
+            candidates = [name for name in candidates if split_of(name) in (None, split)]
+        if len(candidates) <= 1:
+            return next(iter(candidates), None)
+        written_parts = _key(path).split("/")[::-1]
+
+        def fit(name: str) -> tuple[object, ...]:
+            parts = _key(name).split("/")[::-1]
+            shared_folders = len(os.path.commonprefix([parts[1:], written_parts[1:]]))  # noqa: RUF071
+            in_named_split = split_of(name) is not None and split_of(name) == split_in_file_name(label_file)
+            # A mask is saved under its image's name in a folder that says so.
+            is_mask = any("mask" in part or "segmentation" in part for part in parts[1:])
+            return (
+                shared_folders,
+                in_named_split,
+                not is_mask,
+                closeness(name, label_file),
+                parts[0] == written_parts[0],
+            )
+
+        ranked = sorted(candidates, key=fit, reverse=True)
+        if fit(ranked[0]) == fit(ranked[1]):
+            raise BrokenFileError(f"{path!r} could be {ranked[0]} or {ranked[1]}")
+        return ranked[0]

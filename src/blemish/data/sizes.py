@@ -1,0 +1,60 @@
+"""What the images and boxes say about the size that a network should see them at."""
+
+import numpy as np
+
+from blemish.core.arrays import Floats, Size
+from blemish.core.results import Task
+from blemish.data.dataset import Dataset
+
+SIZE_STEP = 32
+
+_USUAL_SIDE: dict[Task, int] = {"classify": 224, "detect": 320}
+_LARGEST_SIDE = 640
+_SMALLEST_SIDE = 64
+_VISIBLE_PIXELS = 6.0
+_FEWEST_BOXES_TO_JUDGE = 5
+
+
+def box_sides(dataset: Dataset, size: Size, label: str | None = None) -> Floats:
+    """(N, 2): widths and heights once each image is stretched to `size`."""
+    sides = [
+        ((shape.x1 - shape.x0) * size[0] / sample.size[0], (shape.y1 - shape.y0) * size[1] / sample.size[1])
+        for sample in dataset.samples
+        for shape in sample.shapes
+        if label in (None, shape.label)
+    ]
+    return np.array(sides).reshape(-1, 2)
+
+
+def smallest_defect(dataset: Dataset, size: Size) -> float:
+    """The median box's root area in input pixels, for the class where that is least."""
+    by_class = [box_sides(dataset, size, label) for label in dataset.classes]
+    enough = [sides for sides in by_class if len(sides) >= _FEWEST_BOXES_TO_JUDGE] or list(filter(len, by_class))
+    return min((float(np.median(np.sqrt(sides.prod(1)))) for sides in enough), default=float("inf"))
+
+
+def with_long_side(dataset: Dataset, side: float) -> Size:
+    """The images' usual shape, in steps of 32 pixels."""
+    aspect = float(np.median([sample.size[0] / sample.size[1] for sample in dataset.samples]))
+    width, height = (side, side / aspect) if aspect >= 1 else (side * aspect, side)
+    return _stepped(width), _stepped(height)
+
+
+def natural_size(dataset: Dataset) -> Size:
+    """The task's usual number of pixels; more if a class of defect would vanish; never more than the images have."""
+    native = float(np.median([max(sample.size) for sample in dataset.samples]))
+    usual = _USUAL_SIDE[dataset.task]
+    width, height = with_long_side(dataset, 2**14)
+    side = usual * max(width, height) / np.sqrt(width * height)
+    growth = _VISIBLE_PIXELS / smallest_defect(dataset, with_long_side(dataset, side))
+    return with_long_side(dataset, min(side * float(np.clip(growth, 1, _LARGEST_SIDE / usual)), native))
+
+
+def head_strides(dataset: Dataset, size: Size) -> tuple[int, ...]:
+    """A finer head is added only where boxes are too small for the one above it."""
+    smallest = smallest_defect(dataset, size)
+    return (16,) if smallest >= 24 else (8, 16) if smallest >= 5 else (4, 16)
+
+
+def _stepped(side: float) -> int:
+    return max(_SMALLEST_SIDE, round(side / SIZE_STEP) * SIZE_STEP)

@@ -1,0 +1,68 @@
+"""The result of an evaluation."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from blemish.core.arrays import Floats
+from blemish.core.results import Result, Task
+from blemish.data.dataset import Problem, Sample
+from blemish.metrics.intervals import Interval
+
+FEW_EXAMPLES = 10
+"""With fewer images or boxes than this, a class's figures mean little."""
+
+
+@dataclass(frozen=True)
+class Mistake:
+    sample: Sample
+    result: Result
+    summary: str
+
+
+@dataclass
+class Evaluation:
+    task: Task
+    split: str
+    """`train`, `val`, `test`, or `all` for a whole folder."""
+    classes: tuple[str, ...]
+    images: int
+    groups: int
+    """How many of the images are independent of each other."""
+    figures: dict[str, float] = field(default_factory=dict)
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    confusion: list[list[int]] | None = None
+    """The truth in rows."""
+    voc: dict[str, float] | None = None
+    """The YOLOv4-CBAM paper's measures: all-point mAP, and precision, recall and F1 at score 0.5."""
+    curves: dict[str, Floats] = field(default_factory=dict)
+    mistakes: list[Mistake] = field(default_factory=list)
+    """The worst first."""
+    images_per_second: float = 0.0
+    trained_on: int = 0
+    """Scored images that the model trained on, itself or as a copy."""
+    unreadable: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        optional = {"confusion": self.confusion, "voc": self.voc}
+        document: dict[str, Any] = msgspec.to_builtins(
+            {
+                "task": self.task,
+                "split": self.split,
+                "images": self.images,
+                "groups": self.groups,
+                "classes": list(self.classes),
+                **self.figures,
+                "intervals": {name: list(interval) for name, interval in self.intervals.items()},
+                "per_class": self.per_class,
+                **{name: value for name, value in optional.items() if value is not None},
+                "images_per_second": round(self.images_per_second, 1),
+                "trained_on": self.trained_on,
+                "unreadable": self.unreadable,
+                "notes": self.notes,
+            }
+        )
+        return document

@@ -1,0 +1,40 @@
+"""95% intervals that count a group of related images as one observation."""
+
+import math
+from collections.abc import Callable, Mapping
+from statistics import NormalDist
+
+import numpy as np
+
+from blemish.core.arrays import Floats, Ints
+
+Interval = tuple[float, float]
+
+_Z = NormalDist().inv_cdf(0.975)
+_RESAMPLES = 300
+
+
+def wilson(rate: float, count: int) -> Interval:
+    centre = rate + _Z**2 / (2 * count)
+    spread = _Z * math.sqrt(max(0.0, rate * (1 - rate)) / count + _Z**2 / (4 * count**2))
+    scale = 1 + _Z**2 / count
+    return max(0.0, min(rate, (centre - spread) / scale)), min(1.0, max(rate, (centre + spread) / scale))
+
+
+def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, count: int) -> dict[str, Interval]:
+    """Resamples whole groups; `figures` takes how often each image was drawn.
+
+    Resampling a flawless result gives an interval of no width, so each is at least Wilson's for `count` observations.
+    """
+    rng = np.random.default_rng(0)
+    group_count = int(groups.max()) + 1
+    draws = [
+        figures(np.bincount(rng.integers(group_count, size=group_count), minlength=group_count)[groups].astype(float))
+        for _ in range(_RESAMPLES)
+    ]
+    intervals = {}
+    for name, value in figures(np.ones(len(groups))).items():
+        low, high = np.percentile([draw[name] for draw in draws if name in draw], (2.5, 97.5))
+        floor = wilson(value, count)
+        intervals[name] = min(float(low), floor[0]), max(float(high), floor[1])
+    return intervals

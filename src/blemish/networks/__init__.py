@@ -1,0 +1,1 @@
+"""The networks, in PyTorch. `catalogue` names and builds them all."""

@@ -1,0 +1,225 @@
+"""Every network by name. A variant is a row here; a `Design` is all that it takes to build one again."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from blemish.core.arrays import Size
+from blemish.core.errors import BlemishError
+from blemish.core.results import Task
+from blemish.networks import baselines, yolov4
+from blemish.networks.base import Network
+from blemish.networks.cbam import CBAM, Attention, no_attention
+from blemish.networks.compact import CompactClassifier, CompactDetector
+from blemish.networks.repvgg import FAMILY, RepVGG
+
+DEFAULTS: dict[Task, str] = {"classify": "repvgg-cbam-s", "detect": "yolo-cbam-s"}
+
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Options(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Changes to a named network. What is left unset is as the name has it."""
+
+    width: Annotated[float, msgspec.Meta(gt=0, le=4)] | None = None
+    """Multiplies every layer's channels."""
+    cbam_stages: tuple[Annotated[int, msgspec.Meta(ge=1, le=5)], ...] | None = None
+    """RepVGG stages that CBAM follows; 1 is the stem."""
+    cbam_in_blocks: bool | None = None
+    cbam_places: tuple[yolov4.Place, ...] | None = None
+    cbam_reduction: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    two_sigmoids: bool | None = None
+    strides: Annotated[tuple[int, ...], msgspec.Meta(min_length=1)] | None = None
+    """The compact detector's heads, from 4, 8, 16 and 32."""
+    anchors: Annotated[tuple[tuple[_Positive, _Positive], ...], msgspec.Meta(min_length=9, max_length=9)] | None = None
+    centre_scales: tuple[_Positive, _Positive, _Positive] | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+
+    def over(self, base: "Options") -> "Options":
+        return Options(**(base.given() | self.given()))
+
+    @property
+    def attention(self) -> Attention:
+        return partial(CBAM, reduction=self.cbam_reduction or 16, two_sigmoids=bool(self.two_sigmoids))
+
+
+class Design(msgspec.Struct, frozen=True):
+    name: str
+    class_count: int
+    input_size: Size
+    options: Options = msgspec.field(default_factory=Options)
+
+
+@dataclass(frozen=True)
+class Entry:
+    task: Task
+    side: int
+    """Of its usual square input."""
+    build: Callable[[Design, bool], Network]
+    """The flag asks for published weights."""
+    options: Options = field(default_factory=Options)
+    """Every option that it takes, at its own value."""
+    has_pretrained: bool = False
+    sizes_itself: bool = False
+    """Training picks the input size from the data."""
+
+
+def _compact_classifier(design: Design, _pretrained: bool) -> Network:
+    o = design.options
+    return CompactClassifier(
+        design.class_count, width=o.width or 1, attention=o.attention, attended_stages=o.cbam_stages or ()
+    )
+
+
+def _compact_detector(design: Design, _pretrained: bool) -> Network:
+    o = design.options
+    places, strides = set(o.cbam_places or ()), set(o.strides or ())
+    if places - {"h1", "h2"} or strides - {4, 8, 16, 32}:
+        raise BlemishError(f"{design.name} takes the CBAM places h1 and h2, and strides from 4, 8, 16 and 32.")
+    before, inside = (o.attention if place in places else no_attention for place in ("h2", "h1"))
+    return CompactDetector(design.class_count, width=o.width or 1, strides=tuple(strides), before=before, inside=inside)
+
+
+def _repvgg(member: str, design: Design, pretrained: bool) -> Network:
+    o = design.options
+    network = RepVGG(
+        FAMILY[member],
+        design.class_count,
+        width=o.width or 1,
+        attention=o.attention,
+        attended_stages=o.cbam_stages or (),
+        block_attention=o.attention if o.cbam_in_blocks else no_attention,
+    )
+    if pretrained:
+        weights = baselines.timm_weights(f"repvgg_{member}")
+        network.load_state_dict(
+            {key: value for key, value in weights.items() if not key.startswith("head.")}, strict=False
+        )
+    return network
+
+
+def _yolov4(design: Design, _pretrained: bool) -> Network:
+    o = design.options
+    return yolov4.YOLOv4(
+        design.class_count,
+        width=o.width or 1,
+        attention=o.attention,
+        places=o.cbam_places or (),
+        anchors=o.anchors or yolov4.COCO_ANCHORS,
+        centre_scales=o.centre_scales or yolov4.DARKNET_CENTRE_SCALES,
+    )
+
+
+def _baseline(source: Callable[[str, int, Size, bool, float], Network], name: str) -> Entry:
+    def build(design: Design, pretrained: bool) -> Network:
+        return source(name, design.class_count, design.input_size, pretrained, design.options.width or 1)
+
+    return Entry("classify", 224, build, Options(width=1.0), has_pretrained=True)
+
+
+def _timm(design: Design, pretrained: bool) -> Network:
+    return baselines.timm_baseline(design.name.removeprefix("timm:"), design.class_count, design.input_size, pretrained)
+
+
+def _options(**own: Any) -> Options:
+    return Options(**{"width": 1.0, "cbam_reduction": 16, "two_sigmoids": False, **own})
+
+
+def _repvgg_entry(member: str, stages: tuple[int, ...] = ()) -> Entry:
+    options = _options(cbam_stages=stages, cbam_in_blocks=False)
+    return Entry(
+        "classify", 224, partial(_repvgg, member), options, has_pretrained=member not in ("b1g2", "b2g2", "b3g2")
+    )
+
+
+def _yolov4_entry(*places: yolov4.Place) -> Entry:
+    options = _options(cbam_places=places, anchors=yolov4.COCO_ANCHORS, centre_scales=yolov4.DARKNET_CENTRE_SCALES)
+    return Entry("detect", 416, _yolov4, options)
+
+
+CATALOGUE: dict[str, Entry] = {
+    "repvgg-cbam-s": Entry(
+        "classify", 224, _compact_classifier, _options(cbam_stages=(3, 4), cbam_reduction=8), sizes_itself=True
+    ),
+    "yolo-cbam-s": Entry(
+        "detect",
+        320,
+        _compact_detector,
+        _options(cbam_places=("h1", "h2"), strides=(16,), cbam_reduction=8),
+        sizes_itself=True,
+    ),
+    **{f"repvgg-{member}": _repvgg_entry(member) for member in FAMILY},
+    "repvgg-b3g4-cbam": _repvgg_entry("b3g4", (1, 2, 3, 4)),
+    "vgg16": _baseline(baselines.vgg, "vgg16"),
+    "vgg19": _baseline(baselines.vgg, "vgg19"),
+    "resnet34": _baseline(baselines.resnet, "resnet34.a1_in1k"),
+    "resnet50": _baseline(baselines.resnet, "resnet50.a1_in1k"),
+    "shufflenet-v2": _baseline(baselines.shufflenet, "shufflenet_v2_x1_0"),
+    "yolov4": _yolov4_entry(),
+    "yolov4-b1": _yolov4_entry("b1"),
+    "yolov4-b2": _yolov4_entry("b2"),
+    "yolov4-n1": _yolov4_entry("n1"),
+    "yolov4-n2": _yolov4_entry("n2"),
+    "yolov4-h1": _yolov4_entry("h1"),
+    "yolov4-h2": _yolov4_entry("h2"),
+    "yolov4-1": _yolov4_entry("n2", "h1"),
+    "yolov4-2": _yolov4_entry("n2", "h2"),
+    "yolov4-3": _yolov4_entry("h1", "h2"),
+    "yolov4-4": _yolov4_entry("n2", "h1", "h2"),
+}
+
+
+def is_network_name(name: str) -> bool:
+    return name in CATALOGUE or name.startswith("timm:")
+
+
+def entry(name: str) -> Entry:
+    if name.startswith("timm:"):
+        return Entry("classify", 224, _timm, has_pretrained=True)
+    if name not in CATALOGUE:
+        close = difflib.get_close_matches(name.lower(), CATALOGUE, 1)
+        hint = f"Did you mean {close[0]}?" if close else "`blemish models` lists the networks."
+        raise BlemishError(f"{name!r} is neither a network's name nor a run folder. {hint}")
+    return CATALOGUE[name]
+
+
+def completed(design: Design) -> Design:
+    """With every option spelled out, so that it means the same network whatever later releases make the default."""
+    own = entry(design.name).options
+    if foreign := design.options.given().keys() - own.given().keys():
+        takes = ", ".join(own.given()) or "none"
+        raise BlemishError(f"{design.name} has no option {min(foreign)}. Its options are: {takes}.")
+    return msgspec.structs.replace(design, options=design.options.over(own))
+
+
+def build(design: Design, pretrained: bool = False) -> Network:
+    return entry(design.name).build(completed(design), pretrained)
+
+
+def describe(design: Design) -> dict[str, Any]:
+    """Sizes in training form and fused; `macs` counts the fused network's convolutions and matrix products."""
+
+    def parameters(module: nn.Module) -> int:
+        return sum(parameter.numel() for parameter in module.parameters())
+
+    network = build(design)
+    fused = network.fused()
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        fused(torch.zeros(1, 3, design.input_size[1], design.input_size[0]))
+    return {
+        "name": design.name,
+        "task": entry(design.name).task,
+        "input_size": list(design.input_size),
+        "parameters": parameters(network),
+        "fused_parameters": parameters(fused),
+        "macs": counter.get_total_flops() // 2,
+    }

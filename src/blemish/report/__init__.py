@@ -1,0 +1,1 @@
+"""Pages, charts and pictures. Every page is one file that opens offline."""

@@ -1,0 +1,71 @@
+"""Charts, drawn without a display."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from blemish.core.arrays import Floats
+from blemish.core.files import write_file
+from blemish.report.pages import data_uri
+
+Curves = Mapping[str, tuple[ArrayLike, ArrayLike]]
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    # Class names stay text: no formulas are read from them, and in SVG the browser's fonts draw them.
+    settings = {"text.parse_math": False, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
+    with matplotlib.rc_context({**settings, "font.size": 9, "legend.frameon": False}), warnings.catch_warnings():  # type: ignore[dict-item]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def line_chart(curves: Curves, x_label: str, y_label: str, fractions: bool = False) -> Figure:
+    with _style():
+        figure = Figure((5.2, 3.3), layout="constrained")
+        axes = figure.subplots()
+        lines = [axes.plot(x, y, marker="." if len(x) < 15 else "", linewidth=1.5)[0] for x, y in curves.values()]  # type: ignore[arg-type]
+        axes.set(xlabel=x_label, ylabel=y_label)
+        axes.set_ylim(0, 1.02 if fractions else None)
+        axes.grid(alpha=0.25)
+        axes.legend(lines, list(curves), fontsize=8, ncols=1 + len(curves) // 9)
+    return figure
+
+
+def cluster_chart(panels: Mapping[str, tuple[Floats, Floats, Floats]], columns: int, labels: tuple[str, str]) -> Figure:
+    """Each panel has points (N, 2), centres (K, 2) and the distances (N, K) between them."""
+    with _style():
+        rows = -(-len(panels) // columns)
+        figure = Figure((max(5, 3.4 * columns), max(4.2, 3.2 * rows)), layout="constrained")
+        axes: Axes
+        for axes, (title, (points, centres, distances)) in zip(
+            figure.subplots(rows, columns, squeeze=False).flat, panels.items(), strict=False
+        ):
+            axes.scatter(
+                *points.T, c=distances.argmin(1), s=4, cmap="tab10", vmin=0, vmax=9, alpha=0.6, rasterized=True
+            )
+            axes.scatter(*centres.T, c="black", marker="x", s=60)
+            axes.set(title=title, xlabel=labels[0], ylabel=labels[1])
+    return figure
+
+
+def _encoded(figure: Figure, file_format: str) -> bytes:
+    out = io.BytesIO()
+    with _style():
+        figure.savefig(out, format=file_format, dpi=150)
+    return out.getvalue()
+
+
+def chart_uri(figure: Figure) -> str:
+    return data_uri("image/svg+xml", _encoded(figure, "svg"))
+
+
+def save_chart(figure: Figure, path: Path) -> None:
+    write_file(path, _encoded(figure, path.suffix[1:].lower()))

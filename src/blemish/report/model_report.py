@@ -1,0 +1,71 @@
+"""`report.html` and `metrics.json`, for a training run or an evaluation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from blemish.core.files import write_file
+from blemish.evaluation.outcome import FEW_EXAMPLES, Evaluation
+from blemish.metrics.detection import RECALL_STEPS
+from blemish.report.charts import Curves, chart_uri, line_chart
+from blemish.report.names import FIGURE_MEANINGS, FIGURE_NAMES
+from blemish.report.pages import Thumbnail, thumbnail, write_page
+from blemish.runtime.model import Model
+
+REPORT_FILE = "report.html"
+METRICS_FILE = "metrics.json"
+
+_MISTAKES_SHOWN = 12
+
+History = Sequence[Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class TrainingStory:
+    history: History
+    facts: Mapping[str, str]
+    counts: Mapping[str, Mapping[str, int]]
+    """By column, then by class."""
+    preview: Sequence[Thumbnail]
+
+
+def write_report(
+    folder: Path, evaluation: Evaluation, model: Model, data: Path, story: TrainingStory | None = None
+) -> None:
+    charts = []
+    if evaluation.curves:
+        curves = {name: (RECALL_STEPS, precision) for name, precision in evaluation.curves.items()}
+        charts.append(chart_uri(line_chart(curves, "recall", "precision at IoU 0.5", fractions=True)))
+    training_charts = []
+    if story:
+        metric = "accuracy" if evaluation.task == "classify" else "map50"
+        for name in ("loss", metric):
+            chart = line_chart(_curves(story.history, name), "epoch", FIGURE_NAMES.get(name, name), name != "loss")
+            training_charts.append(chart_uri(chart))
+    mistakes = [
+        thumbnail(mistake.sample, model.bit_depth, mistake.summary, mistake.result.detections)
+        for mistake in evaluation.mistakes[:_MISTAKES_SHOWN]
+    ]
+    write_page(
+        folder / REPORT_FILE,
+        "report.html",
+        evaluation=evaluation,
+        card=model.card,
+        data=data.resolve().name,
+        story=story,
+        charts=charts,
+        training_charts=training_charts,
+        mistakes=mistakes,
+        names=FIGURE_NAMES,
+        meanings=FIGURE_MEANINGS,
+        few=FEW_EXAMPLES,
+    )
+    write_file(folder / METRICS_FILE, msgspec.json.format(msgspec.json.encode(evaluation.to_dict())) + b"\n")
+
+
+def _curves(history: History, name: str) -> Curves:
+    columns = {"training (augmented)": f"train_{name}", "validation": f"val_{name}"}
+    epochs = [row["epoch"] for row in history]
+    return {title: (epochs, [row[key] for row in history]) for title, key in columns.items() if key in history[0]}

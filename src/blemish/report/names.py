@@ -1,0 +1,39 @@
+"""What each figure is called, and what it means, for people."""
+
+FIGURE_NAMES = {
+    "accuracy": "Accuracy",
+    "macro_precision": "Macro precision",
+    "macro_recall": "Macro recall",
+    "macro_f1": "Macro F1",
+    "map50": "mAP50",
+    "map50_95": "mAP50-95",
+    "ap50": "AP50",
+    "ap50_95": "AP50-95",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "voc_map": "mAP",
+    "voc_ap": "All-point AP",
+    "voc_precision": "Precision at 0.5",
+    "voc_recall": "Recall at 0.5",
+    "voc_f1": "F1 at 0.5",
+    "escape_rate": "Escape rate",
+    "overkill_rate": "Overkill rate",
+    "review_rate": "Review rate",
+    "images_per_second": "Images a second",
+}
+
+FIGURE_MEANINGS = {
+    "accuracy": "images given the right class",
+    "macro_precision": "calls that are right, mean over classes",
+    "macro_recall": "images recognised, mean over classes",
+    "macro_f1": "both of those in one figure",
+    "map50": "average precision; a box must overlap by half",
+    "map50_95": "the same, up to nearly exact boxes",
+    "precision": "reported boxes that are real, mean over classes",
+    "recall": "real defects reported, mean over classes",
+    "f1": "both of those in one figure",
+    "escape_rate": "defective images that pass",
+    "overkill_rate": "good images that fail",
+    "review_rate": "images left to a person",
+}

@@ -1,0 +1,59 @@
+"""Rendering a template, with its pictures inside it."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from blemish.core.arrays import Pixels, Size
+from blemish.core.files import write_file
+from blemish.core.images import fit_within, read_image
+from blemish.core.results import Detection
+from blemish.data.dataset import Sample, Shape
+
+_templates = Environment(
+    loader=PackageLoader("blemish.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    """A small picture. Its boxes are laid over it as HTML, where any alphabet shows."""
+
+    uri: str
+    size: Size
+    """That the boxes are measured in."""
+    caption: str = ""
+    name: str = ""
+    truth: Sequence[Shape] = ()
+    found: Sequence[Detection] = ()
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def jpeg_uri(pixels: Pixels) -> str:
+    out = io.BytesIO()
+    Image.fromarray(pixels).save(out, "JPEG", quality=82)
+    return data_uri("image/jpeg", out.getvalue())
+
+
+def thumbnail(
+    sample: Sample, bit_depth: int | None, caption: str = "", found: Sequence[Detection] = (), longest: int = 360
+) -> Thumbnail:
+    pixels = read_image(sample.content(), fit_within(sample.size, longest), bit_depth).pixels
+    return Thumbnail(jpeg_uri(pixels), sample.size, caption, sample.name, sample.shapes, found)
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    write_file(path, _templates.get_template(template).render(**values))

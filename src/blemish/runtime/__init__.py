@@ -1,0 +1,1 @@
+"""Running a model file. Nothing here imports PyTorch."""

@@ -1,0 +1,61 @@
+"""Running an ONNX graph on the CPU with OpenVINO."""
+
+import threading
+from typing import Any
+
+from blemish.core.arrays import Floats, Pixels
+from blemish.core.threads import usable_cores
+
+
+class NotAModelError(Exception):
+    pass
+
+
+class Engine:
+    """Safe to call from many threads."""
+
+    def __init__(self, content: bytes) -> None:
+        import openvino  # here, so that a machine that only trains can do without it
+
+        self._core = openvino.Core()
+        try:
+            # From memory, so that a file cannot name other files to be read as its weights.
+            self._graph = self._core.read_model(content)
+        except RuntimeError as error:
+            raise NotAModelError from error
+        self._compiled: dict[bool, Any] = {}
+        self._compiling = threading.Lock()
+        self._local = threading.local()
+
+    def metadata(self, key: str) -> str | None:
+        place = ["framework", key]
+        return str(self._graph.get_rt_info(place).astype(str)) if self._graph.has_rt_info(place) else None
+
+    def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]:
+        """The outputs for one image, without their batch axis.
+
+        All cores on one image give the soonest answer; one core each on several images gives the most answers.
+        """
+        requests = vars(self._local)
+        if str(one_core) not in requests:
+            request = self._compile(one_core).create_infer_request()
+            outputs = [tensor.data[0] for tensor in request.output_tensors]
+            requests[str(one_core)] = request, request.get_input_tensor().data[0], outputs
+        request, given, outputs = requests[str(one_core)]
+        given[:] = pixels
+        request.infer(share_outputs=True)
+        return [output.copy() for output in outputs]
+
+    def _compile(self, one_core: bool) -> Any:
+        with self._compiling:
+            if one_core not in self._compiled:
+                settings = {
+                    # Left alone, OpenVINO computes in bfloat16 where it can, which shifts boxes by whole pixels.
+                    "INFERENCE_PRECISION_HINT": "f32",
+                    "ENABLE_CPU_PINNING": False,
+                    "PERFORMANCE_HINT": "THROUGHPUT" if one_core else "LATENCY",
+                }
+                if one_core:
+                    settings |= {"NUM_STREAMS": usable_cores(), "INFERENCE_NUM_THREADS": usable_cores()}
+                self._compiled[one_core] = self._core.compile_model(self._graph, "CPU", settings)
+            return self._compiled[one_core]

@@ -1,0 +1,113 @@
+"""Results as a stream of JSON lines or CSV rows in a file, which a stopped job can go on with."""
+
+import csv
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from blemish.core.errors import BlemishError
+from blemish.core.results import Result
+from blemish.core.tables import csv_text, from_text_cell
+
+_COLUMNS = Result.__struct_fields__
+_HEADER = csv_text([_COLUMNS]).encode()
+
+
+def row_name(image: str) -> str:
+    """A file name that is not valid Unicode is spelled with escapes."""
+    return image.encode("utf-8", "backslashreplace").decode()
+
+
+def json_line(result: Result) -> bytes:
+    return msgspec.json.encode(msgspec.structs.replace(result, image=row_name(result.image or ""))) + b"\n"
+
+
+def csv_line(result: Result) -> bytes:
+    cells = msgspec.structs.asdict(result) | {"detections": msgspec.json.encode(result.detections).decode()}
+    return csv_text([cells.values()]).encode("utf-8", "backslashreplace")
+
+
+class RowFile:
+    """Creating one only checks and reads; the file is first touched by `open`."""
+
+    def __init__(self, path: Path, resume: bool) -> None:
+        if path.suffix.lower() not in (".jsonl", ".csv"):
+            raise BlemishError(f"Cannot tell the format of {path}. End its name in .jsonl or .csv.")
+        self.path, self._is_csv = path, path.suffix.lower() == ".csv"
+        self.verdicts = Counter[str]()
+        self.errors = 0
+        self._done = Counter[bytes]()
+        self._whole_bytes = 0
+        if path.exists() and path.stat().st_size:
+            if not resume:
+                raise BlemishError(f"{path} already exists. Pass --resume to go on with it, or choose another name.")
+            self._read_earlier_rows()
+
+    def is_done(self, image: str) -> bool:
+        """True once for each row that the image already has."""
+        if not self._done or not self._done[key := _key(image)]:
+            return False
+        self._done[key] -= 1
+        return True
+
+    def open(self) -> IO[bytes]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.path.is_file():
+            os.truncate(self.path, self._whole_bytes)
+        file = self.path.open("ab")
+        if self._is_csv and not self._whole_bytes:
+            file.write(_HEADER)
+        return file
+
+    def line(self, result: Result) -> bytes:
+        return csv_line(result) if self._is_csv else json_line(result)
+
+    def _read_earlier_rows(self) -> None:
+        foreign = BlemishError(f"{self.path} does not hold rows from `blemish predict`. Choose another name.")
+        csv.field_size_limit(2**24)
+        for record in self._records():
+            if not self._whole_bytes:
+                start = _HEADER if self._is_csv else b'{"image":'
+                if not start.startswith(record[: len(start)]):
+                    raise foreign
+            if not self._is_whole(record):
+                return
+            if self._whole_bytes or not self._is_csv:
+                try:
+                    row = self._parse(record)
+                    self._done[_key(row["image"])] += 1
+                    self.verdicts[row["verdict"]] += 1
+                    self.errors += bool(row["error"])
+                except (ValueError, KeyError, TypeError, csv.Error) as error:
+                    raise foreign from error
+            self._whole_bytes += len(record)
+
+    def _parse(self, record: bytes) -> dict[str, str]:
+        if self._is_csv:
+            return dict(zip(_COLUMNS, map(from_text_cell, next(csv.reader([record.decode()]))), strict=True))
+        row: dict[str, str] = msgspec.json.decode(record)
+        return row
+
+    def _is_whole(self, record: bytes) -> bool:
+        return record.endswith(b"\n") and not (self._is_csv and record.count(b'"') % 2)
+
+    def _records(self) -> Iterator[bytes]:
+        """A quoted CSV cell can hold line breaks. The last record may be torn."""
+        record = b""
+        with self.path.open("rb") as file:
+            for line in file:
+                record += line
+                if self._is_whole(record):
+                    yield record
+                    record = b""
+        if record:
+            yield record
+
+
+def _key(image: str) -> bytes:
+    return hashlib.blake2b(row_name(image).encode(), digest_size=12).digest()

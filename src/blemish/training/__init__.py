@@ -1,0 +1,1 @@
+"""Training, export and Grad-CAM. Needs the `train` extra."""

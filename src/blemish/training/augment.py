@@ -1,0 +1,107 @@
+"""Random changes to training images: rotation, flips, zoom, brightness, contrast, colour and mosaics."""
+
+import math
+from collections.abc import Callable
+from typing import cast
+
+import cv2
+import numpy as np
+
+from blemish.core.arrays import Floats, Pixels
+from blemish.training.recipe import Augmentation
+
+Labelled = tuple[Pixels, Floats]
+"""An image and its boxes (N, 5): corners in pixels, then the class index."""
+
+_TURNED_SHARE = 0.5
+_SHIFT = 0.1
+
+
+def augment_image(pixels: Pixels, settings: Augmentation, rng: np.random.Generator) -> Pixels:
+    """For classes. Nothing says where the defect is, so no change may push any of the image out of the frame."""
+    height, width = pixels.shape[:2]
+    linear = _flips(settings, rng)
+    sides = np.array((width, height), float)
+    shift = np.zeros(2)
+    if rng.random() < _TURNED_SHARE:
+        linear = _rotation(15.0 if settings.rotation is None else settings.rotation, rng) @ linear
+        fit = (sides / (np.abs(linear) @ sides)).min()
+        linear = linear * min(fit, 1 - rng.uniform(0, settings.zoom))
+        shift = rng.uniform(-0.5, 0.5, 2) * (sides - np.abs(linear) @ sides)
+    matrix = _index_matrix(linear, sides / 2 + shift - linear @ sides / 2)
+    warped = cv2.warpAffine(pixels, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
+    return _relit(cast(Pixels, warped), settings, rng)
+
+
+def augment_boxes(
+    first: Labelled, another: Callable[[], Labelled], settings: Augmentation, rng: np.random.Generator
+) -> Labelled:
+    height, width = first[0].shape[:2]
+    if rng.random() >= settings.mosaic:
+        return _view(first, (width, height), settings, rng)
+    x, y = (round(side * rng.uniform(0.25, 0.75)) for side in (width, height))
+    canvas, boxes = np.empty_like(first[0]), []
+    quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+    for place, index in enumerate(rng.permutation(4)):
+        x0, y0, x1, y1 = quarters[index]
+        canvas[y0:y1, x0:x1], seen = _view(another() if place else first, (x1 - x0, y1 - y0), settings, rng)
+        boxes.append(seen + np.array((x0, y0, x0, y0, 0)))
+    return canvas, np.concatenate(boxes)
+
+
+def _view(labelled: Labelled, size: tuple[int, int], settings: Augmentation, rng: np.random.Generator) -> Labelled:
+    """A window of `size` on the changed image."""
+    pixels, boxes = labelled
+    sides, window = np.array(pixels.shape[1::-1], float), np.array(size, float)
+    scales = (1 + settings.zoom) ** rng.uniform(-1, 1) * (1 + settings.aspect) ** (
+        rng.uniform(-0.5, 0.5) * np.array((1, -1))
+    )
+    linear = _flips(settings, rng) * scales
+    if rng.random() < _TURNED_SHARE:
+        linear = _rotation(3.0 if settings.rotation is None else settings.rotation, rng) @ linear
+    slack = np.abs(sides * scales - window) / 2 + _SHIFT * window * (settings.zoom > 0)
+    offset = window / 2 + rng.uniform(-1, 1, 2) * slack - linear @ sides / 2
+    # A flat border: a mirrored one would show defects that have no box.
+    fill = cv2.mean(pixels[::8, ::8])
+    warped = cv2.warpAffine(
+        pixels, _index_matrix(linear, offset), size, borderMode=cv2.BORDER_CONSTANT, borderValue=fill
+    )
+    return _relit(cast(Pixels, warped), settings, rng), _moved(boxes, linear, offset, window)
+
+
+def _moved(boxes: Floats, linear: Floats, offset: Floats, window: Floats) -> Floats:
+    centres = (boxes[:, :2] + boxes[:, 2:4]) / 2 @ linear.T + offset
+    # A defect fills its box like an ellipse; enclosing the turned corners would fatten a thin crack's box.
+    halves = np.sqrt(((boxes[:, 2:4] - boxes[:, :2]) / 2) ** 2 @ (linear**2).T)
+    low, high = (centres - halves).clip(0, window), (centres + halves).clip(0, window)
+    # A crack cut short is still a crack, but a sliver along its side shows nothing.
+    needed = np.minimum(0.8 * halves, np.maximum(0.8 * halves.min(1, keepdims=True), 16))
+    return np.column_stack((low, high, boxes[:, 4])).compress((high - low > needed).all(1), axis=0)
+
+
+def _index_matrix(linear: Floats, offset: Floats) -> Floats:
+    """OpenCV counts from pixel centres, and boxes from pixel corners."""
+    return np.column_stack((linear, offset + linear.sum(1) / 2 - 0.5))
+
+
+def _flips(settings: Augmentation, rng: np.random.Generator) -> Floats:
+    allowed = np.array((settings.flip != "none", settings.flip == "both"))
+    return np.diag(np.where(allowed & (rng.random(2) < 0.5), -1.0, 1.0))
+
+
+def _rotation(degrees: float, rng: np.random.Generator) -> Floats:
+    angle = math.radians(rng.uniform(-degrees, degrees))
+    return np.array(((math.cos(angle), -math.sin(angle)), (math.sin(angle), math.cos(angle))))
+
+
+def _relit(pixels: Pixels, settings: Augmentation, rng: np.random.Generator) -> Pixels:
+    levels = np.arange(256)
+    if settings.hue or settings.saturation:
+        hues = (levels + 180 * rng.uniform(-settings.hue, settings.hue)) % 180
+        saturations = (levels * (1 + settings.saturation) ** rng.uniform(-1, 1)).clip(0, 255)
+        table = np.stack((hues, saturations, levels), -1).astype(np.uint8)[None]
+        pixels = cast(Pixels, cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB))
+    brightness, contrast = 1 + rng.uniform(-1, 1, 2) * (settings.brightness, settings.contrast)
+    mean = pixels[::8, ::8].mean()
+    curve = ((levels - mean) * contrast + mean) * brightness
+    return cast(Pixels, cv2.LUT(pixels, curve.round().clip(0, 255).astype(np.uint8)))

@@ -1,0 +1,126 @@
+"""What follows the last training step: the model file, its score and its report."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from blemish.core.console import note
+from blemish.core.errors import BlemishError
+from blemish.core.files import write_file
+from blemish.data.dataset import SPLITS, Dataset, Shape, Split
+from blemish.data.split import for_validation, some
+from blemish.evaluation.scoring import score
+from blemish.networks.base import Network
+from blemish.report.model_report import TrainingStory, write_report
+from blemish.report.pages import Thumbnail, jpeg_uri
+from blemish.runtime.model import Model
+from blemish.training.copies import is_copy
+from blemish.training.export import CALIBRATION_IMAGES, COMPARED_IMAGES, export_model
+from blemish.training.feed import Feed, Images, balancing_weights
+from blemish.training.hardware import Hardware
+from blemish.training.preparation import Prepared, recorded_data
+from blemish.training.recipe import Recipe
+from blemish.training.run_folder import Run
+from blemish.training.weights import Origin, load_weights
+
+_PREVIEWS = 12
+_SECONDS_FIXED = 4.0
+_SECONDS_PER_PARAMETER = 4e-7
+_SECONDS_TO_MATCH_AN_IMAGE = 0.002
+_GPU_LEAD = 20
+"""A guess at how much sooner a GPU takes a training step than this machine's CPU would."""
+
+
+def seconds_to_finish(prepared: Prepared, network: Network, pace: float, hardware: Hardware) -> float:
+    """A cautious estimate, from `pace`, the seconds that training takes for one image."""
+    dataset = prepared.dataset
+    pace *= 1 if hardware.device.type == "cpu" else _GPU_LEAD
+    compared = min(len(dataset.samples), max(COMPARED_IMAGES, len(for_validation(dataset).samples)))
+    scored = 2 * compared + 2 * len(dataset.part(_reported_split(dataset)).samples)
+    matching = _SECONDS_TO_MATCH_AN_IMAGE * (dataset.task == "detect")
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    running = scored * (pace / 3 + prepared.decoding_seconds + matching) + (CALIBRATION_IMAGES + 30) * pace
+    return _SECONDS_FIXED + parameters * _SECONDS_PER_PARAMETER + running
+
+
+def _reported_split(dataset: Dataset) -> Split:
+    return "test" if dataset.part("test").samples else "val"
+
+
+def finish(run: Run, dataset: Dataset | None, precision: str, data: str | None = None) -> None:
+    weights, recipe = load_weights(run), run.recipe
+    if dataset is None:
+        dataset = recorded_data(run, recipe.changed(data=data or recipe.data), weights.origin.design.input_size)
+    exported = export_model(weights, dataset, precision)
+    note(f"Exported as {exported.account}")
+    model, split = Model(exported.content, run.model_file), _reported_split(dataset)
+    write_file(run.model_file, exported.content)
+    evaluation = score(model, dataset.part(split), split)
+    evaluation.trained_on = sum(weights.origin.images.get(s.digest) == "train" for s in dataset.part(split).samples)
+    evaluation.notes[:0] = weights.origin.notes
+    write_report(
+        run.folder, evaluation, model, dataset.root, _story(run, recipe, weights.origin, dataset, exported.account)
+    )
+
+
+def export_run(folder: Path, out: Path | None, precision: str | None, data: str | os.PathLike[str] | None) -> Path:
+    """Writes a model file to `out`. A run that has none of its own yet is finished too."""
+    if precision not in (None, "auto", "int8", "float"):
+        raise BlemishError(f"The precision must be int8, float or auto, not {precision!r}.")
+    if out is not None and out.suffix.lower() != ".onnx":
+        raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
+    weights, run = load_weights(folder), Run(folder)
+    recipe = run.recipe
+    precision, source = precision or recipe.precision, os.fspath(data or recipe.data or "")
+    is_own_file = out is None or out.resolve() == run.model_file.resolve()
+    if data is None and not Path(source).is_dir():
+        if precision == "int8" or is_own_file:
+            raise BlemishError(
+                f"The run's data is no longer at {source}. Say where it is with --data, or export a float model "
+                "without it: --precision float --out F.onnx."
+            )
+        content = export_model(weights, None, "float").content
+        note("Exported as float, since INT8 needs the run's data (--data).")
+    elif is_own_file or not run.is_finished:
+        finish(run, None, precision, source)
+        content = run.model_file.read_bytes()
+    else:
+        exported = export_model(
+            weights, recorded_data(run, recipe.changed(data=source), weights.origin.design.input_size), precision
+        )
+        note(f"Exported as {exported.account}")
+        content = exported.content
+    if out is not None and not is_own_file:
+        write_file(out, content)
+    return out or run.model_file
+
+
+def _story(run: Run, recipe: Recipe, origin: Origin, dataset: Dataset, account: str) -> TrainingStory:
+    history, training = run.history, dataset.part("train")
+    start = Path(recipe.start).name if recipe.start else "pretrained weights" if recipe.pretrained else "random weights"
+    facts = {
+        "Export": account,
+        "Training": f"{history[-1]['epoch']:.1f} epochs in {history[-1]['seconds'] / 60:.1f} minutes "
+        f"on {origin.hardware}, from {start}, with seed {recipe.seed}",
+        "Weights kept": f"from epoch {origin.best_epoch:.1f}, the best on validation images",
+    }
+    counts = {split.capitalize(): dataset.part(split).counts() for split in SPLITS}
+    counts["Train"] = training.with_samples(sample for sample in training.samples if not is_copy(sample)).counts()
+    drawn = dict.fromkeys(dataset.classes, 0.0)
+    for sample, weight in zip(training.samples, balancing_weights(training, recipe.balance), strict=True):
+        for label in sample.labels:
+            drawn[label] += weight
+    counts["Train, balanced (an epoch)"] = {name: round(count) for name, count in drawn.items()}
+    return TrainingStory(history, facts, counts, _preview(training, recipe, origin))
+
+
+def _preview(training: Dataset, recipe: Recipe, origin: Origin) -> list[Thumbnail]:
+    shown, size = some(training, _PREVIEWS), origin.design.input_size
+    feed, rng = Feed(Images(shown, size), recipe), np.random.default_rng(recipe.seed)
+    preview = []
+    for index, sample in enumerate(shown.samples):
+        pixels, boxes = feed.augmented(index, rng)
+        shapes = [Shape(training.classes[int(label)], x0, y0, x1, y1) for x0, y0, x1, y1, label in boxes.tolist()]
+        preview.append(Thumbnail(jpeg_uri(pixels), size, sample.label or "", truth=shapes))
+    return preview

@@ -1,0 +1,138 @@
+"""The one training loop, for every network and both tasks."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from statistics import median
+
+import torch
+from torch import Tensor
+
+from blemish.core.console import progress
+from blemish.core.errors import BlemishError
+from blemish.core.threads import map_ahead
+from blemish.training.budget import Budget
+from blemish.training.feed import Batch, Feed, Images
+from blemish.training.hardware import Hardware, reusing_memory
+from blemish.training.objectives import Objective, Score
+from blemish.training.optimisers import rate_factor
+from blemish.training.recipe import Recipe
+from blemish.training.state import State
+
+_GRADIENT_LIMIT = 10.0
+_TRAINING_PER_VALIDATION = 20
+"""Under a time budget, validation waits until it would take a twentieth of the time."""
+_LONGEST_WITHOUT_VALIDATION = 300.0
+
+
+@dataclass
+class Loop:
+    state: State
+    feed: Feed
+    validation: Images
+    objective: Objective
+    recipe: Recipe
+    hardware: Hardware
+
+    def run(self, budget: Budget, on_validated: Callable[[], None]) -> None:
+        """Trains until the budget is spent. `state.best_weights` then holds the best on validation data."""
+        record, per_epoch = self.state.progress, self.feed.steps_per_epoch
+        started = time.monotonic() - record.seconds
+        validated_at, validation_seconds = time.monotonic(), 0.0
+        step_seconds: deque[float] = deque(maxlen=50)
+        since_validation: list[Tensor] = []
+        status, batches = "", self._batches(record.step)
+        record.done = budget.done(record.step, 0.0)
+        with reusing_memory(), progress("Training") as advance:
+            while record.done < 1:
+                step_started = time.monotonic()
+                since_validation.append(self._step(next(batches)))
+                now = time.monotonic()
+                step_seconds.append(now - step_started)
+                record.done = max(record.done, budget.done(record.step, median(step_seconds) / self.feed.batch_size))
+                if self._is_validation_due(now - validated_at, validation_seconds):
+                    status = self._validate_and_record(since_validation, started)
+                    since_validation.clear()
+                    on_validated()
+                    validated_at, validation_seconds = time.monotonic(), time.monotonic() - now
+                advance(record.done, f"epoch {record.step / per_epoch:.1f}  {status}")
+
+    def _batches(self, first_step: int) -> Iterator[Batch]:
+        # On a CPU, preparing ahead would only take cores from the network.
+        is_cpu = self.hardware.device.type == "cpu"
+        return (
+            map(self.feed.batch, count(first_step))
+            if is_cpu
+            else map_ahead(self.feed.batch, count(first_step), ahead=2)
+        )
+
+    def _step(self, batch: Batch) -> Tensor:
+        """Returns the batch's loss and accuracy."""
+        state, record = self.state, self.state.progress
+        epoch, place = divmod(record.step, self.feed.steps_per_epoch)
+        if place == 0:
+            torch.manual_seed((self.recipe.seed * 1_000_003 + epoch) % 2**63)  # for dropout, resumed or not
+        if not state.network.training:
+            state.network.train()
+        raw, targets = self._forward(state.network, batch)
+        loss = self.objective.loss(raw, targets)
+        loss.backward()
+        gradient = torch.nn.utils.clip_grad_norm_(state.network.parameters(), _GRADIENT_LIMIT, foreach=True)
+        if not torch.isfinite(gradient):
+            raise BlemishError(f"Training diverged at step {record.step + 1}. Set a lower learning_rate with --config.")
+        factor = rate_factor(self.recipe, record.done, record.step, epoch)
+        for optimiser in state.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = group["initial_lr"] * factor
+            optimiser.step()
+            optimiser.zero_grad()
+        state.update_average()
+        record.step += 1
+        return torch.stack((loss.detach(), self.objective.accuracy(raw.detach(), targets)))
+
+    def _forward(self, network: torch.nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        with self.hardware.autocast():
+            raw = network(self.hardware.images(batch.pixels))
+        return raw.float(), batch.targets.to(self.hardware.device)
+
+    def _is_validation_due(self, seconds_since: float, seconds_it_takes: float) -> bool:
+        record = self.state.progress
+        at_epoch_end = record.step % self.feed.steps_per_epoch == 0
+        if record.done >= 1 or self.recipe.epochs is not None:
+            return record.done >= 1 or at_epoch_end
+        is_affordable = seconds_since >= max(1.0, _TRAINING_PER_VALIDATION * seconds_it_takes)
+        return is_affordable and (at_epoch_end or seconds_since > _LONGEST_WITHOUT_VALIDATION)
+
+    def _validate_and_record(self, steps: list[Tensor], started: float) -> str:
+        record, metric = self.state.progress, self.objective.metric
+        score, loss = self._validate()
+        train_loss, train_accuracy = torch.stack(steps).mean(0).tolist()
+        epoch, record.seconds = record.step / self.feed.steps_per_epoch, time.monotonic() - started
+        row = {"epoch": epoch, "seconds": record.seconds, "train_loss": train_loss, "val_loss": loss}
+        if not math.isnan(train_accuracy):
+            row["train_accuracy"] = train_accuracy
+        record.history.append({**row, f"val_{metric}": score.value})
+        if record.best is None or (score.value, -loss) > record.best:
+            record.best, record.best_epoch, record.threshold = (score.value, -loss), epoch, score.threshold
+            self.state.keep_as_best()
+        return f"loss {train_loss:.3f}  val {metric} {score.value:.3f} (best {record.best[0]:.3f})"
+
+    @torch.no_grad()
+    def _validate(self) -> tuple[Score, float]:
+        network, total, size = self.state.averaged.eval(), len(self.validation), self.feed.batch_size
+        losses = []
+
+        def outputs() -> Iterator[tuple[Tensor, Tensor]]:
+            for start in range(0, total, size):
+                raw, targets = self._forward(
+                    network, self.validation.plain_batch(range(start, min(total, start + size)))
+                )
+                losses.append(float(self.objective.loss(raw, targets)) * len(targets))
+                yield raw, targets
+
+        score = self.objective.score(outputs())
+        # Early on, stale batch-norm statistics can overflow; such weights must lose, and stay writable as JSON.
+        return score, min(1e9, sum(losses) / total)

@@ -1,0 +1,49 @@
+"""Task-aligned assignment (Feng et al., 2021): each box trains the cells that already find and fit it best."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from blemish.core.arrays import Size
+from blemish.networks.base import cell_centres
+from blemish.networks.compact import CompactDetector
+from blemish.training.losses.overlap import complete_iou_loss, iou
+
+_CELLS_PER_BOX = 10
+_SCORE_POWER, _IOU_POWER = 0.5, 4.0
+_BOX_WEIGHT = 2.0
+
+
+def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: Size) -> Tensor:
+    boxes, logits = network.boxes(raw, size), raw[..., 4:]
+    cells = cell_centres(size, network.strides).to(raw.device)
+    owner, share, quality = assign(boxes.detach(), logits.detach().sigmoid(), cells, targets)
+    matched = targets.gather(1, owner[..., None].expand(-1, -1, 5))
+    wanted = torch.zeros_like(logits).scatter_(2, matched[..., 4:].long().clamp(min=0), (share * quality)[..., None])
+    class_loss = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / wanted.sum().clamp(
+        min=4
+    )
+    positive = share > 0
+    box_loss = complete_iou_loss(boxes[positive], matched[positive][:, :4]) @ share[positive] / share.sum().clamp(min=1)
+    return class_loss + _BOX_WEIGHT * box_loss
+
+
+def assign(boxes: Tensor, scores: Tensor, cells: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each cell (B, N): the target it serves, its standing among that target's cells (0 for none), and the
+    best IoU that any of them reaches."""
+    truth, classes = targets[:, :, None, :4], targets[..., 4].long()
+    centres, halves = (truth[..., :2] + truth[..., 2:]) / 2, (truth[..., 2:] - truth[..., :2]) / 2
+    # A box thinner than a cell still gets the cell that it lies in.
+    inside = ((cells[:, :2] - centres).abs() <= torch.maximum(halves, cells[:, 2:] / 2)).all(-1) & (classes >= 0)[
+        ..., None
+    ]
+    overlap = iou(boxes[:, None], truth).clamp(min=1e-3) * inside  # (B, M, N)
+    own_scores = scores.transpose(1, 2).gather(1, classes.clamp(min=0)[..., None].expand_as(overlap))
+    alignment = own_scores.clamp(min=1e-6) ** _SCORE_POWER * overlap**_IOU_POWER
+    best = alignment.topk(min(_CELLS_PER_BOX, alignment.shape[2]), 2).indices
+    overlap = overlap * torch.zeros_like(overlap).scatter_(2, best, 1.0)
+    owner = overlap.argmax(1, keepdim=True)
+    kept = (overlap > 0) & (owner == torch.arange(targets.shape[1], device=owner.device)[:, None])
+    alignment = alignment * kept
+    share = alignment / alignment.amax(2, keepdim=True).clamp(min=1e-30)
+    return owner[:, 0], share.sum(1), (overlap * kept).amax(2).gather(1, owner[:, 0])

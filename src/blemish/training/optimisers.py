@@ -1,0 +1,94 @@
+"""The optimisers and their learning-rate schedules."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from blemish.training.recipe import Recipe
+
+DEFAULT_RATES = {"muon": 0.015, "adamw": 0.0005, "adam": 0.001}
+
+_ADAM_RATE_BESIDE_MUON = 0.2
+_WARM_UP = 0.03
+_WARM_UP_STEPS = 10
+_DECAY_PER_EPOCH = 0.94
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose update is made nearly orthogonal (Jordan et al., 2024), so all directions learn at one pace.
+
+    PyTorch's own takes matrices only, not kernels, and always works in bfloat16, which crawls on CPUs without it.
+    """
+
+    def __init__(self, kernels: Iterable[Tensor], rate: float, weight_decay: float, dtype: torch.dtype) -> None:
+        super().__init__(kernels, {"lr": rate, "weight_decay": weight_decay, "momentum": 0.9})
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        by_shape: dict[torch.Size, list[Tensor]] = {}
+        for kernel in group["params"]:
+            if kernel.grad is not None:
+                by_shape.setdefault(kernel.shape, []).append(kernel)
+        for kernels in by_shape.values():
+            ahead = []
+            for kernel in kernels:
+                if not self.state[kernel]:
+                    self.state[kernel]["velocity"] = torch.zeros_like(kernel)
+                velocity = self.state[kernel]["velocity"].lerp_(kernel.grad, 1 - group["momentum"])
+                ahead.append(kernel.grad.lerp(velocity, group["momentum"]).permute(0, 2, 3, 1).flatten(1))  # type: ignore[union-attr]
+            updates = orthogonalised(torch.stack(ahead), self.dtype)
+            outputs, inputs, height, width = kernels[0].shape
+            step = group["lr"] * max(1.0, outputs / updates.shape[2]) ** 0.5
+            for kernel, update in zip(kernels, updates, strict=True):
+                kernel.mul_(1 - group["lr"] * group["weight_decay"])
+                kernel.sub_(update.reshape(outputs, height, width, inputs).permute(0, 3, 1, 2), alpha=step)
+
+
+def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """(B, R, C) with every singular value moved close to 1, by five Newton-Schulz steps."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if is_tall else matrices
+    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+    return (x.mT if is_tall else x).float()
+
+
+def make_optimisers(network: nn.Module, recipe: Recipe, bfloat16: bool) -> list[torch.optim.Optimizer]:
+    rate, decay = recipe.learning_rate or DEFAULT_RATES[recipe.optimiser or "muon"], recipe.weight_decay
+    optimisers: list[torch.optim.Optimizer] = []
+    rest = list(network.parameters())
+    if recipe.optimiser == "adam":
+        optimisers.append(torch.optim.Adam(rest, rate, weight_decay=decay, fused=True))
+        rest = []
+    elif recipe.optimiser == "muon":
+        # Muon's steps have a fixed size, which suits a kernel that batch norm rescales: one without a bias.
+        convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
+        kernels = {conv.weight: None for conv in convolutions if conv.bias is None and conv.out_channels > 1}
+        if kernels:
+            optimisers.append(Muon(list(kernels), rate, decay, torch.bfloat16 if bfloat16 else torch.float32))
+        rest, rate = [parameter for parameter in rest if parameter not in kernels], rate * _ADAM_RATE_BESIDE_MUON
+    if rest:
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in rest if p.ndim > 1]},
+            {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        optimisers.append(torch.optim.AdamW(groups, rate, (0.9, 0.99), weight_decay=decay, fused=True))
+    for optimiser in optimisers:
+        for group in optimiser.param_groups:
+            group["initial_lr"] = group["lr"]
+    return optimisers
+
+
+def rate_factor(recipe: Recipe, done: float, step: int, epoch: int) -> float:
+    if recipe.schedule == "constant":
+        return 1.0
+    if recipe.schedule == "exponential":
+        return _DECAY_PER_EPOCH**epoch
+    warm = min(1.0, (step + 1) / _WARM_UP_STEPS, max(0.1, done / _WARM_UP))
+    return warm * max(0.01, min(1.0, (1 - done) / 0.7))

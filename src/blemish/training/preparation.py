@@ -1,0 +1,128 @@
+"""From a folder to the split images that a run trains on, with the checks that every run needs."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from blemish.core.arrays import Size
+from blemish.core.errors import BlemishError
+from blemish.data.classes import choose_classes
+from blemish.data.dataset import Dataset, Split
+from blemish.data.groups import grouped
+from blemish.data.loading import UNREADABLE_IMAGE, load_dataset
+from blemish.data.screening import screen
+from blemish.data.split import is_split, split_as_paper, split_dataset, without_leaks
+from blemish.evaluation.outcome import FEW_EXAMPLES
+from blemish.training.copies import is_copy, with_copies
+from blemish.training.recipe import Recipe
+from blemish.training.run_folder import Run
+
+_PROBLEM_NOTES = {
+    UNREADABLE_IMAGE: "images cannot be read and are left out",
+    "no-label-file": "images have no label file and count as good",
+    "unlabelled": "images have no label and are left out",
+    "missing-image": "labels name an image that is missing",
+    "labelled-twice": "images have two labels that differ",
+    "empty-box": "boxes have no area and are dropped",
+}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset
+    notes: list[str]
+    decoding_seconds: float = 0.0
+    """For one image."""
+
+
+def read_data(recipe: Recipe) -> Dataset:
+    dataset = load_dataset(recipe.data or "", recipe.bit_depth)
+    if recipe.classes is not None:
+        dataset = choose_classes(dataset, recipe.classes)
+    if dataset.task == "classify" and len(dataset.classes) < 2:
+        raise BlemishError(
+            f"There is only one class ({dataset.classes[0]}), and a classifier needs two or more. "
+            "Put each class in its own folder, or add label files with boxes."
+        )
+    if not dataset.classes:
+        raise BlemishError(f"The label files in {dataset.root} hold no boxes. Label at least one defect.")
+    return dataset
+
+
+def screened(dataset: Dataset, recipe: Recipe) -> Prepared:
+    """Without unreadable images, and with copies of one picture in one group."""
+    screening = screen(dataset)
+    dataset = grouped(screening.dataset, screening.copies, recipe.group_pattern)
+    notes = []
+    for kind, text in _PROBLEM_NOTES.items():
+        if files := [problem.file for problem in dataset.problems if problem.kind == kind]:
+            notes.append(f"{len(files)} {text}, such as {files[0]}.")
+    if not dataset.samples:
+        raise BlemishError(f"No image in {dataset.root} can be read. `blemish audit` says why.")
+    labels_by_content = Counter(digest for digest, _ in {(s.digest, frozenset(s.labels)) for s in dataset.samples})
+    if conflicts := sum(count > 1 for count in labels_by_content.values()):
+        notes.append(f"{conflicts} images are there more than once with different labels; `blemish audit` lists them.")
+    return Prepared(dataset, notes, screening.seconds_per_image)
+
+
+def split_for_training(prepared: Prepared, recipe: Recipe, size: Size, earlier: Mapping[str, Split]) -> Prepared:
+    dataset, notes = prepared.dataset, list(prepared.notes)
+    seed = recipe.seed if recipe.split_seed is None else recipe.split_seed
+    copies_come_first = recipe.copies is not None and recipe.copies.made == "before-split"
+    if copies_come_first:
+        dataset = _multiplied(dataset, recipe, size)
+        dataset = dataset.with_samples(replace(sample, group=sample.name, split=None) for sample in dataset.samples)
+        notes.append(
+            "Images were augmented before the split, to reproduce the paper. Copies of test images were trained on, "
+            "so these figures overstate the model."
+        )
+    if recipe.split == "paper" and not is_split(dataset):
+        dataset = split_as_paper(dataset, seed)
+    else:
+        dataset = split_dataset(dataset, seed, earlier)
+    dataset, leaked = without_leaks(dataset)
+    if leaked:
+        notes.append(
+            f"{len(leaked)} training images are copies or other shots of held-out ones and are left out, "
+            f"such as {leaked[0].name}."
+        )
+    if seen := sum(s.split != "train" and earlier.get(s.digest) == "train" for s in dataset.samples):
+        notes.append(f"The starting model trained on {seen} of the held-out images, so these figures flatter it.")
+    notes += _check_split(dataset)
+    if not copies_come_first:
+        multiplied = _multiplied(dataset, recipe, size).samples
+        dataset = dataset.with_samples(
+            sample for sample in multiplied if sample.split == "train" or not is_copy(sample)
+        )
+    return Prepared(dataset, notes, prepared.decoding_seconds)
+
+
+def recorded_data(run: Run, recipe: Recipe, size: Size) -> Dataset:
+    """A run's data again, for resuming or exporting it."""
+    return run.with_recorded_split(_multiplied(read_data(recipe), recipe, size))
+
+
+def _multiplied(dataset: Dataset, recipe: Recipe, size: Size) -> Dataset:
+    return (
+        dataset
+        if recipe.copies is None
+        else with_copies(dataset, recipe.copies, recipe.augmentation, size, recipe.seed)
+    )
+
+
+def _check_split(dataset: Dataset) -> list[str]:
+    trained, validated = dataset.part("train").counts(), dataset.part("val").counts()
+    if sum(map(bool, trained.values())) < (2 if dataset.task == "classify" else 1) or not any(validated.values()):
+        groups = len({sample.group for sample in dataset.samples if sample.labels})
+        raise BlemishError(
+            f"{dataset.root} has too few labelled images to train on some and validate on others: {groups} independent "
+            "ones, counting copies of one picture once. Add more; a class needs three to appear in every split."
+        )
+    notes = []
+    if few := [f"{name} ({count})" for name, count in trained.items() if count < FEW_EXAMPLES]:
+        notes.append(f"Classes with under {FEW_EXAMPLES} training examples will be learned poorly: {', '.join(few)}.")
+    if absent := [name for name, count in validated.items() if not count]:
+        notes.append(f"Figures mean little for classes that are missing from validation: {', '.join(absent)}.")
+    if not dataset.part("test").samples:
+        notes.append("There is no test split. Figures on the validation images, which chose the weights, run high.")
+    return notes

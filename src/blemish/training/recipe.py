@@ -1,0 +1,136 @@
+"""Everything that can be set about a training run. A `--config` file and a run's `config.toml` hold these fields."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from blemish.core.errors import BlemishError
+from blemish.data.documents import read_toml
+from blemish.networks.catalogue import Options
+
+SHIPPED = Path(__file__).with_name("recipes")
+
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+_Positive = Annotated[float, Meta(gt=0, lt=1e9)]
+_Count = Annotated[int, Meta(ge=1)]
+_Side = Annotated[int, Meta(ge=64, le=4096, multiple_of=32)]
+# Not `tuple[_Side, _Side]`: msgspec 0.23 crashes on a fixed tuple in a union with a constrained number.
+_Sides = Annotated[tuple[_Side, ...], Meta(min_length=2, max_length=2)]
+
+
+class _Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Augmentation(_Settings, kw_only=True, frozen=True):
+    flip: Literal["none", "horizontal", "both"] = "both"
+    rotation: Annotated[float, Meta(ge=0, le=180)] | None = None
+    """Degrees either way: 15 for classes and 3 for boxes unless set. A quarter turn would change a crack's class."""
+    brightness: _Fraction = 0.25
+    contrast: _Fraction = 0.25
+    zoom: Annotated[float, Meta(ge=0, le=0.9)] = 0.25
+    aspect: _Fraction = 0.1
+    hue: _Fraction = 0.0
+    saturation: _Fraction = 0.0
+    mosaic: _Fraction = 0.5
+    """The share of detection images pieced together from four."""
+
+
+class Copies(_Settings, kw_only=True, frozen=True):
+    """The RepVGG-CBAM paper's augmentation: a fixed set of changed copies, in place of fresh changes every epoch."""
+
+    made: Literal["after-split", "before-split"] = "after-split"
+    """Before the split, as in the paper, copies of a test image are trained on."""
+    multipliers: dict[str, _Count] = {}
+    """Images per original, by class. Other classes grow to about 1.5 times the largest."""
+
+
+class Recipe(_Settings, kw_only=True, frozen=True):
+    """A field left as None is chosen from the data, the network and the machine."""
+
+    data: str | None = None
+    model: str | None = None
+    start: str | None = None
+    """A run folder, Darknet `.weights` or a `.safetensors` state whose layers are taken where they fit."""
+    pretrained: bool = True
+    network: Options = msgspec.field(default_factory=Options)
+    anchors: Literal["kmeans++", "kmeans", "keep"] | None = None
+    size: _Side | _Sides | None = None
+    """The input's long side, or its width and height."""
+
+    classes: dict[str, str] | None = None
+    good: str | None = None
+    bit_depth: Literal[8, 10, 12, 14, 16] | None = None
+    group_pattern: str | None = None
+    split: Literal["auto", "paper"] = "auto"
+    seed: Annotated[int, Meta(ge=0, lt=2**63 - 1)] = 0
+    split_seed: int | None = None
+    """Holds the split still while `seed` varies."""
+
+    minutes: _Positive | None = None
+    epochs: _Count | None = None
+    device: str | None = None
+    batch: Annotated[int, Meta(ge=2)] | None = None
+    optimiser: Literal["muon", "adamw", "adam"] | None = None
+    learning_rate: _Positive | None = None
+    weight_decay: _Fraction = 0.02
+    schedule: Literal["linear", "constant", "exponential"] = "linear"
+    """Linear warms up and then falls to nothing; exponential multiplies by 0.94 each epoch."""
+    averaging: bool = True
+    balance: bool = True
+    label_smoothing: _Fraction = 0.05
+    anchor_match: _Fraction = 0.213
+    """YOLOv4: a box trains its best anchor, and every other whose shape has more than this IoU with it."""
+    ignore_iou: _Fraction = 0.7
+    """YOLOv4: a candidate that overlaps a box by more is not taught to be background."""
+    augmentation: Augmentation = msgspec.field(default_factory=Augmentation)
+    copies: Copies | None = None
+
+    precision: Literal["auto", "int8", "float"] = "auto"
+
+    def changed(self, **changes: Any) -> "Recipe":
+        return msgspec.structs.replace(self, **changes)
+
+    def to_toml(self) -> bytes:
+        return msgspec.toml.encode(_without_none(msgspec.to_builtins(self)))
+
+
+def _without_none(table: dict[str, Any]) -> dict[str, Any]:
+    return {k: _without_none(v) if isinstance(v, dict) else v for k, v in table.items() if v is not None}
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later settings over earlier ones, table by table. One kind of budget replaces the other."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        given = {key: value for key, value in layer.items() if value is not None}
+        if given.keys() & {"minutes", "epochs"}:
+            merged = {key: value for key, value in merged.items() if key not in ("minutes", "epochs")}
+        for key, value in given.items():
+            is_table = key != "classes" and isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+            merged[key] = {**merged[key], **value} if is_table else value
+    return merged
+
+
+def read_settings(config: str | os.PathLike[str], shipped: Path = SHIPPED) -> dict[str, Any]:
+    """From a TOML file, or from the shipped one of that name."""
+    names = {path.stem: path for path in sorted(shipped.glob("*.toml"))}
+    path = Path(config) if Path(config).is_file() else names.get(os.fspath(config).removesuffix(".toml"))
+    if path is None:
+        raise BlemishError(f"{config} is not a file. Give a TOML file or one of: {', '.join(names)}.")
+    return read_toml(path, dict[str, Any])
+
+
+def make_recipe(*layers: Mapping[str, Any]) -> Recipe:
+    try:
+        recipe = msgspec.convert(layered(*layers), Recipe)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("`$.", "`").replace("Object contains unknown field", "there is no setting")
+        raise BlemishError(f"A setting is wrong: {cause}. Correct it; docs/training.md lists them all.") from error
+    if recipe.minutes is not None and recipe.epochs is not None:
+        raise BlemishError("Both minutes and epochs are set. Give one of them.")
+    return recipe

@@ -1,0 +1,64 @@
+"""The weights that training starts from: an earlier run's, a Darknet file's or timm's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from blemish.core.errors import BlemishError
+from blemish.data.classes import named
+from blemish.networks.base import Network
+from blemish.networks.darknet import load_darknet
+from blemish.networks.yolov4 import ANCHORS_PER_CELL, YOLOv4
+from blemish.runtime.model_file import WEIGHTS_FILE
+from blemish.training.weights import Weights, load_weights, read_state
+
+_LEAST_SHARE_TAKEN = 0.25
+
+
+def earlier_run(start: str | None) -> Weights | None:
+    """None for weights from elsewhere, which say nothing about their network."""
+    if start is None:
+        return None
+    path = Path(start)
+    is_foreign = path.is_file() and path.suffix.lower() != ".onnx" and path.name != WEIGHTS_FILE
+    return None if is_foreign else load_weights(path)
+
+
+def load_start(network: Network, classes: Sequence[str], start: Path, earlier: Weights | None) -> None:
+    """Takes every layer that fits by name and shape. Output layers are taken class by class, by name."""
+    if earlier is None and start.suffix.lower() != ".safetensors":
+        if not isinstance(network, YOLOv4):
+            raise BlemishError(f"{start} can only be read as Darknet weights, which need a YOLOv4 --model.")
+        load_darknet(network, start)
+        return
+    offered = earlier.tensors if earlier else read_state(start)[0]
+    own = network.state_dict()
+    if earlier is None:  # a baseline keeps its library's network under `body`
+        offered = {name if name in own else f"body.{name}": tensor for name, tensor in offered.items()}
+    taken = 0
+    with torch.no_grad():
+        for name, tensor in own.items():
+            source = offered.get(name)
+            if source is None or source.shape[1:] != tensor.shape[1:]:
+                continue
+            if name.rpartition(".")[0] in network.class_layers:
+                if earlier is not None:
+                    _take_classes(tensor, source, classes, earlier.origin.card.classes, isinstance(network, YOLOv4))
+            elif source.shape == tensor.shape:
+                tensor.copy_(source)
+                taken += tensor.numel()
+    if taken < _LEAST_SHARE_TAKEN * sum(tensor.numel() for tensor in own.values()):
+        raise BlemishError(f"The weights in {start} belong to another network. Name that one with --model.")
+
+
+def _take_classes(
+    own: torch.Tensor, source: torch.Tensor, classes: Sequence[str], known: Sequence[str], anchored: bool
+) -> None:
+    """YOLOv4's filters come anchor by anchor, each with five for the box ahead of its classes."""
+    blocks, shared = (ANCHORS_PER_CELL, 5) if anchored else (1, 0)
+    own, source = own.view(blocks, shared + len(classes), -1), source.view(blocks, shared + len(known), -1)
+    own[:, :shared] = source[:, :shared]
+    for index, name in enumerate(classes):
+        if (match := named(name, known)) is not None:
+            own[:, shared + index] = source[:, shared + known.index(match)]

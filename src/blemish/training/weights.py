@@ -1,0 +1,75 @@
+"""A run's `weights.safetensors`: the best weights in training form, and all it takes to rebuild their network."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from blemish.core.errors import BlemishError
+from blemish.core.files import replacing
+from blemish.data.dataset import Split
+from blemish.networks.base import Network
+from blemish.networks.catalogue import Design, build
+from blemish.runtime.model_file import CARD_KEY, FORMAT_VERSION, WEIGHTS_FILE, Card, parse_metadata
+
+Metadata = TypeVar("Metadata")
+
+
+class Origin(msgspec.Struct, kw_only=True):
+    design: Design
+    card: Card
+    images: dict[str, Split]
+    """The split of every image that this run, or one it started from, has seen, by digest."""
+    best_epoch: float = 0.0
+    hardware: str = ""
+    notes: list[str] = []
+
+
+@dataclass(frozen=True)
+class Weights:
+    tensors: dict[str, Tensor]
+    origin: Origin
+
+    def network(self) -> Network:
+        network = build(self.origin.design)
+        network.load_state_dict(self.tensors)
+        return network.eval()
+
+
+def load_weights(run: str | os.PathLike[str]) -> Weights:
+    path = Path(run) / WEIGHTS_FILE if Path(run).is_dir() else Path(run)
+    if path.suffix.lower() == ".onnx":
+        raise BlemishError(f"{run} holds no trainable weights. Give the run folder that it came from.")
+    if not path.is_file():
+        raise BlemishError(f"{path} does not exist. Give the folder of a run that `blemish train` finished.")
+    return Weights(*read_tensors(path, Origin))
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: object) -> None:
+    text = msgspec.json.encode({"format_version": FORMAT_VERSION, **msgspec.to_builtins(metadata)}).decode()
+    copies = {
+        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()
+    }
+    with replacing(path) as partial:
+        save_file(copies, partial, {CARD_KEY: text})
+
+
+def read_state(path: Path) -> tuple[dict[str, Tensor], str | None]:
+    """Any safetensors file's tensors, and Blemish's metadata if it has that."""
+    try:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, (file.metadata() or {}).get(CARD_KEY)  # noqa: SIM118
+    except SafetensorError as error:
+        raise BlemishError(f"{path} is not a safetensors file, or is damaged: {error}. Copy it again.") from error
+
+
+def read_tensors(path: Path, kind: type[Metadata]) -> tuple[dict[str, Tensor], Metadata]:
+    tensors, text = read_state(path)
+    return tensors, parse_metadata(text, path, kind)
