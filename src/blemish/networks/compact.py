@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Collection
+from functools import partial
 from typing import cast
 
 import torch
@@ -17,6 +18,10 @@ from blemish.networks.repvgg import RepVGGBlock, narrowed
 _WIDTHS = {2: 16, 4: 32, 8: 48, 16: 96, 32: 128}
 """Channels by stride."""
 _DEFECT_PRIOR = 0.01
+
+# With the usual epsilon, the identity branch multiplies a nearly silent channel by hundreds, and beside that one fused
+# weight INT8 rounds all the others to zero.
+_block = partial(RepVGGBlock, identity_eps=0.1)
 
 
 class LogBrightness(nn.Module):
@@ -57,9 +62,9 @@ class Trunk(nn.Module):
         stages: list[list[nn.Module]] = [
             [ContrastStem(w[2])],
             [ConvNorm(w[2], w[4], 3, 2, activation=nn.ReLU(inplace=True))],
-            [RepVGGBlock(w[4], w[8], 2), RepVGGBlock(w[8], w[8])],
-            [RepVGGBlock(w[8], w[16], 2), RepVGGBlock(w[16], w[16]), RepVGGBlock(w[16], w[16])],
-            [RepVGGBlock(w[16], w[32], 2), *(RepVGGBlock(w[32], w[32], dilation=d) for d in dilations)],
+            [_block(w[4], w[8], 2), _block(w[8], w[8])],
+            [_block(w[8], w[16], 2), _block(w[16], w[16]), _block(w[16], w[16])],
+            [_block(w[16], w[32], 2), *(_block(w[32], w[32], dilation=d) for d in dilations)],
         ]
         self.stages = nn.ModuleList(
             nn.Sequential(*blocks, attention(channels) if number in attended_stages else nn.Identity())
@@ -95,7 +100,7 @@ class CompactClassifier(Network):
 class _Head(nn.Module):
     def __init__(self, channels: int, class_count: int, before: Attention, inside: Attention) -> None:
         super().__init__()
-        self.body = nn.Sequential(before(channels), RepVGGBlock(channels, channels), inside(channels))
+        self.body = nn.Sequential(before(channels), _block(channels, channels), inside(channels))
         self.locate = nn.Conv2d(channels, 4, 1)
         self.classify = nn.Conv2d(channels, class_count, 1)
         nn.init.constant_(cast(Tensor, self.locate.bias), 0.7)
@@ -121,7 +126,7 @@ class CompactDetector(Detector):
         w = self.trunk.widths
         path = [stride for stride in (16, 8, 4) if stride >= min(strides)]
         self.narrow = nn.ModuleDict({str(s): ConvNorm(w[2 * s], w[s], 1, activation=nn.ReLU()) for s in path})
-        self.merge = nn.ModuleDict({str(s): RepVGGBlock(w[s], w[s]) for s in path})
+        self.merge = nn.ModuleDict({str(s): _block(w[s], w[s]) for s in path})
         self.heads = nn.ModuleDict({str(s): _Head(w[s], class_count, before, inside) for s in self.strides})
         self.class_layers = tuple(f"heads.{stride}.classify" for stride in self.strides)
 

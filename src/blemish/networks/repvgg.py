@@ -24,17 +24,18 @@ class RepVGGBlock(Fusable):
         groups: int = 1,
         dilation: int = 1,
         attention: Attention = no_attention,
+        identity_eps: float = 1e-5,
     ) -> None:
         super().__init__()
         self.conv_kxk = ConvNorm(inputs, outputs, 3, stride, groups=groups, dilation=dilation)
-        self.conv_1x1 = ConvNorm(inputs, outputs, 1, groups=groups)
-        self.identity = nn.BatchNorm2d(outputs) if stride == 1 and inputs == outputs else None
+        # The backward pass of a strided 1x1 convolution on three channels can crash oneDNN, so it strides by hand.
+        self.skip = stride if inputs <= 3 else 1
+        self.conv_1x1 = ConvNorm(inputs, outputs, 1, stride // self.skip, groups=groups)
+        self.identity = nn.BatchNorm2d(outputs, identity_eps) if stride == 1 and inputs == outputs else None
         self.attention = attention(outputs)
-        self.stride = stride
 
     def forward(self, features: Tensor) -> Tensor:
-        # Striding by hand: the backward pass of a strided 1x1 convolution on three channels can crash oneDNN.
-        sampled = features if self.stride == 1 else features[:, :, :: self.stride, :: self.stride]
+        sampled = features if self.skip == 1 else features[:, :, :: self.skip, :: self.skip]
         total = self.conv_kxk(features) + self.conv_1x1(sampled)
         if self.identity is not None:
             total = total + self.identity(features)

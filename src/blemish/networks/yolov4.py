@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from blemish.networks.base import ConvNorm, Detector, Normalise, cell_centres
 from blemish.networks.cbam import Attention, no_attention
+from blemish.networks.mish import Mish
 from blemish.networks.repvgg import narrowed
 
 Place = Literal["b1", "b2", "n1", "n2", "h1", "h2"]
@@ -136,7 +137,7 @@ class YOLOv4(Detector):
 
         self.anchors, self.centre_scales = tuple(anchors), tuple(centre_scales)
         unit = narrowed(64, width) // 2  # the stem's channels; every other width is a multiple of it
-        backbone, neck = _Units(nn.Mish(), at("b1")), _Units(nn.LeakyReLU(0.1), at("n1"))
+        backbone, neck = _Units(Mish(), at("b1")), _Units(nn.LeakyReLU(0.1), at("n1"))
         self.normalise = Normalise((0, 0, 0), (1, 1, 1))
         self.stem = backbone.one(3, unit, 3)
         self.stages = nn.ModuleList(

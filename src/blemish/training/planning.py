@@ -93,7 +93,7 @@ def plan_training(
     optimiser = recipe.optimiser or (
         "adamw" if pretrained or str(recipe.model).startswith(("vgg", "timm:")) else "muon"
     )
-    batch = 16 if hardware.device.type == "cpu" or not entry.sizes_itself else 64
+    batch = 16 if not entry.sizes_itself else 12 if hardware.device.type == "cpu" else 64
     return recipe.changed(
         network=design_of(recipe.changed(network=options), len(training.classes)).options,
         pretrained=pretrained,

@@ -9,11 +9,11 @@ from typing import TypeVar
 import msgspec
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import replacing
+from blemish.core.files import write_file
 from blemish.data.dataset import Split
 from blemish.networks.base import Network
 from blemish.networks.catalogue import Design, build
@@ -57,8 +57,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: object) -
     copies = {
         name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()
     }
-    with replacing(path) as partial:
-        save_file(copies, partial, {CARD_KEY: text})
+    write_file(path, save(copies, {CARD_KEY: text}))
 
 
 def read_state(path: Path) -> tuple[dict[str, Tensor], str | None]:

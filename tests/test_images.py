@@ -1,0 +1,127 @@
+import io
+
+import cv2
+import numpy as np
+import pytest
+from conftest import put, surface
+from PIL import ExifTags, Image, ImageOps
+
+from blemish.core import images
+from blemish.core.errors import UnreadableImageError
+from blemish.core.files import find_images, replacing
+from blemish.core.images import read_header, read_image, resize
+
+PIXELS = (surface(size=(96, 64), defects=2) * (1.0, 0.8, 0.5)).astype(np.uint8)
+
+
+def encoded(image, file_format, **options):
+    out = io.BytesIO()
+    image.save(out, file_format, **options)
+    return out.getvalue()
+
+
+def gap(first, second):
+    return np.abs(first.astype(int) - second).mean()
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_equals_pillows(file_format, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    data = encoded(Image.fromarray(PIXELS), file_format, exif=exif)
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    assert upright.size == ((64, 96) if orientation >= 5 else (96, 64))
+    for source in (data, Image.open(io.BytesIO(data))):
+        picture = read_image(source)
+        assert picture.size == read_header(data).size == upright.size
+        assert gap(picture.pixels, np.asarray(upright)) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("mode", "file_format"),
+    [("RGB", "BMP"), ("RGB", "WEBP"), ("RGB", "PPM"), ("RGBA", "PNG"), ("P", "PNG"), ("L", "PNG"), ("LA", "PNG"), ("L", "JPEG"), ("CMYK", "JPEG"), ("CMYK", "TIFF")],
+)
+def test_every_mode_gives_the_rgb_picture(mode, file_format):
+    image = Image.fromarray(PIXELS).convert(mode)
+    picture = read_image(encoded(image, file_format, quality=98) if file_format == "JPEG" else encoded(image, file_format, lossless=True))
+    assert gap(picture.pixels, np.asarray(image.convert("RGB"))) < 1.5
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("bits", [10, 12, 16])
+@pytest.mark.parametrize("grey", [True, False])
+def test_deep_images_equal_their_eight_bit_form(suffix, bits, grey):
+    eight = PIXELS[..., :1].repeat(3, 2) if grey else PIXELS
+    deep = (eight / 255 * (2**bits - 1)).round().astype(np.uint16)
+    data = cv2.imencode(suffix, deep[..., 0] if grey else deep[..., ::-1])[1].tobytes()
+    assert images.used_bits(data) == bits
+    assert (read_image(data, bit_depth=bits).pixels == eight).all()
+
+
+def test_deep_images_are_neither_guessed_nor_clipped():
+    twelve_bit = PIXELS.astype(np.uint16) * 16
+    for bit_depth in (None, 10):
+        with pytest.raises(UnreadableImageError, match="--bit-depth"):
+            read_image(twelve_bit, bit_depth=bit_depth)
+
+
+@pytest.mark.parametrize(("file_format", "options"), [("JPEG", {}), ("JPEG", {"progressive": True}), ("PNG", {}), ("BMP", {}), ("WEBP", {})])
+@pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.9, 0.98])
+def test_a_truncated_image_is_unreadable(file_format, options, share):
+    data = encoded(Image.fromarray(surface(size=(256, 256))), file_format, **options)
+    with pytest.raises(UnreadableImageError):
+        read_image(data[: int(len(data) * share)], (64, 64))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
+def test_damaged_bytes_never_raise_anything_else(file_format):
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(150):
+        data = np.frombuffer(encoded(Image.fromarray(PIXELS[:16, :16]), file_format), np.uint8).copy()
+        data[rng.integers(0, min(200, len(data)), 3)] = rng.integers(0, 256, 3)
+        try:
+            assert read_image(data.tobytes(), (32, 32)).pixels.shape == (32, 32, 3)
+        except UnreadableImageError:
+            refused += 1
+    assert refused
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_too_many_pixels_are_refused_from_the_header():
+    data = bytearray(encoded(Image.fromarray(PIXELS), "BMP"))
+    for side in (13_100, 60_000):
+        data[18:26] = side.to_bytes(4, "little") * 2
+        with pytest.raises(UnreadableImageError, match="limit"):
+            read_image(bytes(data))
+
+
+def test_reduced_decoding_gives_the_same_picture():
+    data = encoded(Image.fromarray(cv2.resize(PIXELS, (1531, 1021))), "JPEG")
+    picture = read_image(data, (160, 96))
+    assert picture.size == (1531, 1021)
+    assert gap(picture.pixels, resize(read_image(data).pixels, (160, 96))) < 1.5
+
+
+def test_shrinking_never_skips_a_one_pixel_line():
+    for column in range(500, 520):
+        pixels = np.zeros((8, 1000, 3), np.uint8)
+        pixels[:, column] = 255
+        assert resize(pixels, (96, 8))[0, :, 0].sum() >= 12
+
+
+def test_folders_are_walked_in_natural_order_without_litter(tmp_path):
+    wanted = ["2.JPG", "10.png", "a b/裂缝.jpeg"]
+    for name in (*wanted, "._2.jpg", "Thumbs.db", "__MACOSX/3.jpg", "notes.txt"):
+        put(tmp_path / name, b"")
+    (tmp_path / "a b" / "loop").symlink_to(tmp_path)
+    assert list(find_images([tmp_path])) == [str(tmp_path / name) for name in wanted]
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    target = put(tmp_path / "a.txt", "old")
+    with pytest.raises(OSError, match="full"), replacing(target) as partial:
+        partial.write_bytes(b"ha")
+        raise OSError("full")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import torch
+import torchvision
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from scipy.stats import binomtest
+from sklearn import metrics as sk
+
+from blemish.core.boxes import Boxes
+from blemish.metrics import classification, detection
+from blemish.metrics.intervals import bootstrap, wilson
+from blemish.runtime.suppression import suppress
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_classification_equals_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(0, 5, 30)  # class 5 is only ever predicted, and class 6 never appears
+    predicted = np.where(rng.random(30) < 0.6, truth, rng.integers(1, 6, 30))
+    confusion = classification.confusion_matrix(truth, predicted, 7)
+    precision, recall, f1, _ = sk.precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)
+    assert confusion.tolist() == sk.confusion_matrix(truth, predicted, labels=range(7)).tolist()
+    assert list(classification.overall_figures(confusion).values()) == pytest.approx(
+        [sk.accuracy_score(truth, predicted), precision, recall, f1]
+    )
+
+
+def test_the_first_papers_confusion_matrix():
+    names = ["cl", "ds", "eb", "ecb", "gra", "mc", "nc", "op", "pb", "spf"]
+    confusion = np.diag([81.0, 78, 107, 103, 76, 73, 78, 103, 73, 77])
+    for truth, predicted, count in (("pb", "spf", 3), ("ds", "gra", 2)):
+        confusion[names.index(truth), [names.index(truth), names.index(predicted)]] += (-count, count)
+    figures = classification.overall_figures(confusion)
+    assert [round(100 * value, 2) for value in figures.values()] == [99.41, 99.37, 99.33, 99.34]
+
+
+def random_scene(rng, clutter):
+    count = rng.integers(0, 5)
+    corner = rng.integers(0, 60, (count, 2))
+    corners = np.hstack((corner, corner + rng.integers(8, 40, (count, 2)))).astype(float)
+    truth = Boxes(corners, rng.integers(0, 3, count), np.ones(count))
+    picks = rng.integers(0, count, 2 * count) if count else np.empty(0, int)
+    stray = rng.integers(0, 60, (clutter, 2))
+    found = np.vstack((corners[picks] + rng.integers(-3, 4, (len(picks), 4)), np.hstack((stray, stray + 20))))
+    classes = np.concatenate((truth.classes[picks], rng.integers(0, 4, clutter)))
+    return Boxes(found, classes, rng.integers(1, 50, len(found)) / 50), truth  # coarse scores, so that some tie
+
+
+def coco_rows(images):
+    for image, boxes in enumerate(images):
+        for (x0, y0, x1, y1), label, score in zip(boxes.corners, boxes.classes, boxes.scores, strict=True):
+            box = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": (x1 - x0) * (y1 - y0), "iscrowd": 0}
+            yield {"image_id": image, "category_id": int(label), "score": score, **box}
+
+
+@pytest.mark.parametrize(("seed", "clutter"), [(0, 0), (1, 3), (2, 3), (3, 10), (4, 450)])
+def test_average_precision_equals_pycocotools(seed, clutter):
+    rng = np.random.default_rng(seed)
+    found, truth = zip(*(random_scene(rng, clutter) for _ in range(20)), strict=True)
+    oracle = COCO()
+    oracle.dataset = {
+        "info": {},
+        "images": [{"id": index} for index in range(20)],
+        "categories": [{"id": index} for index in range(4)],
+        "annotations": [{"id": number, **row} for number, row in enumerate(coco_rows(truth), 1)],
+    }
+    oracle.createIndex()
+    judge = COCOeval(oracle, oracle.loadRes(list(coco_rows(found))), "bbox")
+    judge.evaluate()
+    judge.accumulate()
+    judge.summarize()
+    figures = detection.coco_figures(detection.rank_coco(found, truth, 4), 0.5)
+    assert figures["map50"] > 0
+    assert (figures["map50_95"], figures["map50"]) == pytest.approx(judge.stats[:2], abs=1e-9)
+
+
+def test_weighting_an_image_equals_repeating_it():
+    rng = np.random.default_rng(0)
+    scenes = [random_scene(rng, 3) for _ in range(12)]
+    scenes = [(Boxes(found.corners, found.classes, rng.random(len(found))), truth) for found, truth in scenes]
+    times = rng.integers(0, 3, 12)
+    repeated = [scene for scene, count in zip(scenes, times, strict=True) for _ in range(count)]
+    weighted = detection.coco_figures(detection.rank_coco(*zip(*scenes, strict=True), 4), 0.4, times.astype(float))
+    assert weighted == pytest.approx(detection.coco_figures(detection.rank_coco(*zip(*repeated, strict=True), 4), 0.4))
+
+
+def test_voc_rules_on_a_worked_example():
+    truth = Boxes(np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9], [60, 0, 69, 9.0]]), np.zeros(4, int), np.ones(4))
+    corners = [
+        [0, 0, 9, 9],  # a hit
+        [0, 0, 9, 8],  # the same box again: false
+        [60, 0, 69, 9],  # the difficult box: neither
+        [20, 0, 29, 4],  # IoU 0.5 only when corners are inclusive: a hit
+    ]
+    found = Boxes(np.array(corners, float), np.zeros(4, int), np.array([0.9, 0.8, 0.7, 0.4]))
+    rankings = detection.rank_voc([found], [truth], [np.array([False, False, False, True])], 1)
+    assert detection.voc_figures(rankings, 0.5) == pytest.approx(
+        {"map": 1 / 3 + 1 / 3 * 2 / 3, "precision": 1 / 2, "recall": 1 / 3, "f1": 0.4}
+    )
+
+
+@pytest.mark.parametrize(("hits", "count"), [(0, 20), (7, 20), (20, 20), (844, 849)])
+def test_wilson_equals_scipy(hits, count):
+    assert wilson(hits / count, count) == pytest.approx(tuple(binomtest(hits, count).proportion_ci(method="wilson")))
+
+
+def test_intervals_count_groups_and_never_collapse():
+    right = np.repeat(np.arange(20) < 15, 6)
+
+    def width(values, groups):
+        low, high = bootstrap(lambda w: {"x": np.average(values, weights=w)}, groups, len(values))["x"]
+        return high - low
+
+    assert width(right, np.repeat(np.arange(20), 6)) > 1.8 * width(right, np.arange(120))
+    assert width(np.ones(120), np.arange(120)) > 0.02
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_suppression_equals_torchvision(seed):
+    rng = np.random.default_rng(seed)
+    corner = rng.random((120, 2)) * 0.6
+    corners, scores = np.hstack((corner, corner + 0.05 + rng.random((120, 2)) * 0.3)), rng.random((120, 3))
+    cells, classes = np.nonzero(scores >= 0.3)
+    pixels = torch.tensor(corners[cells] * (200, 100, 200, 100))
+    kept = torchvision.ops.batched_nms(pixels, torch.tensor(scores[cells, classes]), torch.tensor(classes), 0.5)
+    assert suppress(corners, scores, (200, 100), 0.3, 0.5).corners == pytest.approx(pixels[kept].numpy())
