@@ -40,11 +40,24 @@ def test_exif_rotation_equals_pillows(file_format, orientation):
 
 @pytest.mark.parametrize(
     ("mode", "file_format"),
-    [("RGB", "BMP"), ("RGB", "WEBP"), ("RGB", "PPM"), ("RGBA", "PNG"), ("P", "PNG"), ("L", "PNG"), ("LA", "PNG"), ("L", "JPEG"), ("CMYK", "JPEG"), ("CMYK", "TIFF")],
+    [
+        ("RGB", "BMP"),
+        ("RGB", "WEBP"),
+        ("RGB", "PPM"),
+        ("RGBA", "PNG"),
+        ("P", "PNG"),
+        ("L", "PNG"),
+        ("LA", "PNG"),
+        ("L", "JPEG"),
+        ("CMYK", "JPEG"),
+        ("CMYK", "TIFF"),
+    ],
 )
 def test_every_mode_gives_the_rgb_picture(mode, file_format):
     image = Image.fromarray(PIXELS).convert(mode)
-    picture = read_image(encoded(image, file_format, quality=98) if file_format == "JPEG" else encoded(image, file_format, lossless=True))
+    picture = read_image(
+        encoded(image, file_format, quality=98) if file_format == "JPEG" else encoded(image, file_format, lossless=True)
+    )
     assert gap(picture.pixels, np.asarray(image.convert("RGB"))) < 1.5
 
 
@@ -66,7 +79,9 @@ def test_deep_images_are_neither_guessed_nor_clipped():
             read_image(twelve_bit, bit_depth=bit_depth)
 
 
-@pytest.mark.parametrize(("file_format", "options"), [("JPEG", {}), ("JPEG", {"progressive": True}), ("PNG", {}), ("BMP", {}), ("WEBP", {})])
+@pytest.mark.parametrize(
+    ("file_format", "options"), [("JPEG", {}), ("JPEG", {"progressive": True}), ("PNG", {}), ("BMP", {}), ("WEBP", {})]
+)
 @pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.9, 0.98])
 def test_a_truncated_image_is_unreadable(file_format, options, share):
     data = encoded(Image.fromarray(surface(size=(256, 256))), file_format, **options)

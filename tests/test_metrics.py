@@ -86,7 +86,9 @@ def test_weighting_an_image_equals_repeating_it():
 
 
 def test_voc_rules_on_a_worked_example():
-    truth = Boxes(np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9], [60, 0, 69, 9.0]]), np.zeros(4, int), np.ones(4))
+    truth = Boxes(
+        np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9], [60, 0, 69, 9.0]]), np.zeros(4, int), np.ones(4)
+    )
     corners = [
         [0, 0, 9, 9],  # a hit
         [0, 0, 9, 8],  # the same box again: false

@@ -20,7 +20,12 @@ def randomised(module):
     torch.manual_seed(0)
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
-            for tensor, low, high in ((layer.weight, 0.3, 0.8), (layer.bias, -0.3, 0.3), (layer.running_mean, -0.3, 0.3), (layer.running_var, 0.6, 1.6)):
+            for tensor, low, high in (
+                (layer.weight, 0.3, 0.8),
+                (layer.bias, -0.3, 0.3),
+                (layer.running_mean, -0.3, 0.3),
+                (layer.running_var, 0.6, 1.6),
+            ):
                 nn.init.uniform_(tensor, low, high)
         elif isinstance(layer, CBAM):
             nn.init.normal_(layer.excite.weight)
@@ -28,7 +33,8 @@ def randomised(module):
 
 
 @pytest.mark.parametrize(
-    ("outputs", "stride", "groups", "dilation"), [(16, 1, 1, 1), (16, 1, 4, 1), (32, 2, 1, 1), (32, 1, 4, 1), (16, 1, 1, 3)]
+    ("outputs", "stride", "groups", "dilation"),
+    [(16, 1, 1, 1), (16, 1, 4, 1), (32, 2, 1, 1), (32, 1, 4, 1), (16, 1, 1, 3)],
 )
 def test_a_block_fuses_to_one_equal_convolution(outputs, stride, groups, dilation):
     block = randomised(RepVGGBlock(16, outputs, stride, groups=groups, dilation=dilation)).double()
@@ -202,9 +208,15 @@ class DarknetOracle:
     def conv(self, filters, size, activation="leaky", stride=1):
         bias = self.draw(-0.2, 0.2, filters)
         if activation != "linear":
-            gain, mean, variance = self.draw(0.7, 1.2, filters), self.draw(-0.2, 0.2, filters), self.draw(0.8, 1.4, filters)
+            gain, mean, variance = (
+                self.draw(0.7, 1.2, filters),
+                self.draw(-0.2, 0.2, filters),
+                self.draw(0.8, 1.4, filters),
+            )
         bound = 2.2 / (self.x.shape[1] * size**2) ** 0.5
-        x = nn.functional.conv2d(self.x, self.draw(-bound, bound, filters, self.x.shape[1], size, size), None, stride, size // 2)
+        x = nn.functional.conv2d(
+            self.x, self.draw(-bound, bound, filters, self.x.shape[1], size, size), None, stride, size // 2
+        )
         if activation == "linear":
             return self.add(x + bias[:, None, None])
         x = nn.functional.batch_norm(x, mean, variance, gain, bias)
@@ -241,7 +253,9 @@ def test_darknet_weights_give_darknets_outputs(darknet, tmp_path):
     torch.testing.assert_close(network.boxes(raw, (96, 64))[0, index], torch.cat((centre - half, centre + half)))
 
 
-@pytest.mark.parametrize(("layers", "last"), [(162, "head_32.body.1.conv.weight"), (137, "down_to_8.mix.1.4.0.conv.weight")])
+@pytest.mark.parametrize(
+    ("layers", "last"), [(162, "head_32.body.1.conv.weight"), (137, "down_to_8.mix.1.4.0.conv.weight")]
+)
 def test_darknet_weights_load_in_part_under_cbam_and_other_classes(darknet, tmp_path, layers, last):
     whole, other = narrow_yolo(), narrow_yolo("yolov4-4", classes=7)
     load_darknet(whole, darknet[1].file(tmp_path / "a.weights"))

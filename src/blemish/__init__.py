@@ -20,13 +20,32 @@ from blemish.core.errors import BlemishError
 
 if TYPE_CHECKING:
     from blemish.core.results import Detection, Result
+    from blemish.data.audit import Audit
     from blemish.data.classes import ClassChoice
+    from blemish.data.dataset import Dataset
     from blemish.evaluation.outcome import Evaluation
     from blemish.runtime.model import Model
+    from blemish.studies.tables import Table
+    from blemish.training.gradcam import Explainer
     from blemish.training.run_folder import Run
 
 __version__ = "0.1.0"
-__all__ = ["BlemishError", "Detection", "Evaluation", "Model", "Result", "Run", "evaluate", "export", "load", "train"]
+__all__ = [
+    "BlemishError",
+    "Detection",
+    "Evaluation",
+    "Model",
+    "Result",
+    "Run",
+    "audit",
+    "convert",
+    "evaluate",
+    "explainer",
+    "export",
+    "load",
+    "study",
+    "train",
+]
 
 # These libraries report their use over the network unless told otherwise before they are imported.
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
@@ -85,13 +104,10 @@ def train(
     """
     started = time.monotonic()
     with _train_extra():
-        from blemish.data.classes import parse_classes
         from blemish.training import job
         from blemish.training.recipe import make_recipe, read_settings
 
-    given = {"data": data, "model": model, "minutes": minutes, "epochs": epochs, **settings}
-    given = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
-    given["classes"] = None if classes is None else parse_classes(classes)
+    given = _settings(classes, {"data": data, "model": model, "minutes": minutes, "epochs": epochs, **settings})
     recipe = make_recipe(read_settings(config) if config else {}, given)
     return job.train(recipe, Path(out), resume=resume, export=export, started=started)
 
@@ -131,3 +147,70 @@ def export(run: _Path, out: _Path | None = None, *, precision: str | None = None
         from blemish.training.finishing import export_run
 
     return export_run(Path(run), None if out is None else Path(out), precision, data)
+
+
+def audit(
+    data: _Path,
+    *,
+    out: _Path | None = None,
+    model: _Path | None = None,
+    size: int | None = None,
+    group_pattern: str | None = None,
+    bit_depth: int | None = None,
+) -> Audit:
+    """Check a data set. With `model`, also rank doubtful labels; with `out`, write `audit.html` and `audit.json`."""
+    from blemish.data.audit import audit_folder
+
+    loaded = None if model is None else load(model, bit_depth=bit_depth)
+    found = audit_folder(data, size or (loaded.card.input_size if loaded else None), group_pattern, bit_depth)
+    if loaded is not None:
+        from blemish.evaluation.suspects import rank_suspects
+
+        loaded.bit_depth = found.dataset.bit_depth
+        found.suspects = rank_suspects(loaded, found.dataset)
+    if out is not None:
+        from blemish.report.audit_page import write_audit
+
+        write_audit(Path(out), found)
+    return found
+
+
+def convert(data: _Path, to: str, out: _Path, *, classes: ClassChoice | None = None) -> Dataset:
+    """Write a copy of a detection set as `"voc"`, `"coco"`, `"yolo"` or `"labelme"`."""
+    from blemish.data.convert import convert
+
+    return convert(data, to, Path(out), classes)
+
+
+def explainer(run: _Path) -> Explainer:
+    """Grad-CAM for a run: `blemish.explainer(run).explain(image)` gives the heat maps as arrays."""
+    with _train_extra():
+        from blemish.training.gradcam import Explainer
+
+    return Explainer(run)
+
+
+def study(
+    name: _Path,
+    data: _Path | None,
+    out: _Path,
+    *,
+    cpu: bool = False,
+    seeds: int | None = None,
+    classes: ClassChoice | None = None,
+    **settings: Any,
+) -> Table:
+    """Run or resume a study, shipped or from a TOML file. `settings` are training settings for every variant."""
+    with _train_extra():
+        from blemish.studies.definition import read_study
+        from blemish.studies.runner import run_study
+
+    definition = read_study(name, seeds)
+    return run_study(definition, None if data is None else Path(data), Path(out), cpu, _settings(classes, settings))
+
+
+def _settings(classes: ClassChoice | None, given: dict[str, Any]) -> dict[str, Any]:
+    from blemish.data.classes import parse_classes
+
+    plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
+    return {**plain, "classes": None if classes is None else parse_classes(classes)}

@@ -6,12 +6,15 @@ import sys
 import typer
 
 import blemish
-from blemish.cli import making, using
+from blemish.cli import data, making, research, using
 from blemish.core.console import note
 from blemish.core.errors import BlemishError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (making.demo, making.train, using.predict, using.evaluate, making.export, making.models):
+for command in (
+    *(making.demo, data.audit, data.convert, making.train, using.evaluate, using.predict),
+    *(research.explain, making.export, data.anchors, research.study, making.models),
+):
     app.command()(command)
 
 

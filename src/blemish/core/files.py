@@ -1,6 +1,7 @@
 """Finding images on disk, and replacing files so that no reader ever sees half of one."""
 
 import os
+import shutil
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -65,3 +66,18 @@ def replacing(target: Path, durable: bool = True) -> Iterator[Path]:
 def write_file(target: Path, content: str | bytes) -> None:
     with replacing(target) as partial:
         partial.write_bytes(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+
+
+@contextmanager
+def building(target: Path) -> Iterator[Path]:
+    """Yields a folder to fill; it becomes the target, which must be absent or empty, only once it is whole."""
+    target = target.resolve()
+    partial = target.with_name(f".{target.name[:40]}.{os.getpid()}.partial")
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if target.is_dir():
+            target.rmdir()
+        partial.rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

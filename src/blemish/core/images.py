@@ -64,15 +64,20 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         return file.read_bytes()
 
 
-def read_image(source: ImageSource, size: Size | None = None, bit_depth: int | None = None) -> Picture:
-    """Decode, and stretch to `size` if one is given. `bit_depth` says how many bits of a 16-bit file are used."""
+def read_image(
+    source: ImageSource, size: Size | None = None, bit_depth: int | None = None, grey: bool = False
+) -> Picture:
+    """Decode, and stretch to `size` if one is given. `bit_depth` says how many bits of a 16-bit file are used.
+
+    With `grey`, the pixels have no colour axis.
+    """
     with _as_unreadable():
-        values, original = _decode(source, size)
+        values, original = _decode(source, size, grey)
         pixels = _eight_bit(values, bit_depth)
         if size is not None:
             pixels = resize(pixels, size)
-        if pixels.ndim == 2:
-            pixels = cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB))
+        if grey != (pixels.ndim == 2):
+            pixels = cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if grey else cv2.COLOR_GRAY2RGB))
         return Picture(np.ascontiguousarray(pixels), original)
 
 
@@ -130,7 +135,7 @@ def _header(image: Image.Image) -> Header:
     return Header(image.size[::-1] if turned else image.size, orientation, deep and image.format != "BMP")
 
 
-def _decode(source: ImageSource, size: Size | None) -> tuple[NDArray[Any], Size]:
+def _decode(source: ImageSource, size: Size | None, grey: bool = False) -> tuple[NDArray[Any], Size]:
     """Upright values, (H, W) or (H, W, 3), at full size or reduced towards `size`; and the original size."""
     if isinstance(source, np.ndarray):
         return _from_array(source), (source.shape[1], source.shape[0])
@@ -144,7 +149,7 @@ def _decode(source: ImageSource, size: Size | None) -> tuple[NDArray[Any], Size]
     if not is_plain_jpeg and not (header.deep and image.mode in ("RGB", "RGBA")):
         return _from_pillow(image), header.size
     # OpenCV decodes JPEG in under half of Pillow's time, and keeps the low bits of 16-bit colour, which Pillow drops.
-    flags = cv2.IMREAD_GRAYSCALE if image.mode == "L" else cv2.IMREAD_COLOR_RGB
+    flags = cv2.IMREAD_GRAYSCALE if grey or image.mode == "L" else cv2.IMREAD_COLOR_RGB
     if header.deep:
         flags |= cv2.IMREAD_ANYDEPTH
     elif size is not None:

@@ -20,6 +20,9 @@ from blemish.data.documents import read_json
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
+FEW_EXAMPLES = 10
+"""With fewer images or boxes than this, a class is learned poorly and its figures mean little."""
+
 
 class Shape(NamedTuple):
     """A labelled box. A `difficult` one is learned, and counts in every figure but the VOC ones."""

@@ -17,16 +17,25 @@ from blemish.data.inventory import Inventory
 _COLUMNS = {"image": IMAGE_HEADINGS, "group": ("group", "groupid", "part", "partid")}
 
 
-def grouped(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str | None = None) -> Dataset:
-    """Sets every sample's group. Files whose paths give one match for `pattern` (or for its brackets) share one."""
-    listed, problems = _listed_groups(dataset)
+def grouped(
+    dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str | None = None, listed: bool = True
+) -> Dataset:
+    """Sets every sample's group. Files whose paths give one match for `pattern` (or for its brackets) share one.
+
+    `listed` reads the set's `groups.csv`.
+    """
+    from_file, problems = _listed_groups(dataset) if listed else ({}, [])
     members: dict[str, list[str]] = defaultdict(list)
     title = {}
     for sample in dataset.samples:
-        for group in filter(None, (_matched(pattern, sample.name), listed.get(sample.name))):
+        for group in filter(None, (_matched(pattern, sample.name), from_file.get(sample.name))):
             members[group].append(sample.name)
             title[sample.name] = group
-    if pattern is not None and not any(_matched(pattern, sample.name) for sample in dataset.samples):
+    if (
+        pattern is not None
+        and dataset.samples
+        and not any(_matched(pattern, sample.name) for sample in dataset.samples)
+    ):
         raise BlemishError(f"The group pattern {pattern!r} matches no file name, such as {dataset.samples[0].name}.")
     sets = DisjointSet(sample.name for sample in dataset.samples)
     for names in (*members.values(), *copies):

@@ -19,6 +19,15 @@ from blemish.data.labels import BROKEN_LABEL, Labels, listed_splits, read_labels
 
 UNREADABLE_IMAGE = "unreadable-image"
 
+_PROBLEM_NOTES = {
+    UNREADABLE_IMAGE: "Images that cannot be read and are left out",
+    "no-label-file": "Images that have no label file and count as good",
+    "unlabelled": "Images that have no label and are left out",
+    "missing-image": "Labels whose image is missing",
+    "labelled-twice": "Images with two labels that differ",
+    "empty-box": "Boxes that have no area and are dropped",
+}
+
 
 def load_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None) -> Dataset:
     """Refuses a set with a broken label file, since leaving it out would turn its defects into good surface."""
@@ -65,6 +74,16 @@ def scan_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None) -
         samples.append(Sample(name, root / name, header.size, digest, annotation.label, shapes, split))
     depth = bit_depth or max(depths, default=None)
     return _one_spelling(Dataset(root, task, "+".join(labels.formats), (), tuple(samples), depth, tuple(problems)))
+
+
+def problem_notes(dataset: Dataset, without: str = "") -> list[str]:
+    """One line for each kind of problem that changes what the data holds."""
+    files = {kind: [problem.file for problem in dataset.problems if problem.kind == kind] for kind in _PROBLEM_NOTES}
+    return [
+        f"{_PROBLEM_NOTES[kind]}: {len(names)}, such as {names[0]}."
+        for kind, names in files.items()
+        if names and kind != without
+    ]
 
 
 def unreadable(name: str, error: Exception) -> Problem:

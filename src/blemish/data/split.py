@@ -96,17 +96,16 @@ def without_leaks(dataset: Dataset) -> tuple[Dataset, list[Sample]]:
 
 
 def split_as_paper(dataset: Dataset, seed: int) -> Dataset:
-    """The RepVGG-CBAM paper's split: in each class a tenth for test, then a fifth of the rest for validation.
-
-    Whole groups go together; where each image is its own group, the counts are the paper's.
+    """As the task's paper does, in each class: a tenth for test and a fifth of the rest for validation when
+    classifying, and a fifth and a tenth when detecting. Whole groups go together.
     """
     groups: dict[str, list[Sample]] = defaultdict(list)
     for sample in dataset.samples:
         groups[sample.group].append(sample)
     chosen: dict[str, Split] = {}
     for names in _strata(groups):
-        test = len(names) // 10
-        val = (len(names) - test) // 5
+        test = len(names) // (10 if dataset.task == "classify" else 5)
+        val = (len(names) - test) // (5 if dataset.task == "classify" else 10)
         for rank, name in enumerate(sorted(names, key=lambda name: lot(name, seed))):
             chosen[name] = "test" if rank < test else "val" if rank < test + val else "train"
     return dataset.with_samples(replace(sample, split=chosen[sample.group]) for sample in dataset.samples)

@@ -8,7 +8,7 @@ from blemish.data.classes import ClassChoice, choose_classes, named, renamed
 from blemish.data.dataset import SPLITS, Dataset
 from blemish.data.groups import grouped
 from blemish.data.inventory import split_named, split_of
-from blemish.data.loading import UNREADABLE_IMAGE, load_dataset
+from blemish.data.loading import UNREADABLE_IMAGE, load_dataset, problem_notes
 from blemish.data.screening import screen
 from blemish.data.split import is_split
 from blemish.evaluation.outcome import Evaluation
@@ -25,15 +25,11 @@ def evaluate_folder(
 ) -> Evaluation:
     dataset = load_dataset(data, model.bit_depth)
     model.bit_depth = dataset.bit_depth
-    if dataset.task != model.card.task:
-        raise BlemishError(
-            f"The model needs data with {_NEEDS[model.card.task]}, and {data} has {_NEEDS[dataset.task]}."
-        )
     screening = screen(dataset)
     dataset = grouped(screening.dataset, screening.copies, model.card.group_pattern)
     trained = {sample.group for sample in dataset.samples if model.known_images.get(sample.digest) == "train"}
     trained_itself = {sample.name for sample in dataset.samples if model.known_images.get(sample.digest) == "train"}
-    dataset, notes = _in_model_classes(dataset, model.card, classes)
+    dataset, notes = in_model_classes(dataset, model.card, classes)
     dataset, name = _chosen_split(dataset, model, split, notes)
     evaluation = score(model, dataset, name)
     evaluation.trained_on = sum(sample.group in trained for sample in dataset.samples)
@@ -52,11 +48,15 @@ def evaluate_folder(
         notes.append(
             f"{len(evaluation.unreadable)} images could not be read and are not scored: {evaluation.unreadable[0]}"
         )
-    evaluation.notes[:0] = notes
+    evaluation.notes[:0] = [*notes, *problem_notes(dataset, without=UNREADABLE_IMAGE)]
     return evaluation
 
 
-def _in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -> tuple[Dataset, list[str]]:
+def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -> tuple[Dataset, list[str]]:
+    if dataset.task != card.task:
+        raise BlemishError(
+            f"The model needs data with {_NEEDS[card.task]}, and {dataset.root} has {_NEEDS[dataset.task]}."
+        )
     if choice is not None:
         dataset = choose_classes(dataset, choice)
     names = {}

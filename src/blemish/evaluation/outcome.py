@@ -10,9 +10,6 @@ from blemish.core.results import Result, Task
 from blemish.data.dataset import Problem, Sample
 from blemish.metrics.intervals import Interval
 
-FEW_EXAMPLES = 10
-"""With fewer images or boxes than this, a class's figures mean little."""
-
 
 @dataclass(frozen=True)
 class Mistake:

@@ -11,8 +11,8 @@ from blemish.core.arrays import Floats, Ints
 from blemish.core.boxes import Boxes
 from blemish.core.results import Result
 from blemish.core.threads import map_ahead
-from blemish.data.dataset import Dataset, Sample
-from blemish.evaluation.outcome import FEW_EXAMPLES, Evaluation, Mistake
+from blemish.data.dataset import FEW_EXAMPLES, Dataset, Sample
+from blemish.evaluation.outcome import Evaluation, Mistake
 from blemish.metrics import classification, detection
 from blemish.metrics.intervals import bootstrap, wilson
 from blemish.runtime.model import Model
@@ -143,6 +143,8 @@ def _score_verdicts(evaluation: Evaluation, observed: _Observed) -> None:
     good = ~defective & ~np.array([sample.has_dropped_shapes for sample in observed.samples])
     if not good.any():
         return
+    if (parts := len(np.unique(observed.groups[good]))) < FEW_EXAMPLES:
+        evaluation.notes.append(f"The overkill rate means little: the count of good parts here is only {parts}.")
     rates = {
         "escape_rate": (defective, "pass"),
         "overkill_rate": (good, "fail"),

@@ -12,6 +12,8 @@ Method = Literal["kmeans", "kmeans++"]
 Distance = Callable[[Floats, Floats], Floats]
 """Points (N, 2) and centres (K, 2) to (N, K)."""
 
+METHOD_NAMES: dict[Method, str] = {"kmeans": "K-means", "kmeans++": "K-means++"}
+
 _MOST_ROUNDS = 300
 
 

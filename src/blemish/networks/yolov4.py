@@ -155,6 +155,28 @@ class YOLOv4(Detector):
         self.head_16 = _Head(8 * unit, class_count, at("h2"), at("h1"))
         self.up_to_32 = _BottomUp(neck, 16 * unit, at("n2"))
         self.head_32 = _Head(16 * unit, class_count, at("h2"), at("h1"))
+        self._start_shallow()
+
+    @torch.no_grad()
+    def _start_shallow(self) -> None:
+        """Fresh weights under which most layers nearly pass their input on.
+
+        From the usual random start, forty layers without a shortcut scramble a faint crack for many epochs.
+        """
+        for name, layer in self.named_modules():
+            if not isinstance(layer, ConvNorm) or layer.conv.out_channels == 1:
+                continue
+            kernel = layer.conv.weight
+            if name.startswith("stem"):
+                kernel -= kernel.mean((2, 3), keepdim=True)  # edges rather than brightness
+            elif "residuals" in name:
+                layer.bn.weight.fill_(1 if kernel.shape[2] == 1 else 0)
+            else:
+                outputs, inputs, side, _ = kernel.shape
+                passing, channels = torch.zeros_like(kernel), torch.arange(max(outputs, inputs))
+                passing[channels % outputs, channels % inputs, side // 2, side // 2] = 1
+                kernel.mul_(0.5).add_(passing / passing.sum((1, 2, 3), keepdim=True).sqrt())
+                layer.bn.bias.fill_(1)  # into the activation's straight part
 
     def forward(self, images: Tensor) -> Tensor:
         levels = [self.stem(self.normalise(images))]

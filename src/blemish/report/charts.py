@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
+from PIL.Image import Image
 
 from blemish.core.arrays import Floats
 from blemish.core.files import write_file
@@ -53,6 +54,22 @@ def cluster_chart(panels: Mapping[str, tuple[Floats, Floats, Floats]], columns: 
             )
             axes.scatter(*centres.T, c="black", marker="x", s=60)
             axes.set(title=title, xlabel=labels[0], ylabel=labels[1])
+    return figure
+
+
+def picture_grid(rows: Mapping[str, Sequence[tuple[Image, str]]]) -> Figure:
+    """Named rows of pictures, each with a caption."""
+    with _style():
+        columns = max(map(len, rows.values()))
+        figure = Figure((1.9 * columns + 0.4, 1.95 * len(rows)), layout="constrained")
+        for line, (name, pictures) in zip(
+            figure.subplots(len(rows), columns, squeeze=False), rows.items(), strict=True
+        ):
+            line[0].set_ylabel(name)
+            for axes, (picture, caption) in zip(line, pictures, strict=True):
+                axes.imshow(picture, aspect="auto")
+                axes.set(xticks=[], yticks=[], frame_on=False)
+                axes.set_title(caption if len(caption) < 34 else f"…{caption[-32:]}", fontsize=7, pad=2)
     return figure
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
+import cv2
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from blemish.core.arrays import Pixels
+from blemish.core.arrays import Floats, Pixels
 from blemish.core.errors import BlemishError
 from blemish.core.files import replacing
 from blemish.core.results import Result
@@ -35,6 +38,13 @@ def draw_result(pixels: Pixels, result: Result, with_verdict: bool = True) -> Im
         finding = f": {result.label} {result.score:.2f}" if result.label and not result.detections else ""
         caption(result.verdict + finding, 0, image.height, _VERDICT_COLOURS[result.verdict])
     return image
+
+
+def with_heat(pixels: Pixels, heat: Floats) -> Pixels:
+    """Lays a map in 0..1 over the image, from blue to red."""
+    levels = cv2.resize((255 * heat).astype(np.uint8), (pixels.shape[1], pixels.shape[0]))
+    colours = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_JET), cv2.COLOR_BGR2RGB)
+    return cast(Pixels, cv2.addWeighted(pixels, 0.65, colours, 0.35, 0))
 
 
 class PictureFolder:

@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 
 from blemish.core.files import write_file
-from blemish.evaluation.outcome import FEW_EXAMPLES, Evaluation
+from blemish.data.dataset import FEW_EXAMPLES
+from blemish.evaluation.outcome import Evaluation
 from blemish.metrics.detection import RECALL_STEPS
 from blemish.report.charts import Curves, chart_uri, line_chart
 from blemish.report.names import FIGURE_MEANINGS, FIGURE_NAMES

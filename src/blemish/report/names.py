@@ -21,6 +21,8 @@ FIGURE_NAMES = {
     "overkill_rate": "Overkill rate",
     "review_rate": "Review rate",
     "images_per_second": "Images a second",
+    "squared_error": "Sum of squared errors",
+    "closest_centres": "Gap between closest centres",
 }
 
 FIGURE_MEANINGS = {

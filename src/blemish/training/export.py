@@ -31,6 +31,8 @@ CALIBRATION_IMAGES = 96
 COMPARED_IMAGES = 400
 """Training images make up this number where validation has fewer."""
 
+_FLOAT_TAILS = (0, 2)
+"""How many of the last inner layers stay in float, on the first try and on the second."""
 _MOST_LOST = 0.01
 _LEAST_BOX_AGREEMENT = 0.95
 _LEAST_SPEED_UP = 1.05
@@ -73,17 +75,23 @@ def export_model(weights: Weights, dataset: Dataset | None, precision: str) -> E
     checked = pixels(validation[:_CHECKED_IMAGES])
     _check(graph, network, card, checked)
     training = dataset.part("train")
-    quantised = None if precision == "float" else int8_graph(graph, pixels(some(training, CALIBRATION_IMAGES).samples))
-    if quantised is None:
-        if precision == "int8":
-            raise BlemishError(f"{card.network} has no layers that INT8 would speed up. Export it as float.")
-        chosen, account = measured(graph, "float", ()), "float"
-    else:
-        extra = some(training, COMPARED_IMAGES - len(validation)).samples
-        exact, fast = measured(graph, "float", extra), measured(quantised, "int8", extra)
-        is_worthy, reasons = _compare(exact, fast, _speed_up(graph, quantised, checked[0]))
-        chosen = fast if is_worthy or precision == "int8" else exact
+    extra = some(training, COMPARED_IMAGES - len(validation)).samples if precision != "float" else ()
+    chosen = exact = measured(graph, "float", extra)
+    account = "float"
+    for float_tail in _FLOAT_TAILS if precision != "float" else ():
+        quantised = int8_graph(graph, pixels(some(training, CALIBRATION_IMAGES).samples), float_tail)
+        if quantised is None:
+            break
+        fast, speed_up = measured(quantised, "int8", extra), _speed_up(graph, quantised, checked[0])
+        is_close, reasons = _compare(exact, fast, speed_up)
+        is_worthy = is_close and speed_up >= _LEAST_SPEED_UP
+        if is_worthy or precision == "int8":
+            chosen = fast
         account = f"{'float' if chosen is exact else 'INT8' if is_worthy else 'INT8, as asked'}. {reasons}"
+        if is_close:
+            break
+    if precision == "int8" and chosen is exact:
+        raise BlemishError(f"{card.network} has no layers that INT8 would speed up. Export it as float.")
     return Exported(with_metadata(chosen.graph, chosen.card, seen), account)
 
 
@@ -128,8 +136,8 @@ def _compare(exact: _Candidate, fast: _Candidate, speed_up: float) -> tuple[bool
         rankings = rank_coco(cast(list[Boxes], fast.findings), reported, len(exact.card.classes))
         agreement = coco_figures(rankings, 0).get("map50", 0.0)
     before, after = exact.card.validation[metric], fast.card.validation[metric]
-    is_worthy = before - after <= _MOST_LOST + 1e-9 and agreement >= least_agreement and speed_up >= _LEAST_SPEED_UP
-    return is_worthy, (
+    is_close = before - after <= _MOST_LOST + 1e-9 and agreement >= least_agreement
+    return is_close, (
         f"INT8 runs at {speed_up:.1f} times float's speed here, scores {after:.1%} against {before:.1%} on validation, "
         f"and agrees {agreement:.1%} with float on {len(exact.findings)} images."
     )

@@ -37,10 +37,10 @@ def seconds_to_finish(prepared: Prepared, network: Network, pace: float, hardwar
     dataset = prepared.dataset
     pace *= 1 if hardware.device.type == "cpu" else _GPU_LEAD
     compared = min(len(dataset.samples), max(COMPARED_IMAGES, len(for_validation(dataset).samples)))
-    scored = 2 * compared + 2 * len(dataset.part(_reported_split(dataset)).samples)
+    scored = 3 * compared + 2 * len(dataset.part(_reported_split(dataset)).samples)
     matching = _SECONDS_TO_MATCH_AN_IMAGE * (dataset.task == "detect")
     parameters = sum(parameter.numel() for parameter in network.parameters())
-    running = scored * (pace / 3 + prepared.decoding_seconds + matching) + (CALIBRATION_IMAGES + 30) * pace
+    running = scored * (pace / 3 + prepared.decoding_seconds + matching) + (2 * CALIBRATION_IMAGES + 30) * pace
     return _SECONDS_FIXED + parameters * _SECONDS_PER_PARAMETER + running
 
 

@@ -7,18 +7,20 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
 from onnxruntime import quantization
 from torch import Tensor, nn
 
-from blemish.core.arrays import Pixels, Size
+from blemish.core.arrays import Floats, Pixels, Size
 from blemish.networks.base import Network
 
 INPUT_NAME = "image"
 
 _OPSET = 17
 _FEWEST_INT8_CHANNELS = 8
+_WEIGHT_LEVELS = 64  # either side of zero, under `reduce_range`
 
 
 class Deployed(nn.Module):
@@ -58,16 +60,20 @@ class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def int8_graph(graph: bytes, images: Iterable[Pixels]) -> bytes | None:
-    """Standard QDQ ONNX, or None if no layer would gain."""
+def int8_graph(graph: bytes, images: Iterable[Pixels], float_tail: int = 0) -> bytes | None:
+    """Standard QDQ ONNX, or None if no layer would gain. The last `float_tail` inner layers stay in float."""
     model = onnx.load_from_string(graph)
-    if not (layers := _inner_convolutions(model)):
+    if not (layers := _inner_convolutions(model)[float_tail:]):
         return None
+    kernels = {node.input[1] for node in model.graph.node if node.name in layers}
+    for tensor in model.graph.initializer:
+        if tensor.name in kernels:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(snapped(onnx.numpy_helper.to_array(tensor)), tensor.name))
     logging.disable(logging.WARNING)  # advice to run a preparation step that a fused, fixed-size graph does not need
     try:
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-            source.write_bytes(graph)
+            onnx.save(model, source)
             quantization.quantize_static(
                 source,
                 target,
@@ -90,8 +96,22 @@ def int8_graph(graph: bytes, images: Iterable[Pixels]) -> bytes | None:
     return bytes(quantised.SerializeToString())
 
 
+def snapped(kernel: Floats) -> Floats:
+    """(out, in, k, k) weights on the quantiser's grid, rounded so that each k x k window keeps its sum.
+
+    Neighbouring pixels are alike, so errors that cancel within a window cancel in the output (SQuant, 2022).
+    """
+    step = np.maximum(np.abs(kernel).max((1, 2, 3), keepdims=True), 1e-20) / _WEIGHT_LEVELS
+    exact = (kernel / step).reshape(*kernel.shape[:2], -1)
+    error = exact - exact.round()
+    owed = error.sum(2, keepdims=True).round()
+    closeness_to_tipping = (-error * np.sign(owed)).argsort(2).argsort(2)
+    levels = exact.round() + np.sign(owed) * (closeness_to_tipping < np.abs(owed))
+    return np.asarray(levels.clip(-_WEIGHT_LEVELS, _WEIGHT_LEVELS).reshape(kernel.shape) * step, kernel.dtype)
+
+
 def _inner_convolutions(model: onnx.ModelProto) -> list[str]:
-    """All but those that INT8 hurts: the ones that read the image or a gate's two maps, and the output layers."""
+    """Last first, all but those that INT8 hurts: the ones that read the image or a gate's two maps, and the outputs."""
     shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
     leads_to_convolution: set[str] = set()
     inner = []

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from blemish.networks.cbam import CBAM
 from blemish.training.recipe import Recipe
 
 DEFAULT_RATES = {"muon": 0.015, "adamw": 0.0005, "adam": 0.001}
 
 _ADAM_RATE_BESIDE_MUON = 0.2
+_FASTEST_GATE_RATE = 0.0003
 _WARM_UP = 0.03
 _WARM_UP_STEPS = 10
 _DECAY_PER_EPOCH = 0.94
@@ -74,9 +76,12 @@ def make_optimisers(network: nn.Module, recipe: Recipe, bfloat16: bool) -> list[
             optimisers.append(Muon(list(kernels), rate, decay, torch.bfloat16 if bfloat16 else torch.float32))
         rest, rate = [parameter for parameter in rest if parameter not in kernels], rate * _ADAM_RATE_BESIDE_MUON
     if rest:
+        # At the pace of the other layers, a channel gate slams shut on a third of its channels and never reopens.
+        gates = {p: None for m in network.modules() if isinstance(m, CBAM) for p in (m.squeeze.weight, m.excite.weight)}
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in rest if p.ndim > 1]},
+            {"params": [p for p in rest if p.ndim > 1 and p not in gates]},
             {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": list(gates), "lr": min(rate, _FASTEST_GATE_RATE)},
         ]
         optimisers.append(torch.optim.AdamW(groups, rate, (0.9, 0.99), weight_decay=decay, fused=True))
     for optimiser in optimisers:

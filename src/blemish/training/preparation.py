@@ -7,24 +7,14 @@ from dataclasses import dataclass, replace
 from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
 from blemish.data.classes import choose_classes
-from blemish.data.dataset import Dataset, Split
+from blemish.data.dataset import FEW_EXAMPLES, Dataset, Split
 from blemish.data.groups import grouped
-from blemish.data.loading import UNREADABLE_IMAGE, load_dataset
+from blemish.data.loading import load_dataset, problem_notes
 from blemish.data.screening import screen
 from blemish.data.split import is_split, split_as_paper, split_dataset, without_leaks
-from blemish.evaluation.outcome import FEW_EXAMPLES
 from blemish.training.copies import is_copy, with_copies
 from blemish.training.recipe import Recipe
 from blemish.training.run_folder import Run
-
-_PROBLEM_NOTES = {
-    UNREADABLE_IMAGE: "images cannot be read and are left out",
-    "no-label-file": "images have no label file and count as good",
-    "unlabelled": "images have no label and are left out",
-    "missing-image": "labels name an image that is missing",
-    "labelled-twice": "images have two labels that differ",
-    "empty-box": "boxes have no area and are dropped",
-}
 
 
 @dataclass(frozen=True)
@@ -53,10 +43,7 @@ def screened(dataset: Dataset, recipe: Recipe) -> Prepared:
     """Without unreadable images, and with copies of one picture in one group."""
     screening = screen(dataset)
     dataset = grouped(screening.dataset, screening.copies, recipe.group_pattern)
-    notes = []
-    for kind, text in _PROBLEM_NOTES.items():
-        if files := [problem.file for problem in dataset.problems if problem.kind == kind]:
-            notes.append(f"{len(files)} {text}, such as {files[0]}.")
+    notes = problem_notes(dataset)
     if not dataset.samples:
         raise BlemishError(f"No image in {dataset.root} can be read. `blemish audit` says why.")
     labels_by_content = Counter(digest for digest, _ in {(s.digest, frozenset(s.labels)) for s in dataset.samples})

@@ -121,7 +121,9 @@ def read_settings(config: str | os.PathLike[str], shipped: Path = SHIPPED) -> di
     names = {path.stem: path for path in sorted(shipped.glob("*.toml"))}
     path = Path(config) if Path(config).is_file() else names.get(os.fspath(config).removesuffix(".toml"))
     if path is None:
-        raise BlemishError(f"{config} is not a file. Give a TOML file or one of: {', '.join(names)}.")
+        raise BlemishError(
+            f"{config} is not a file. Give a TOML file or one of: {', '.join(n for n in names if n[0] != '_')}."
+        )
     return read_toml(path, dict[str, Any])
 
 

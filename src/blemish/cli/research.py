@@ -1,0 +1,68 @@
+"""Commands for the papers' methods. They need the `train` extra."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import blemish
+from blemish.cli.options import Classes, Images
+from blemish.cli.printing import print_table, say
+from blemish.core.errors import BlemishError
+
+
+def explain(
+    model: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    paths: Images,
+    out: Annotated[Path, Option(metavar="DIR", help="A folder for the pictures.")],
+) -> None:
+    """Draw Grad-CAM heat maps, for each scale and fused."""
+    from blemish.training.gradcam import explain_files
+
+    errors = 0
+    for result, pictures in explain_files(model, paths, out):
+        errors += result.error is not None
+        say(f"{result.image}: {result.error or ', '.join(map(str, pictures))}")
+    raise Exit(1 if errors else 0)
+
+
+def study(
+    name: Annotated[str | None, Argument(metavar="NAME|F.toml", help="A shipped study, or your own.")] = None,
+    data: Annotated[Path | None, Argument(metavar="[DATA]", help="A folder of labelled images.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Run it again on this folder to resume.")] = None,
+    cpu: Annotated[bool, Option("--cpu", help="Narrow networks, small images and few epochs, to fit a CPU.")] = False,
+    seeds: Annotated[int | None, Option(min=1, help="Runs of each variant; 3 unless the study says otherwise.")] = None,
+    epochs: Annotated[int | None, Option(help="For every variant, in place of the study's own.")] = None,
+    classes: Classes = None,
+    start: Annotated[Path | None, Option(metavar="WEIGHTS", help="Start every variant from this run or file.")] = None,
+    no_pretrained: Annotated[bool, Option("--no-pretrained", help="Start every variant from random weights.")] = False,
+    device: Annotated[str | None, Option(help="cpu, cuda or cuda:N.")] = None,
+    resume: Annotated[bool, Option("--resume", hidden=True)] = False,  # a study always resumes
+    show_list: Annotated[bool, Option("--list", help="List the shipped studies.")] = False,
+) -> None:
+    """Run one of the papers' experiments, and write its table and figures."""
+    if show_list:
+        from blemish.studies.definition import shipped_studies
+
+        print_table(
+            [("Name", "What it compares", "Source"), *((n, s.title, s.source) for n, s in shipped_studies().items())], 3
+        )
+        return
+    if name is None or out is None:
+        raise BlemishError("Give a study's name and --out. `blemish study --list` shows the names.")
+    pretrained = False if no_pretrained else None
+    table = blemish.study(
+        name,
+        data,
+        out,
+        cpu=cpu,
+        seeds=seeds,
+        classes=classes,
+        epochs=epochs,
+        start=start,
+        pretrained=pretrained,
+        device=device,
+    )
+    say(f"{table.title}\n")
+    print_table(table.cells())
+    say("\n".join(("", *table.statements(), "", f"Tables and figures: {out / 'table.md'}")))

@@ -1,0 +1,69 @@
+"""Writing a data set in another label format."""
+
+import io
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from blemish.core.errors import BlemishError
+from blemish.core.files import building, is_image_name
+from blemish.core.tables import csv_text
+from blemish.data.classes import ClassChoice, choose_classes
+from blemish.data.dataset import Dataset, Sample
+from blemish.data.formats import coco, labelme, voc, yolo
+from blemish.data.groups import grouped
+from blemish.data.loading import load_dataset
+from blemish.data.split import is_split
+
+_WRITERS = {"voc": voc.write, "coco": coco.write, "yolo": yolo.write, "labelme": labelme.write}
+_MISLEADING_STEMS = ("classes", "labels", "annotations", "data", "groups")
+
+
+def convert(data: str | os.PathLike[str], to: str, out: Path, classes: ClassChoice | None = None) -> Dataset:
+    """Images are copied unchanged into `[split/]images/`. Returns the set as it was written."""
+    if (write := _WRITERS.get(to.lower())) is None:
+        raise BlemishError(f"Cannot write the format {to!r}. Choose from: {', '.join(_WRITERS)}.")
+    if out.resolve().is_relative_to(Path(data).resolve()):
+        raise BlemishError(f"{out} is inside the data folder. Choose another --out.")
+    if out.is_file() or (out.is_dir() and any(out.iterdir())):
+        raise BlemishError(f"{out} is not empty. Choose a new folder for --out.")
+    dataset = grouped(load_dataset(data), ())
+    if dataset.task != "detect":
+        raise BlemishError(f"{data} has one class for each image, and {to} holds boxes. It can be trained on as it is.")
+    if classes is not None:
+        dataset = choose_classes(dataset, classes)
+    taken, samples, has_splits = set(_MISLEADING_STEMS), [], is_split(dataset)
+    with building(out) as folder:
+        for sample in dataset.samples:
+            content, split = sample.content(), (sample.split or "train") if has_splits else None
+            name = f"{split + '/' if split else ''}images/{_free_name(sample, content, taken)}"
+            _put(folder / name, content)
+            samples.append(replace(sample, name=name, path=out / name, split=split))
+        written = replace(dataset, root=out, format=to.lower(), samples=tuple(samples))
+        for name, text in write(written):
+            _put(folder / name, text.encode())
+        if len({sample.group for sample in samples}) < len(samples):
+            _put(folder / "groups.csv", csv_text([("image", "group"), *((s.name, s.group) for s in samples)]).encode())
+    return written
+
+
+def _free_name(sample: Sample, content: bytes, taken: set[str]) -> str:
+    """Label files go by an image's stem, so stems must differ even where folders or suffixes told them apart."""
+    path = Path(sample.name.encode("utf-8", "replace").decode())
+    suffix = (
+        path.suffix
+        if is_image_name(path.name)
+        else f".{Image.open(io.BytesIO(content)).format}".lower().replace("mpo", "jpg")
+    )
+    stem = path.stem if path.stem.casefold() not in taken else "-".join(path.with_suffix("").parts)[-120:]
+    while stem.casefold() in taken:
+        stem += "-2"
+    taken.add(stem.casefold())
+    return stem + suffix
+
+
+def _put(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)

@@ -1,0 +1,38 @@
+"""Anchor boxes for a data set, with their fit and a plot."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from blemish.core.errors import BlemishError
+from blemish.data.classes import ClassChoice, choose_classes
+from blemish.data.loading import load_dataset
+from blemish.data.sizes import box_sides
+from blemish.data.split import is_split
+from blemish.metrics.anchors import METHOD_NAMES, fit_anchors, mean_best_iou, shape_iou
+from blemish.report.charts import cluster_chart, save_chart
+
+
+def anchor_report(
+    data: str | os.PathLike[str], method: str | None, side: int, classes: ClassChoice | None, seed: int, plot: Path
+) -> dict[str, Any]:
+    """From the training split if there is one. With no method, both are fitted, and K-means++ heads the result."""
+    methods = [name for name in METHOD_NAMES if method in (None, name)]
+    if not methods:
+        raise BlemishError(f"There is no method {method!r}. Choose from: {', '.join(METHOD_NAMES)}.")
+    dataset = load_dataset(data)
+    if dataset.task != "detect":
+        raise BlemishError(f"{data} has no boxes to fit anchors to. Give data that is labelled with boxes.")
+    dataset = dataset if classes is None else choose_classes(dataset, classes)
+    held_out = ("val", "test") if is_split(dataset) else ()
+    sides = box_sides(dataset.with_samples(s for s in dataset.samples if s.split not in held_out), (side, side))
+    fits, panels = {}, {}
+    for name in methods:
+        anchors = fit_anchors(sides, name, seed)
+        fit = mean_best_iou(sides, anchors)
+        fits[name] = {"anchors": anchors.round(2).tolist(), "mean_best_iou": fit}
+        panels[f"{METHOD_NAMES[name]}: mean best IoU {fit:.3f}"] = sides, anchors, 1 - shape_iou(sides, anchors)
+    plot = plot if plot.suffix.lower() in (".png", ".svg", ".pdf") else plot / "anchors.png"
+    save_chart(cluster_chart(panels, len(panels), ("width (pixels)", "height (pixels)")), plot)
+    summary = {"input_size": [side, side], "boxes": len(sides), "plot": str(plot), "method": methods[-1]}
+    return {**summary, **fits[methods[-1]], "methods": fits}

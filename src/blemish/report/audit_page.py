@@ -1,0 +1,51 @@
+"""An audit as one page with pictures, and as JSON."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from blemish.core.files import write_file
+from blemish.core.results import Detection
+from blemish.data.audit import Audit
+from blemish.report.pages import Thumbnail, thumbnail, write_page
+
+AUDIT_PAGE = "audit.html"
+
+_PICTURES, _GROUPS, _GROUP_MEMBERS, _ROWS = 12, 6, 6, 100
+
+
+def write_audit(folder: Path, audit: Audit) -> None:
+    dataset = audit.dataset
+    samples = {sample.name: sample for sample in dataset.samples}
+
+    def picture(name: str, caption: str = "", found: Sequence[Detection] = ()) -> Thumbnail:
+        return thumbnail(samples[name], dataset.bit_depth, caption or samples[name].label or "", found, longest=256)
+
+    sections = []
+    for kind, problems in audit.by_kind().items():
+        files = list(dict.fromkeys(problem.file for problem in problems if problem.file in samples))
+        if kind in ("leak", "duplicate", "conflicting-labels"):
+            group_of = {
+                name: group for group in (audit.leaks if kind == "leak" else audit.duplicates) for name in group
+            }
+            galleries = [group_of[name][:_GROUP_MEMBERS] for name in files[:_GROUPS]]
+        else:
+            galleries = [files[:_PICTURES]] if files else []
+        sections.append((kind, problems, [[picture(name) for name in names] for names in galleries]))
+    suspects = [
+        picture(s.file, s.message, [Detection("?", s.score, s.box)] if s.box else ())
+        for s in audit.suspects[: 2 * _PICTURES]
+    ]
+    document = audit.to_dict()
+    name = dataset.root.resolve().name
+    write_page(
+        folder / AUDIT_PAGE,
+        "audit.html",
+        name=name,
+        audit=document,
+        counts=audit.counts(),
+        sections=sections,
+        suspects=suspects,
+        rows=_ROWS,
+    )
+    write_file(folder / "audit.json", json.dumps(document, ensure_ascii=False, indent=2) + "\n")

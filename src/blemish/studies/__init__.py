@@ -1,0 +1,1 @@
+"""The papers' experiments, as TOML files over one runner."""

@@ -1,0 +1,96 @@
+"""What a study file holds."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from blemish.core.errors import BlemishError
+from blemish.core.results import Task
+from blemish.report.names import FIGURE_NAMES
+from blemish.training.recipe import layered, read_settings
+
+_SHIPPED = Path(__file__).with_name("recipes")
+_SAME_FOR_ALL = ("pretrained", "start", "seed", "data", "classes")
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Variant(_Table, frozen=True):
+    name: str
+    settings: dict[str, Any] = {}
+    paper: dict[str, float] = {}
+    """The published figures, to show beside ours."""
+
+
+class Clustering(_Table, frozen=True):
+    points: Annotated[int, msgspec.Meta(ge=100, le=1_000_000)]
+    centres: Annotated[list[tuple[float, float]], msgspec.Meta(min_length=1)]
+    spreads: list[Annotated[float, msgspec.Meta(gt=0)]]
+    counts: Annotated[list[Annotated[int, msgspec.Meta(ge=1, le=100)]], msgspec.Meta(min_length=1)]
+
+
+class Study(_Table, frozen=True):
+    title: str = "Study"
+    source: str = ""
+    task: Task | None = None
+    """With "classify", data labelled with boxes is cut into one crop per box."""
+    recipe: str | None = None
+    """A training config that `settings` change."""
+    figures: tuple[str, ...] = ()
+    """The table's columns. Differences are tested on the first."""
+    seeds: Annotated[int, msgspec.Meta(ge=1)] = 3
+    settings: dict[str, Any] = {}
+    cpu: dict[str, Any] = {}
+    """Replaces settings at CPU size."""
+    cpu_base: dict[str, Any] | None = None
+    """At CPU size, one run with these settings comes first, and every variant starts from it."""
+    variants: tuple[Variant, ...] = ()
+    """The first is the baseline."""
+    clustering: Clustering | None = None
+
+
+def shipped_studies() -> dict[str, Study]:
+    return {path.stem: read_study(path) for path in sorted(_SHIPPED.glob("[!_]*.toml"))}
+
+
+def read_study(name: str | os.PathLike[str], seeds: int | None = None) -> Study:
+    """A shipped study by name, or a TOML file. Its `extends` names another whose values it changes."""
+    table, seen = read_settings(name, _SHIPPED), set()
+    while (parent := table.pop("extends", None)) is not None:
+        if str(parent) in seen:
+            raise BlemishError(f"The study {name} extends itself. Remove one `extends`.")
+        seen.add(str(parent))
+        inherited = read_settings(_beside(name, str(parent)), _SHIPPED)
+        tables = [key for key in ("settings", "cpu") if isinstance(table.get(key), dict) and key in inherited]
+        table = inherited | table | {key: layered(inherited[key], table[key]) for key in tables}
+    try:
+        study = msgspec.convert(table if seeds is None else table | {"seeds": seeds}, Study)
+    except msgspec.ValidationError as error:
+        raise BlemishError(f"The study {name} is wrong: {error}. docs/papers.md describes the format.") from error
+    _check(study, name)
+    return msgspec.structs.replace(study, recipe=study.recipe and _beside(name, study.recipe))
+
+
+def _beside(study: str | os.PathLike[str], name: str) -> str:
+    path = Path(study).parent / name
+    return str(path) if Path(study).is_file() and path.is_file() else name
+
+
+def _check(study: Study, name: object) -> None:
+    names = [variant.name.casefold() for variant in study.variants]
+    if study.clustering is not None:
+        if len(study.clustering.centres) != len(study.clustering.spreads):
+            raise BlemishError(f"The study {name} needs one spread for each centre.")
+    elif not names or len(set(names)) < len(names):
+        raise BlemishError(f"The study {name} needs one or more [[variants]], each with its own name.")
+    if unknown := [figure for figure in study.figures if figure not in FIGURE_NAMES]:
+        raise BlemishError(f"There is no figure {unknown[0]!r}. Choose from: {', '.join(FIGURE_NAMES)}.")
+    for variant in study.variants:
+        if own := [key for key in _SAME_FOR_ALL if key in variant.settings]:
+            raise BlemishError(
+                f"The variant {variant.name!r} sets {own[0]}, which all must share. Move it to [settings]."
+            )

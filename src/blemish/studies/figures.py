@@ -1,0 +1,71 @@
+"""A study's pictures: the variants' curves overlaid, and their findings and Grad-CAM side by side."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from blemish.core.images import fit_within, read_image
+from blemish.core.results import Detection, Result
+from blemish.data.dataset import Dataset, Sample
+from blemish.report.charts import line_chart, picture_grid, save_chart
+from blemish.report.drawing import draw_result, with_heat
+from blemish.report.names import FIGURE_NAMES
+from blemish.training.gradcam import Explainer
+from blemish.training.run_folder import Run
+
+_MOST_EXAMPLES = 5
+_CURVE_NAMES = {"train": "training", "val": "validation"}
+
+
+def draw_curves(runs: Mapping[str, Sequence[Run]], out: Path) -> list[str]:
+    """One chart for each column of the history; each line is a variant's mean over its seeds."""
+    histories = {name: [run.history for run in seeds] for name, seeds in runs.items()}
+    names = []
+    for column in next(iter(histories.values()))[0][0]:
+        split, _, figure = column.partition("_")
+        if split not in _CURVE_NAMES:
+            continue
+        curves = {}
+        for name, seeds in histories.items():
+            epochs = [row["epoch"] for row in seeds[0]]
+            lines = [np.interp(epochs, [row["epoch"] for row in rows], [row[column] for row in rows]) for rows in seeds]
+            curves[name] = epochs, np.mean(lines, 0)
+        names.append(f"{column.replace('_', '-')}.png")
+        save_chart(
+            line_chart(curves, "epoch", f"{_CURVE_NAMES[split]} {FIGURE_NAMES.get(figure, figure)}"), out / names[-1]
+        )
+    return names
+
+
+def draw_examples(runs: Mapping[str, Run], held_out: Dataset, out: Path) -> list[str]:
+    """The first held-out image of each class, whatever the models make of it."""
+    samples: list[Sample] = []
+    for name in held_out.classes[:_MOST_EXAMPLES]:
+        samples += [sample for sample in held_out.samples if name in sample.labels and sample not in samples][:1]
+    pictures = [read_image(s.content(), fit_within(s.size, 320), held_out.bit_depth).pixels for s in samples]
+    labelled = [
+        draw_result(pixels, _as_result(s), with_verdict=False) for pixels, s in zip(pictures, samples, strict=True)
+    ]
+    findings: dict[str, list[tuple[Image.Image, str]]] = {
+        "Labels": [(p, s.label or "") for p, s in zip(labelled, samples, strict=True)]
+    }
+    heat = dict(findings)
+    for name, run in runs.items():
+        explainer = Explainer(run)
+        findings[name], heat[name] = [], []
+        for sample, pixels in zip(samples, pictures, strict=True):
+            result = run.model.predict(sample.content())
+            caption = f"{result.label} {result.score:.2f}" if sample.label else ""
+            findings[name].append((draw_result(pixels, result, with_verdict=False), caption))
+            heat[name].append((Image.fromarray(with_heat(pixels, explainer.explain(sample.content()).fused)), caption))
+    grids = {"gradcam.png": heat} if held_out.task == "classify" else {"detections.png": findings, "gradcam.png": heat}
+    for file_name, grid in grids.items():
+        save_chart(picture_grid(grid), out / file_name)
+    return list(grids)
+
+
+def _as_result(sample: Sample) -> Result:
+    boxes = [Detection(shape.label, 1.0, shape.corners) for shape in sample.shapes]
+    return Result(image=None, width=sample.size[0], height=sample.size[1], verdict="fail", reason="", detections=boxes)

@@ -1,0 +1,172 @@
+"""Training every variant of a study over its seeds. Run again, it goes on where it stopped."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from blemish.core.console import note
+from blemish.core.errors import BlemishError
+from blemish.core.files import write_file
+from blemish.data.crops import write_crops
+from blemish.data.dataset import Dataset
+from blemish.data.split import some
+from blemish.networks import catalogue
+from blemish.runtime.model import Model
+from blemish.studies.clustering import clustering_table
+from blemish.studies.definition import Study
+from blemish.studies.figures import draw_curves, draw_examples
+from blemish.studies.tables import Row, Table
+from blemish.training.copies import is_copy
+from blemish.training.job import train
+from blemish.training.planning import input_size, plan_network, with_start
+from blemish.training.preparation import read_data, recorded_data, screened
+from blemish.training.recipe import Recipe, layered, make_recipe, read_settings
+from blemish.training.run_folder import Run
+
+_PLAN_FILE = "study.json"
+_DEFAULT_FIGURES = {"classify": ("accuracy", "macro_f1"), "detect": ("map50", "map50_95", "images_per_second")}
+_TIMED_IMAGES = 100
+_SHARED_WITH_BASE = ("data", "classes", "device", "group_pattern", "bit_depth", "size")
+
+
+@dataclass(frozen=True)
+class _Plan:
+    variants: dict[str, Recipe]
+    base: Recipe | None
+
+
+def run_study(study: Study, data: Path | None, out: Path, cpu: bool, given: Mapping[str, Any]) -> Table:
+    """`given` are training settings from the user, which hold for every variant."""
+    if study.clustering is not None:
+        _claim(out, study.clustering)
+        table = clustering_table(study, study.clustering, out)
+    elif data is None:
+        raise BlemishError("This study needs a folder of labelled images. Give DATA.")
+    else:
+        table = _training_table(study, data, out, cpu, given)
+    table.write(out)
+    return table
+
+
+def _training_table(study: Study, data: Path, out: Path, cpu: bool, given: Mapping[str, Any]) -> Table:
+    if out.resolve().is_relative_to(data.resolve()):
+        raise BlemishError(f"{out} is inside the data folder. Choose another --out.")
+    plan = _plan(study, cpu, layered(given, {"data": str(data.resolve())}))
+    first = next(iter(plan.variants.values()))
+    dataset = read_data(first)
+    needs_crops = study.task == "classify" and dataset.task == "detect"
+    if not needs_crops:
+        for recipe in plan.variants.values():
+            plan_network(with_start(recipe), dataset, None)  # refuses a wrong network now, not hours in
+    if not (out / _PLAN_FILE).exists():
+        _fetch_pretrained(plan.variants)
+    _claim(
+        out,
+        [plan.base and plan.base.changed(device=None), {n: r.changed(device=None) for n, r in plan.variants.items()}],
+    )
+    shared: dict[str, Any] = {}
+    if needs_crops:
+        shared |= {"data": str(out / "crops"), "classes": None}
+        if not (out / "crops").exists():
+            note(f"The study compares classifiers, so each box is cut out as an image, in {out / 'crops'}.")
+            write_crops(screened(dataset, first).dataset, out / "crops")
+    if plan.base is not None:
+        note("\nThe run that every variant starts from")
+        shared["start"] = str(train(plan.base.changed(**shared), out / "base", resume=True, export=False).folder)
+    runs: dict[str, list[Run]] = {name: [] for name in plan.variants}
+    for seed in range(study.seeds):
+        for number, (name, recipe) in enumerate(plan.variants.items(), 1):
+            note(f"\n{name}, seed {seed + 1} of {study.seeds}")
+            folder = (
+                out / "runs" / f"{number}-{re.sub(r'[^a-z0-9+]+', '-', name.lower())[:40].strip('-')}" / f"seed-{seed}"
+            )
+            runs[name].append(train(recipe.changed(seed=recipe.seed + seed, **shared), folder, resume=True))
+    return _tabulate(study, runs, data, out, cpu)
+
+
+def _plan(study: Study, cpu: bool, given: dict[str, Any]) -> _Plan:
+    # Float, so that no variant's figure includes what INT8 happens to cost it.
+    common = layered(
+        {"precision": "float"},
+        read_settings(study.recipe) if study.recipe else {},
+        study.settings,
+        study.cpu if cpu else {},
+    )
+    variants = {variant.name: make_recipe(common, variant.settings, given) for variant in study.variants}
+    names = {recipe.model for recipe in variants.values()}
+    if not all(name and catalogue.is_network_name(name) and catalogue.entry(name).has_pretrained for name in names):
+        variants = {name: recipe.changed(pretrained=False) for name, recipe in variants.items()}
+    has_base = cpu and study.cpu_base is not None and not any(recipe.start for recipe in variants.values())
+    inherited = {key: value for key, value in layered(study.settings, given).items() if key in _SHARED_WITH_BASE}
+    return _Plan(variants, make_recipe(study.cpu_base or {}, inherited) if has_base else None)
+
+
+def _fetch_pretrained(variants: Mapping[str, Recipe]) -> None:
+    """Before any training: if one variant's weights cannot be had, none may have any."""
+    for name in {recipe.model for recipe in variants.values() if recipe.pretrained and not recipe.start}:
+        catalogue.build(catalogue.Design(str(name), 2, (224, 224)), pretrained=True)
+
+
+def _claim(out: Path, plan: object) -> None:
+    text, marker = msgspec.json.format(msgspec.json.encode(plan)), out / _PLAN_FILE
+    if marker.is_file():
+        if marker.read_bytes() != text:
+            raise BlemishError(
+                f"{out} holds a study with other data or settings. Repeat those, or choose another --out."
+            )
+    elif out.is_file() or any(
+        (out / name).exists() for name in ("runs", "base", "crops", "table.csv", "table.md", "table.tex")
+    ):
+        raise BlemishError(f"{out} holds files that a study would replace. Choose another --out.")
+    write_file(marker, text)
+
+
+def _tabulate(study: Study, runs: Mapping[str, Sequence[Run]], data: Path, out: Path, cpu: bool) -> Table:
+    first = next(iter(runs.values()))[0]
+    recipe, metrics = first.recipe, first.metrics
+    held_out = recorded_data(first, recipe, input_size(recipe)).part(metrics["split"])
+    originals = [sample for sample in held_out.samples if not is_copy(sample)]
+    held_out = held_out.with_samples(originals or held_out.samples)
+    figures = study.figures or _DEFAULT_FIGURES[held_out.task]
+    rows: list[Row] = []
+    for variant in study.variants:
+        values = {figure: [_figure(run, figure, held_out) for run in runs[variant.name]] for figure in figures}
+        rows.append(Row(variant.name, values, variant.paper, rows[0] if rows else None))
+    pictures = [
+        *draw_curves(runs, out),
+        *draw_examples({name: seeds[0] for name, seeds in runs.items()}, held_out, out),
+    ]
+    start = "one shared model" if recipe.start else "pretrained weights" if recipe.pretrained else "random weights"
+    budget = f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.minutes:g} minutes"
+    method = (
+        f"{study.source}{'. ' * bool(study.source)}On {data.resolve().name}{', at CPU size' * cpu}: {budget} "
+        f"from {start}; the first run scores {metrics['images']} {metrics['split']} images. Means over "
+        f"{study.seeds} seeds, with 95% intervals for the spread between seeds; other images would add their own."
+        + " The paper's figures are single runs on its own data."
+        * any(row.paper for row in rows)
+    )
+    return Table(study.title, figures, rows, method, pictures, grain=0.5 / metrics["images"])
+
+
+def _figure(run: Run, name: str, held_out: Dataset) -> float:
+    if name == "images_per_second":
+        return _speed(Model.load(run), held_out)
+    figures = run.metrics | {f"voc_{key}": value for key, value in run.metrics.get("voc", {}).items()}
+    if name not in figures:
+        raise BlemishError(f"The runs have no figure {name!r}. Change the study's `figures`; the runs are kept.")
+    return float(figures[name])
+
+
+def _speed(model: Model, held_out: Dataset) -> float:
+    """One image at a time, from encoded bytes to boxes. All runs are timed together, so that they compare."""
+    images = [sample.content() for sample in some(held_out, _TIMED_IMAGES).samples]
+    model.predict(images[0])
+    started = time.perf_counter()
+    for image in images:
+        model.predict(image)
+    return len(images) / (time.perf_counter() - started)

@@ -1,0 +1,122 @@
+"""A study's table as CSV, Markdown and LaTeX, with a plain statement about each difference."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from blemish.core.files import write_file
+from blemish.core.tables import csv_text
+from blemish.metrics.seeds import Estimate, difference, mean_estimate
+from blemish.report.names import FIGURE_NAMES
+
+_PLAIN_NUMBERS = {"images_per_second": 0, "squared_error": 1, "closest_centres": 2}
+"""Decimals of the figures that are not fractions."""
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "–": "--"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"} | {
+    c: f"\\{c}" for c in "&%$#_{}"
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    runs: Mapping[str, Sequence[float]]
+    """Each figure's value for every seed."""
+    paper: Mapping[str, float] = field(default_factory=dict)
+    baseline: "Row | None" = None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    figures: Sequence[str]
+    rows: Sequence[Row]
+    method: str
+    pictures: Sequence[str] = ()
+    grain: float = 0.0
+
+    def gap(self, row: Row) -> Estimate | None:
+        if row.baseline is None:
+            return None
+        comparisons = sum(other.baseline is not None for other in self.rows)
+        return difference(row.runs[self.figures[0]], row.baseline.runs[self.figures[0]], comparisons, self.grain)
+
+    def cells(self) -> list[list[str]]:
+        columns = [(figure, any(figure in row.paper for row in self.rows)) for figure in self.figures]
+        header = ["Variant"]
+        for figure, is_published in columns:
+            header += [FIGURE_NAMES[figure] + ("" if figure in _PLAIN_NUMBERS else " (%)"), *["Paper"] * is_published]
+        lines = [header]
+        for row in self.rows:
+            lines.append([row.name])
+            for figure, is_published in columns:
+                published = f"{_scaled(figure, row.paper[figure]):.2f}" if figure in row.paper else "–"
+                lines[-1] += [_shown(figure, mean_estimate(row.runs[figure])), *[published] * is_published]
+        return lines
+
+    def statements(self) -> list[str]:
+        figure, lines = self.figures[0], []
+        for row in self.rows:
+            if (gap := self.gap(row)) is not None and row.baseline is not None:
+                finding = "exceeds the noise" if gap.excludes_zero else "is within the noise"
+                finding = "cannot be judged from one seed" if gap.margin is None else finding
+                amount = _shown(figure, gap, "+") + ("" if figure in _PLAIN_NUMBERS else " points")
+                lines.append(
+                    f"{row.name} against {row.baseline.name}: {FIGURE_NAMES[figure]} {amount}, which {finding}."
+                )
+        return lines
+
+    def write(self, folder: Path) -> None:
+        write_file(folder / "table.csv", self._csv())
+        write_file(folder / "table.md", self._markdown())
+        write_file(folder / "table.tex", self._latex())
+
+    def _csv(self) -> str:
+        header = [f"{figure}{part}" for figure in self.figures for part in ("", "_low", "_high", "_paper")]
+        lines: list[list[object]] = [
+            ["variant", "seeds", *header, "difference", "difference_low", "difference_high", "exceeds_noise"]
+        ]
+        for row in self.rows:
+            lines.append([row.name, len(row.runs[self.figures[0]])])
+            for figure in self.figures:
+                lines[-1] += [*_bounds(mean_estimate(row.runs[figure])), row.paper.get(figure)]
+            gap = self.gap(row)
+            lines[-1] += [*_bounds(gap), None if gap is None or gap.margin is None else gap.excludes_zero]
+        return csv_text(lines)
+
+    def _markdown(self) -> str:
+        def text(words: str) -> str:
+            return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(words.split()))
+
+        header, *body = [f"| {' | '.join(map(text, line))} |" for line in self.cells()]
+        rule = "|---|" + "---:|" * (len(self.cells()[0]) - 1)
+        parts = [f"# {text(self.title)}", text(self.method), "\n".join((header, rule, *body))]
+        parts += ["\n".join(f"- {text(line)}" for line in self.statements())]
+        return "\n\n".join((*parts, *(f"![{name}]({name})" for name in self.pictures))) + "\n"
+
+    def _latex(self) -> str:
+        def text(words: str) -> str:
+            return "".join(_LATEX.get(character, character) for character in " ".join(words.split()))
+
+        header, *body = [" & ".join(map(text, line)) + r" \\" for line in self.cells()]
+        columns = "l" + "r" * (len(self.cells()[0]) - 1)
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{text(self.title)}. {text(self.method)}}}"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
+        return "\n".join((*lines, r"\end{table}", ""))
+
+
+def _scaled(figure: str, value: float) -> float:
+    return value if figure in _PLAIN_NUMBERS else 100 * value
+
+
+def _shown(figure: str, estimate: Estimate, sign: str = "") -> str:
+    decimals = _PLAIN_NUMBERS.get(figure, 1)
+    margin = "" if estimate.margin is None else f" ± {_scaled(figure, estimate.margin):.{decimals}f}"
+    return f"{_scaled(figure, estimate.value):{sign}.{decimals}f}{margin}"
+
+
+def _bounds(estimate: Estimate | None) -> list[float | None]:
+    if estimate is None or estimate.margin is None:
+        return [estimate and round(estimate.value, 6), None, None]
+    return [round(estimate.value + side * estimate.margin, 6) for side in (0, -1, 1)]
