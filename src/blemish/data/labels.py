@@ -57,7 +57,7 @@ def read_labels(files: Inventory) -> Labels:
         labels.formats.append("folders")
         labels.by_image = {annotation.image: annotation for annotation in folders.read(files) if annotation.image}
         # With no label file readable, the damaged ones are all that shows this to be a set with label files.
-        damaged = [name for name in files.ending(".xml", ".json") if files.has_namesake(name)]
+        damaged = [name for name in files.ending(".xml", ".json", ".txt") if files.has_namesake(name)]
         if len({annotation.label for annotation in labels.by_image.values()}) < 2:
             message = "it is named after an image but is in no known label format"
             labels.problems += [

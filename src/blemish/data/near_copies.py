@@ -4,8 +4,10 @@ A coarse signature proposes neighbours. Fine texture decides, since two parts ca
 grain. What all images share, such as a fixture, is discounted by comparing with look-alikes that are not copies.
 """
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from statistics import median
 from typing import NamedTuple, cast
 
 import cv2
@@ -23,13 +25,14 @@ _ORIENTATIONS = 8
 _CANDIDATES = 4
 _LOOK_ALIKES = (15, 19)
 """Ranks far enough down an image's neighbours to be past its copies."""
-_SEARCH_EFFORT = 192
+_SEARCH_EFFORT = 128
 _CHUNK = 512
+_CACHED_TEXTURES = 2048
 
 _PATCH, _REACH, _PATCH_STARTS = 18, 4, (5, 23, 41)
-_CHANCE = 0.15  # the best correlation that unrelated patches reach over all their shifts
-_LEAST_LEAD_COARSE, _LEAST_LEAD_MEDIUM, _LEAST_LEAD_FINE = 0.2, 0.6, 0.25
-_IDENTICAL = 0.95
+_CHANCE = np.full(9, 0.15)  # the best correlation that unrelated patches reach over all their shifts
+_LEAST_LEAD_COARSE, _LEAST_LEAD_MEDIUM, _LEAST_LEAD_FINE = 0.4, 0.45, 0.25
+_FIXTURE, _FIXTURE_SLACK, _IDENTICAL = 0.7, 0.1, 0.95
 
 _LOG = np.log(np.arange(256, dtype=np.float32) + 16)
 _TAPER = np.sqrt(np.outer(*[np.hanning(_SIGNATURE_SIDE + 2)[1:-1]] * 2)).astype(np.float32)
@@ -42,6 +45,44 @@ class _Neighbours(NamedTuple):
     orientations: Ints
     """The turn of the image itself that matches."""
     similarities: Floats
+
+
+class _Texture:
+    """A thumbnail's grain at half and at full size, each worked out only when it is asked for."""
+
+    def __init__(self, thumbnail: Pixels) -> None:
+        self._thumbnail = thumbnail
+
+    @cached_property
+    def _grain(self) -> Floats:
+        """Without lines along the rows or columns, which a whole batch of parts can share."""
+        grain = cv2.LUT(self._thumbnail, _LOG)
+        grain = grain - cv2.blur(grain, (1, 9))
+        return cast(Floats, grain - cv2.blur(grain, (9, 1)))
+
+    @cached_property
+    def medium(self) -> Floats:
+        half = cv2.resize(self._grain, (SIDE // 2, SIDE // 2), interpolation=cv2.INTER_AREA)
+        return _unit(_detail(cast(Floats, half), 2.5, 0.05))
+
+    @cached_property
+    def fine(self) -> Floats:
+        return _detail(self._grain, 2.5, 0.05)
+
+
+@dataclass
+class _Pair:
+    first: _Texture
+    second: _Texture
+    turn: int
+
+    @cached_property
+    def medium(self) -> float:
+        return float(np.vdot(_turned(self.first.medium, self.turn), self.second.medium))
+
+    @cached_property
+    def fine(self) -> Floats:
+        return _patch_matches(np.ascontiguousarray(_turned(self.first.fine, self.turn)), self.second.fine)
 
 
 def signature(thumbnail: Pixels) -> Floats:
@@ -63,18 +104,15 @@ def near_copies(thumbnails: Pixels) -> list[list[int]]:
     nearest = neighbours.similarities[:, :_CANDIDATES]
     is_candidate = (_lead(nearest, ordinary) >= _LEAST_LEAD_COARSE) | (nearest >= _IDENTICAL)
 
-    def links_from(start: int) -> list[tuple[int, int]]:
-        images = start + np.flatnonzero(is_candidate[start : start + _CHUNK].any(1))
-        return [
-            (image, other)
-            for image in images.tolist()
-            for other in _confirmed(thumbnails, neighbours, image, np.flatnonzero(is_candidate[image]).tolist(), ranks)
-        ]
-
     sets = DisjointSet(range(count))
-    for links in map_ahead(links_from, range(0, count, _CHUNK)):
-        for image, other in links:
-            sets.merge(image, other)
+    textures = lru_cache(_CACHED_TEXTURES)(lambda image: _Texture(thumbnails[image]))
+    for image in np.flatnonzero(is_candidate.any(1)).tolist():
+        others, turns = neighbours.indices[image].tolist(), neighbours.orientations[image].tolist()
+        look_alikes = [_Pair(textures(image), textures(others[rank]), turns[rank]) for rank in ranks]
+        for rank in np.flatnonzero(is_candidate[image]).tolist():
+            pair = _Pair(textures(image), textures(others[rank]), turns[rank])
+            if not sets.connected(image, others[rank]) and _is_copy(pair, look_alikes):
+                sets.merge(image, others[rank])
     return sorted(sorted(members) for members in sets.subsets() if len(members) > 1)
 
 
@@ -98,54 +136,35 @@ def _neighbours(signatures: Floats) -> _Neighbours:
         found, similarity = np.take_along_axis(found, order, 1), np.take_along_axis(similarity, order, 1)
         similarity[:, 1:][found[:, 1:] == found[:, :-1]] = -2
         best = np.argsort(-similarity, axis=1, kind="stable")[:, :width]
-        return tuple(np.take_along_axis(values, best, 1) for values in (found, order // asked, similarity))
+        rows = np.arange(len(chunk))[:, None]
+        return found[rows, best], order[rows, best] // asked, similarity[rows, best]
 
     return _Neighbours(*map(np.concatenate, zip(*map_ahead(search, range(0, count, _CHUNK)), strict=True)))
 
 
-def _confirmed(
-    thumbnails: Pixels, neighbours: _Neighbours, image: int, candidates: list[int], look_alikes: list[int]
-) -> Iterator[int]:
-    own = _textures(thumbnails[image])
+def _is_copy(pair: _Pair, look_alikes: Sequence[_Pair]) -> bool:
+    """Each test is first made against chance alone, which spares most pairs the comparison with look-alikes."""
 
-    def compare(rank: int) -> tuple[float, Floats]:
-        turn = neighbours.orientations[image, rank]
-        medium, fine = _textures(thumbnails[neighbours.indices[image, rank]])
-        return float(np.vdot(_turned(own[0], turn), medium)), _patch_matches(
-            np.ascontiguousarray(_turned(own[1], turn)), fine
-        )
-
-    @lru_cache(maxsize=1)
-    def ordinary() -> tuple[float, Floats]:
-        compared = [compare(rank) for rank in look_alikes]
-        return max([0.0, *(medium for medium, _ in compared)]), np.max(
-            [np.full(9, _CHANCE), *(fine for _, fine in compared)], 0
-        )
-
-    def stands_out(medium: float, fine: Floats, usual_medium: float, usual_fine: Floats) -> bool:
-        fine_lead = float(np.median(_lead(fine, usual_fine)))
-        return fine_lead >= _LEAST_LEAD_FINE or float(_lead(medium, usual_medium)) >= _LEAST_LEAD_MEDIUM
-
-    for rank in candidates:
-        medium, fine = compare(rank)
-        if fine.min() >= _IDENTICAL or (
-            stands_out(medium, fine, 0.0, np.full(9, _CHANCE)) and stands_out(medium, fine, *ordinary())
-        ):
-            yield int(neighbours.indices[image, rank])
+    if pair.medium >= _LEAST_LEAD_MEDIUM:
+        usual_medium = max([0.0, *(other.medium for other in look_alikes)])
+        if usual_medium <= _LEAST_LEAD_MEDIUM and _lead(pair.medium, usual_medium) >= _LEAST_LEAD_MEDIUM:
+            return True
+    if pair.fine.min() >= _IDENTICAL:
+        return True
+    if median(_lead(pair.fine, _CHANCE).tolist()) < _LEAST_LEAD_FINE:
+        return False
+    usual = np.max([_CHANCE, *(other.fine for other in look_alikes)], 0)
+    leads, shows_fixture = _lead(pair.fine, usual), usual > _FIXTURE
+    if not shows_fixture.any():
+        return float(np.median(leads)) >= _LEAST_LEAD_FINE
+    # A copy fits the fixture about as well as look-alikes do, and what little is left of the image far better.
+    fits_fixture = (usual - pair.fine)[shows_fixture].mean() < _FIXTURE_SLACK
+    return bool(fits_fixture and not shows_fixture.all() and np.median(leads[~shows_fixture]) >= 2 * _LEAST_LEAD_FINE)
 
 
 def _lead(value: Floats | float, usual: Floats | float) -> Floats:
     """How much of the way from the usual similarity to a perfect one a value has come."""
     return np.asarray((value - usual) / np.maximum(1 - usual, 0.1))
-
-
-def _textures(thumbnail: Pixels) -> tuple[Floats, Floats]:
-    """At half and at full size. Lines along the rows or columns are removed: a whole batch can share those."""
-    grain = cv2.LUT(thumbnail, _LOG)
-    grain = grain - cv2.blur(grain, (1, 9))
-    grain = grain - cv2.blur(grain, (9, 1))
-    half = cv2.resize(grain, (SIDE // 2, SIDE // 2), interpolation=cv2.INTER_AREA)
-    return _unit(_detail(cast(Floats, half), 2.5, 0.05)), _detail(cast(Floats, grain), 2.5, 0.05)
 
 
 def _patch_matches(first: Floats, second: Floats) -> Floats:

@@ -11,7 +11,7 @@ SIZE_STEP = 32
 _USUAL_SIDE: dict[Task, int] = {"classify": 224, "detect": 320}
 _LARGEST_SIDE = 640
 _SMALLEST_SIDE = 64
-_VISIBLE_PIXELS = 6.0
+_VISIBLE_PIXELS = 8.0
 _FEWEST_BOXES_TO_JUDGE = 5
 
 

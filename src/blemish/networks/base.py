@@ -24,6 +24,9 @@ class Network(nn.Module):
     output_names: tuple[str, ...] = ("probabilities",)
     class_layers: tuple[str, ...] = ()
     """Names of the layers whose outputs belong to particular classes."""
+    cells_start_at_corner = False
+    """Padded, strided convolutions centre a map's first cell on the first pixel, half a cell from where it is drawn.
+    A detector learns to undo that; a classifier has no reason to."""
 
     def decode(self, raw: Tensor, size: tuple[int, int]) -> tuple[Tensor, ...]:
         """The model file's outputs, from those of `forward` on images of (width, height)."""

@@ -20,29 +20,32 @@ class Baseline(Network):
         self.normalise, self.body = normalise, body
         self.class_layers = tuple(f"body.{name}" for name in class_layers)
         self._size = size
+        strided = [m for m in body.modules() if isinstance(m, nn.Conv2d) and m.stride[0] > 1]
+        self.cells_start_at_corner = bool(strided) and all(m.padding[0] == m.kernel_size[0] // 2 for m in strided)
 
     def forward(self, images: Tensor) -> Tensor:
         return cast(Tensor, self.body(self.normalise(images)))
 
     def explained_layers(self) -> dict[str, nn.Module]:
-        """The layer that is last to give a feature map larger than one pixel."""
-        maps: list[nn.Module] = []
+        """Found by a trial run: the last layer to give a map of each stride."""
+        layers: dict[str, nn.Module] = {}
 
         def record(module: nn.Module, _inputs: object, output: object) -> None:
-            if isinstance(output, Tensor) and output.ndim == 4 and min(output.shape[2:]) > 1:
-                maps.append(module)
+            for stride in (8, 16, 32):
+                if isinstance(output, Tensor) and output.shape[2:] == (
+                    self._size[1] // stride,
+                    self._size[0] // stride,
+                ):
+                    layers[f"stride {stride}"] = module
 
-        inner = [
-            module for name, module in self.body.named_modules() if name and not name.startswith(("head", "pre_logits"))
-        ]
-        hooks = [module.register_forward_hook(record) for module in inner]
+        hooks = [module.register_forward_hook(record) for module in self.body.modules()]
         with torch.no_grad():
             self(torch.zeros(1, 3, self._size[1], self._size[0]))
         for hook in hooks:
             hook.remove()
-        if not any(isinstance(module, nn.Conv2d) for module in maps[1:]) or maps[-1:] == []:
-            raise BlemishError("Grad-CAM needs a convolutional network, and this one has no last feature map.")
-        return {"last feature map": maps[-1]}
+        if not layers:
+            raise BlemishError("Grad-CAM needs a convolutional network, and this one has no feature maps to weigh.")
+        return layers
 
 
 @contextmanager

@@ -80,6 +80,7 @@ class Trunk(nn.Module):
 
 class CompactClassifier(Network):
     class_layers = ("classify",)
+    cells_start_at_corner = True
 
     def __init__(
         self, class_count: int, *, width: float, attention: Attention, attended_stages: Collection[int]
@@ -94,7 +95,7 @@ class CompactClassifier(Network):
         return cast(Tensor, self.classify(torch.cat((features.mean((2, 3)), features.amax((2, 3))), 1)))
 
     def explained_layers(self) -> dict[str, nn.Module]:
-        return {"stride 32": self.trunk.stages[-1]}
+        return {f"stride {stride}": stage for stride, stage in zip((8, 16, 32), self.trunk.stages[2:], strict=True)}
 
 
 class _Head(nn.Module):

@@ -91,6 +91,7 @@ class RepVGG(Network):
     """Layers are named as in timm, whose weights load. Stages count from 1, the stem, to 5, as in the paper."""
 
     class_layers = ("head.fc",)
+    cells_start_at_corner = True
 
     def __init__(
         self,
@@ -130,4 +131,4 @@ class RepVGG(Network):
         return cast(Tensor, self.head["fc"](features.mean((2, 3))))
 
     def explained_layers(self) -> dict[str, nn.Module]:
-        return {"stride 32": self.gates[-1]}
+        return {"stride 8": self.gates[2], "stride 16": self.gates[3], "stride 32": self.gates[4]}

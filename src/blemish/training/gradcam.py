@@ -53,8 +53,12 @@ class Explainer:
             gradients = torch.autograd.grad(target, list(self._features.values()))
         maps = {}
         for (name, features), gradient in zip(self._features.items(), gradients, strict=True):
-            heat = (gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1)[0].relu().numpy()
-            maps[name] = _unit_peak(cast(Floats, cv2.resize(heat, size, interpolation=cv2.INTER_CUBIC)).clip(0))
+            # Ahead of a classifier's last map, one weight per channel no longer points at the defect, so each
+            # position keeps its own positive gradient (LayerCAM, Jiang et al., 2021).
+            is_inner = self.card.task == "classify" and len(maps) < len(gradients) - 1
+            weights = gradient.relu() if is_inner else gradient.mean((2, 3), keepdim=True)
+            heat = (weights * features.detach()).sum(1)[0].relu().numpy()
+            maps[name] = _unit_peak(_enlarged(heat, size, self._network.cells_start_at_corner))
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else ""
         result = judge(self.card, finding, name or None, picture.size, self.card.score_threshold)
         return Explanation(result, maps, _unit_peak(np.sum(list(maps.values()), 0)))
@@ -68,6 +72,14 @@ class Explainer:
         # With nothing found, the nearest miss is explained.
         kept = np.isin(scores, boxes.scores.astype(scores.dtype) if len(boxes) else scores.max())
         return outputs[1][torch.from_numpy(kept)].sum(), boxes
+
+
+def _enlarged(heat: Floats, size: Size, starts_at_corner: bool) -> Floats:
+    strides = np.array(size) / heat.shape[::-1]
+    matrix = np.column_stack((np.diag(strides), np.zeros(2) if starts_at_corner else (strides - 1) / 2))
+    return cast(
+        Floats, cv2.warpAffine(heat, matrix, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    ).clip(0)
 
 
 def _unit_peak(heat: Floats) -> Floats:

@@ -14,7 +14,7 @@ from blemish.data.formats.annotation import Annotation, enclosing, label_path, p
 from blemish.data.inventory import Inventory, closeness
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt", "_darknet.labels")
-_ROW = re.compile(r"\s*\d+([\s,;]+[-+\d.eE]+){4}")
+_ROW = re.compile(r"\s*\d+(\.0*)?([\s,;]+[-+\d.eE]+){4}")
 _LARGEST_FRACTION = 2.0  # above this, the numbers can only be pixels
 
 
@@ -115,6 +115,8 @@ def _from_settings(settings: _Settings) -> _Legend:
         for written in ([listed] if isinstance(listed, str) else listed)
         if (folder := re.sub(r"^(\.{0,2}/)+", "", written.replace("\\", "/")).rstrip("/"))
     ]
+    # A folder that is given for two splits, as a set without splits has to do, belongs to neither.
+    folders = [(folder, split) for folder, split in folders if all(f != folder or s == split for f, s in folders)]
     folders.sort(key=lambda entry: -len(entry[0]))
     return _Legend(settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names)), folders)
 
