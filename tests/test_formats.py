@@ -268,6 +268,7 @@ def test_class_folders_and_their_spellings(tmp_path, layout):
     for index, name in enumerate(["crack", "crack", "Crack", "crack ", "good"]):
         put(tmp_path / layout.format(name) / f"{index}.jpg", surface(index))
     put(tmp_path / "predictions.csv", "image,verdict,label\n0.jpg,fail,pit\n")
+    put(tmp_path / "legend.csv", "id,label\n71,crack\n72,good\n")
     dataset = load_dataset(tmp_path)
     assert (dataset.counts(), dataset.samples[0].split) == ({"crack": 4, "good": 1}, "train")
     assert kinds(tmp_path) == [("class-spelling", "")]

@@ -105,3 +105,12 @@ def test_the_input_size_and_heads_follow_the_boxes(image, box, size, strides):
     samples = tuple(Sample(str(n), Path(), image, "", shapes=(Shape("a", 0, 0, box, box),)) for n in range(9))
     dataset = Dataset(Path(), "detect", "voc", ("a",), samples)
     assert (natural_size(dataset), head_strides(dataset, size)) == (size, strides)
+
+
+@pytest.mark.parametrize("split", [split_dataset, split_as_paper])
+def test_one_huge_group_neither_fills_nor_starves_a_held_out_split(split):
+    dataset = made_up({"a": 200}, shots=5)
+    dataset = dataset.with_samples(replace(s, group="huge") if n < 100 else s for n, s in enumerate(dataset.samples))
+    for seed in range(30):
+        counts = Counter(splits(split(dataset, seed)).values())
+        assert 18 <= counts["test"] <= 42 and 18 <= counts["val"] <= 42

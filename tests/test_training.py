@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -320,3 +321,11 @@ def test_the_demo_trains_and_uses_both_models(tmp_path):
             len(list((folder / "drawn").rglob("*.jpg")))
             == len((folder / "predictions.csv").read_bytes().splitlines()) - 1
         )
+
+
+def test_names_that_are_not_unicode_train_and_predict(small, tmp_path):
+    data = shutil.copytree(small["classify"], tmp_path / "data")
+    (data / "pit").rename(data / os.fsdecode("脏点".encode("gbk")))
+    run = blemish.train(data, tmp_path / "run", epochs=1, precision="float")
+    assert len(run.model.card.classes) == 5 and blemish.audit(data, out=tmp_path / "audit").to_dict()["images"] == 25
+    assert len(run_cli("predict", run.folder, data).stdout.splitlines()) == 25

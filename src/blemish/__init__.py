@@ -10,13 +10,11 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from blemish.core.errors import BlemishError
+from blemish.core.errors import BlemishError, needing_train_extra
 
 if TYPE_CHECKING:
     from blemish.core.results import Detection, Result
@@ -58,24 +56,12 @@ _TYPES = {
     "Model": "runtime.model",
     "Run": "training.run_folder",
 }
-_TRAINING_LIBRARIES = ("torch", "torchvision", "timm", "onnx", "onnxruntime", "safetensors", "tomli_w")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _TYPES:
         raise AttributeError(f"module 'blemish' has no attribute {name!r}")
     return getattr(import_module(f"blemish.{_TYPES[name]}"), name)
-
-
-@contextmanager
-def _train_extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _TRAINING_LIBRARIES:
-            raise
-        remedy = 'In the Blemish folder, run: pip install ".[train]"'
-        raise BlemishError(f"This needs the training extra, and {error.name} is missing. {remedy}") from error
 
 
 def load(model: _Path, *, bit_depth: int | None = None) -> Model:
@@ -103,7 +89,7 @@ def train(
     `settings` are those of a config file, such as `size`, `good`, `seed` and `device`; they override `config`.
     """
     started = time.monotonic()
-    with _train_extra():
+    with needing_train_extra():
         from blemish.training import job
         from blemish.training.recipe import make_recipe, read_settings
 
@@ -143,7 +129,7 @@ def evaluate(
 
 def export(run: _Path, out: _Path | None = None, *, precision: str | None = None, data: _Path | None = None) -> Path:
     """Write a run's weights as a model file: `"int8"`, `"float"`, or by default INT8 where it loses nothing."""
-    with _train_extra():
+    with needing_train_extra():
         from blemish.training.finishing import export_run
 
     return export_run(Path(run), None if out is None else Path(out), precision, data)
@@ -184,7 +170,7 @@ def convert(data: _Path, to: str, out: _Path, *, classes: ClassChoice | None = N
 
 def explainer(run: _Path) -> Explainer:
     """Grad-CAM for a run: `blemish.explainer(run).explain(image)` gives the heat maps as arrays."""
-    with _train_extra():
+    with needing_train_extra():
         from blemish.training.gradcam import Explainer
 
     return Explainer(run)
@@ -197,16 +183,22 @@ def study(
     *,
     cpu: bool = False,
     seeds: int | None = None,
+    export: bool = True,
     classes: ClassChoice | None = None,
     **settings: Any,
-) -> Table:
-    """Run or resume a study, shipped or from a TOML file. `settings` are training settings for every variant."""
-    with _train_extra():
+) -> Table | None:
+    """Run or resume a study, shipped or from a TOML file. `settings` are training settings for every variant.
+
+    Without `export` it stops at the weights and returns None; the same call with it, on any machine, finishes.
+    """
+    with needing_train_extra():
         from blemish.studies.definition import read_study
         from blemish.studies.runner import run_study
 
     definition = read_study(name, seeds)
-    return run_study(definition, None if data is None else Path(data), Path(out), cpu, _settings(classes, settings))
+    return run_study(
+        definition, None if data is None else Path(data), Path(out), cpu, _settings(classes, settings), export
+    )
 
 
 def _settings(classes: ClassChoice | None, given: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import typer
 import blemish
 from blemish.cli import data, making, research, using
 from blemish.core.console import note
-from blemish.core.errors import BlemishError
+from blemish.core.errors import BlemishError, needing_train_extra
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -34,7 +34,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        with blemish._train_extra():
+        with needing_train_extra():
             app()
     except BlemishError as error:
         note(f"Error: {error}")

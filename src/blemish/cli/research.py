@@ -37,6 +37,7 @@ def study(
     start: Annotated[Path | None, Option(metavar="WEIGHTS", help="Start every variant from this run or file.")] = None,
     no_pretrained: Annotated[bool, Option("--no-pretrained", help="Start every variant from random weights.")] = False,
     device: Annotated[str | None, Option(help="cpu, cuda or cuda:N.")] = None,
+    no_export: Annotated[bool, Option("--no-export", help="Only train; run it again anywhere to finish.")] = False,
     resume: Annotated[bool, Option("--resume", hidden=True)] = False,  # a study always resumes
     show_list: Annotated[bool, Option("--list", help="List the shipped studies.")] = False,
 ) -> None:
@@ -56,6 +57,7 @@ def study(
         data,
         out,
         cpu=cpu,
+        export=not no_export,
         seeds=seeds,
         classes=classes,
         epochs=epochs,
@@ -63,6 +65,9 @@ def study(
         pretrained=pretrained,
         device=device,
     )
+    if table is None:
+        say("Every variant is trained. Run the same command without --no-export for the table.")
+        return
     say(f"{table.title}\n")
     print_table(table.cells())
     say("\n".join(("", *table.statements(), "", f"Tables and figures: {out / 'table.md'}")))

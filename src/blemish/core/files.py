@@ -20,6 +20,11 @@ def natural_key(name: str) -> tuple[object, str]:
     return _natural(name), name
 
 
+def spelled(name: str) -> str:
+    """A file name that is not valid Unicode, with escapes for its stray bytes."""
+    return name.encode("utf-8", "backslashreplace").decode()
+
+
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 

@@ -51,7 +51,7 @@ def convert(data: str | os.PathLike[str], to: str, out: Path, classes: ClassChoi
 
 def _free_name(sample: Sample, content: bytes, taken: set[str]) -> str:
     """Label files go by an image's stem, so stems must differ even where folders or suffixes told them apart."""
-    path = Path(sample.name.encode("utf-8", "replace").decode())
+    path = Path(sample.name.replace("\\", "_"))
     suffix = (
         path.suffix
         if is_image_name(path.name)

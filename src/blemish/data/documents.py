@@ -44,7 +44,7 @@ def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
     text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False).best()
     if text is None:
         raise BrokenFileError("the file is not UTF-8, UTF-16, GBK or Windows-1252 text")
-    return str(text).lstrip("\ufeff")
+    return str(text).lstrip("\ufeff").replace("\0", "")  # fixed-width exports pad with NULs
 
 
 def opening(path: Path) -> str:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from scipy.cluster.hierarchy import DisjointSet
 
 from blemish.core.errors import BlemishError
+from blemish.core.files import spelled
 from blemish.data.dataset import Dataset, Problem
 from blemish.data.documents import BrokenFileError, read_table
 from blemish.data.formats.table import IMAGE_HEADINGS
@@ -73,7 +74,7 @@ def _listed_groups(dataset: Dataset) -> tuple[dict[str, str], list[Problem]]:
             if not row["image"] or not row["group"]:
                 continue
             if image := files.image_at(row["image"], path.name):
-                groups[image] = row["group"]
+                groups[spelled(image)] = row["group"]
             else:
                 message = f"its image {row['image']!r} is not in the data set"
                 problems.append(Problem("missing-image", path.name, message, "Correct the name or remove the row."))

@@ -4,7 +4,7 @@ import posixpath
 from dataclasses import dataclass, field
 
 from blemish.data.dataset import Problem, Split
-from blemish.data.documents import BrokenFileError, read_text
+from blemish.data.documents import BrokenFileError, opening, read_text
 from blemish.data.formats import coco, cvat, folders, labelme, table, voc, yolo
 from blemish.data.formats.annotation import Annotation
 from blemish.data.inventory import Inventory, closeness, split_named, stem
@@ -58,6 +58,7 @@ def read_labels(files: Inventory) -> Labels:
         labels.by_image = {annotation.image: annotation for annotation in folders.read(files) if annotation.image}
         # With no label file readable, the damaged ones are all that shows this to be a set with label files.
         damaged = [name for name in files.ending(".xml", ".json", ".txt") if files.has_namesake(name)]
+        damaged = [name for name in damaged if not name.lower().endswith(".txt") or opening(files.root / name).strip()]
         if len({annotation.label for annotation in labels.by_image.values()}) < 2:
             message = "it is named after an image but is in no known label format"
             labels.problems += [

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from blemish.core.errors import BlemishError, UnreadableImageError
-from blemish.core.files import natural_key
+from blemish.core.files import natural_key, spelled
 from blemish.core.images import Header, read_header, used_bits
 from blemish.core.results import Task
 from blemish.data.classes import renamed
@@ -39,7 +39,8 @@ def load_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None) -
         if unreadable := [problem for problem in dataset.problems if problem.kind == UNREADABLE_IMAGE]:
             raise BlemishError(f"No image in {dataset.root} can be read. The first is {unreadable[0]}")
         raise BlemishError(
-            f"The images in {dataset.root} have no labels. Put them in one folder per class, or add label files."
+            f"The images in {dataset.root} have no labels. Put them in one folder per class, add label files, "
+            "or add a CSV file with the columns image and label."
         )
     return dataset
 
@@ -71,7 +72,18 @@ def scan_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None) -
         shapes = _fitted(annotation, header, labels.source.get(name, name), problems)
         digest = hashlib.sha256(content).hexdigest()[:16]
         split = split_of(name) or listed.get(name) or annotation.split
-        samples.append(Sample(name, root / name, header.size, digest, annotation.label, shapes, split))
+        samples.append(
+            Sample(
+                spelled(name),
+                root / name,
+                header.size,
+                digest,
+                annotation.label and spelled(annotation.label),
+                shapes,
+                split,
+            )
+        )
+    problems = [Problem(p.kind, spelled(p.file), spelled(p.message), p.remedy) for p in problems]
     depth = bit_depth or max(depths, default=None)
     return _one_spelling(Dataset(root, task, "+".join(labels.formats), (), tuple(samples), depth, tuple(problems)))
 

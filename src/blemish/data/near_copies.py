@@ -32,6 +32,7 @@ _CACHED_TEXTURES = 2048
 _PATCH, _REACH, _PATCH_STARTS = 18, 4, (5, 23, 41)
 _CHANCE = np.full(9, 0.15)  # the best correlation that unrelated patches reach over all their shifts
 _LEAST_LEAD_COARSE, _LEAST_LEAD_MEDIUM, _LEAST_LEAD_FINE = 0.4, 0.45, 0.25
+_LEAST_LEAD_IN_FIXTURE = 0.6
 _FIXTURE, _FIXTURE_SLACK, _IDENTICAL = 0.7, 0.1, 0.95
 
 _LOG = np.log(np.arange(256, dtype=np.float32) + 16)
@@ -137,29 +138,30 @@ def _neighbours(signatures: Floats) -> _Neighbours:
         similarity[:, 1:][found[:, 1:] == found[:, :-1]] = -2
         best = np.argsort(-similarity, axis=1, kind="stable")[:, :width]
         rows = np.arange(len(chunk))[:, None]
-        return found[rows, best], order[rows, best] // asked, similarity[rows, best]
+        return cast(Ints, found[rows, best]), order[rows, best] // asked, similarity[rows, best]
 
     return _Neighbours(*map(np.concatenate, zip(*map_ahead(search, range(0, count, _CHUNK)), strict=True)))
 
 
 def _is_copy(pair: _Pair, look_alikes: Sequence[_Pair]) -> bool:
-    """Each test is first made against chance alone, which spares most pairs the comparison with look-alikes."""
-
-    if pair.medium >= _LEAST_LEAD_MEDIUM:
-        usual_medium = max([0.0, *(other.medium for other in look_alikes)])
-        if usual_medium <= _LEAST_LEAD_MEDIUM and _lead(pair.medium, usual_medium) >= _LEAST_LEAD_MEDIUM:
-            return True
-    if pair.fine.min() >= _IDENTICAL:
+    """Cheap tests come first, which spares most pairs the comparison with look-alikes."""
+    usual_medium = max([0.0, *(other.medium for other in look_alikes)]) if pair.medium >= _LEAST_LEAD_MEDIUM else 1.0
+    if (pair.medium >= _IDENTICAL and usual_medium <= _LEAST_LEAD_MEDIUM) or pair.fine.min() >= _IDENTICAL:
         return True
-    if median(_lead(pair.fine, _CHANCE).tolist()) < _LEAST_LEAD_FINE:
+    # Compression can wipe out the fine grain of a flat image and leave the medium.
+    medium_leads = _lead(pair.medium, usual_medium) >= _LEAST_LEAD_MEDIUM
+    if not medium_leads and median(_lead(pair.fine, _CHANCE).tolist()) < _LEAST_LEAD_FINE:
         return False
     usual = np.max([_CHANCE, *(other.fine for other in look_alikes)], 0)
-    leads, shows_fixture = _lead(pair.fine, usual), usual > _FIXTURE
-    if not shows_fixture.any():
-        return float(np.median(leads)) >= _LEAST_LEAD_FINE
-    # A copy fits the fixture about as well as look-alikes do, and what little is left of the image far better.
-    fits_fixture = (usual - pair.fine)[shows_fixture].mean() < _FIXTURE_SLACK
-    return bool(fits_fixture and not shows_fixture.all() and np.median(leads[~shows_fixture]) >= 2 * _LEAST_LEAD_FINE)
+    if medium_leads and usual.mean() < 2 * _CHANCE.mean():
+        return True
+    # Where look-alikes match too, the patch shows a fixture. A copy fits that about as well as they do, and the more
+    # the images share, the further it must lead on what is left.
+    shows_fixture = usual > _FIXTURE
+    if shows_fixture.all() or (usual - pair.fine)[shows_fixture].sum() > _FIXTURE_SLACK * shows_fixture.sum():
+        return False
+    needed = np.interp(usual.mean(), (0.2, 0.45), (_LEAST_LEAD_FINE, _LEAST_LEAD_IN_FIXTURE))
+    return bool(np.median(_lead(pair.fine, usual)[~shows_fixture]) >= needed)
 
 
 def _lead(value: Floats | float, usual: Floats | float) -> Floats:

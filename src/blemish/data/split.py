@@ -56,7 +56,7 @@ def _strata(groups: Mapping[str, list[Sample]]) -> list[list[str]]:
 
 def lot(name: str, seed: int) -> float:
     """A number in 0..1 that depends on nothing but the name and the seed."""
-    digest = hashlib.sha256(f"{seed}:{name}".encode("utf-8", "backslashreplace")).digest()
+    digest = hashlib.sha256(f"{seed}:{name}".encode()).digest()
     return int.from_bytes(digest[:8]) / 2**64
 
 
@@ -72,6 +72,9 @@ def _deal(sizes: Mapping[str, int], seed: int, with_test: bool) -> dict[str, Spl
     if len(order) < 3:
         return splits
     total = sum(sizes.values())
+    # A group too large for a held-out share stays in training, if there are others to hold out.
+    fitting = [name for name in order if sizes[name] <= (_HELD_OUT_SHARE + _TOLERANCE) * total]
+    order = fitting if len(fitting) >= 3 else order
 
     def hold_out(names: list[str], by_lot: int, split: Split) -> None:
         shares = [size / total for size in accumulate(sizes[name] for name in names[: (len(names) - 1) // 2])]
@@ -104,10 +107,16 @@ def split_as_paper(dataset: Dataset, seed: int) -> Dataset:
         groups[sample.group].append(sample)
     chosen: dict[str, Split] = {}
     for names in _strata(groups):
-        test = len(names) // (10 if dataset.task == "classify" else 5)
-        val = (len(names) - test) // (5 if dataset.task == "classify" else 10)
-        for rank, name in enumerate(sorted(names, key=lambda name: lot(name, seed))):
-            chosen[name] = "test" if rank < test else "val" if rank < test + val else "train"
+        total = sum(len(groups[name]) for name in names)
+        test = total // (10 if dataset.task == "classify" else 5)
+        room: dict[Split, int] = {
+            "test": test,
+            "val": (total - test) // (5 if dataset.task == "classify" else 10),
+            "train": total,
+        }
+        for name in sorted(names, key=lambda name: lot(name, seed)):
+            chosen[name] = next(split for split, left in room.items() if len(groups[name]) <= 2 * left)
+            room[chosen[name]] -= len(groups[name])
     return dataset.with_samples(replace(sample, split=chosen[sample.group]) for sample in dataset.samples)
 
 

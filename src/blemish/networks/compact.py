@@ -24,11 +24,16 @@ _DEFECT_PRIOR = 0.01
 _block = partial(RepVGGBlock, identity_eps=0.1)
 
 
-class LogBrightness(nn.Module):
-    """Differences of logarithms are ratios, which show a faint mark equally in shade and in glare."""
+class RelativeBrightness(nn.Module):
+    """Nearly a logarithm, whose differences are ratios and show a faint mark equally in shade and in glare.
+
+    A fourth root stands in for it, since OpenVINO's logarithm would take a quarter of the network's time.
+    """
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images + 8).log_().sub_(math.log(128))
+        # Done channels-last, as the pixels arrive, so that the model file needs no transposition at all.
+        roots = (images.permute(0, 2, 3, 1) + 8).sqrt().sqrt()
+        return (roots * (4 / 128**0.25)).sub_(4).permute(0, 3, 1, 2)
 
 
 class ContrastStem(ConvNorm):
@@ -57,7 +62,7 @@ class Trunk(nn.Module):
     ) -> None:
         super().__init__()
         self.widths = w = {stride: narrowed(channels, width) for stride, channels in _WIDTHS.items()}
-        self.prepare = LogBrightness()
+        self.prepare = RelativeBrightness()
         # The two largest maps get one branch only: there, the extra batch norms would cost more than the convolutions.
         stages: list[list[nn.Module]] = [
             [ContrastStem(w[2])],

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress as suppress_errors
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -96,6 +97,9 @@ def _each_image(images: Iterable[ImageSource]) -> Iterator[ImageSource]:
         if isinstance(image, str | os.PathLike):
             yield from find_images([image])
         elif isinstance(image, np.ndarray | Image.Image):
-            yield image.copy()  # a camera loop refills one buffer while its last frame still waits in the queue
+            # A camera loop refills one buffer while its last frame still waits in the queue.
+            with suppress_errors(OSError):  # a truncated image fails again in its turn, and gets its row
+                image = image.copy()
+            yield image
         else:
             yield image

@@ -11,6 +11,7 @@ from typing import IO
 import msgspec
 
 from blemish.core.errors import BlemishError
+from blemish.core.files import spelled
 from blemish.core.results import Result
 from blemish.core.tables import csv_text, from_text_cell
 
@@ -18,13 +19,8 @@ _COLUMNS = Result.__struct_fields__
 _HEADER = csv_text([_COLUMNS]).encode()
 
 
-def row_name(image: str) -> str:
-    """A file name that is not valid Unicode is spelled with escapes."""
-    return image.encode("utf-8", "backslashreplace").decode()
-
-
 def json_line(result: Result) -> bytes:
-    return msgspec.json.encode(msgspec.structs.replace(result, image=row_name(result.image or ""))) + b"\n"
+    return msgspec.json.encode(msgspec.structs.replace(result, image=spelled(result.image or ""))) + b"\n"
 
 
 def csv_line(result: Result) -> bytes:
@@ -110,4 +106,4 @@ class RowFile:
 
 
 def _key(image: str) -> bytes:
-    return hashlib.blake2b(row_name(image).encode(), digest_size=12).digest()
+    return hashlib.blake2b(spelled(image).encode(), digest_size=12).digest()

@@ -40,20 +40,26 @@ class _Plan:
     base: Recipe | None
 
 
-def run_study(study: Study, data: Path | None, out: Path, cpu: bool, given: Mapping[str, Any]) -> Table:
+def run_study(
+    study: Study, data: Path | None, out: Path, cpu: bool, given: Mapping[str, Any], export: bool
+) -> Table | None:
     """`given` are training settings from the user, which hold for every variant."""
+    table: Table | None
     if study.clustering is not None:
         _claim(out, study.clustering)
         table = clustering_table(study, study.clustering, out)
     elif data is None:
         raise BlemishError("This study needs a folder of labelled images. Give DATA.")
     else:
-        table = _training_table(study, data, out, cpu, given)
-    table.write(out)
+        table = _training_table(study, data, out, cpu, given, export)
+    if table is not None:
+        table.write(out)
     return table
 
 
-def _training_table(study: Study, data: Path, out: Path, cpu: bool, given: Mapping[str, Any]) -> Table:
+def _training_table(
+    study: Study, data: Path, out: Path, cpu: bool, given: Mapping[str, Any], export: bool
+) -> Table | None:
     if out.resolve().is_relative_to(data.resolve()):
         raise BlemishError(f"{out} is inside the data folder. Choose another --out.")
     plan = _plan(study, cpu, layered(given, {"data": str(data.resolve())}))
@@ -66,8 +72,7 @@ def _training_table(study: Study, data: Path, out: Path, cpu: bool, given: Mappi
     if not (out / _PLAN_FILE).exists():
         _fetch_pretrained(plan.variants)
     _claim(
-        out,
-        [plan.base and plan.base.changed(device=None), {n: r.changed(device=None) for n, r in plan.variants.items()}],
+        out, [plan.base and _portable(plan.base), {name: _portable(recipe) for name, recipe in plan.variants.items()}]
     )
     shared: dict[str, Any] = {}
     if needs_crops:
@@ -85,8 +90,10 @@ def _training_table(study: Study, data: Path, out: Path, cpu: bool, given: Mappi
             folder = (
                 out / "runs" / f"{number}-{re.sub(r'[^a-z0-9+]+', '-', name.lower())[:40].strip('-')}" / f"seed-{seed}"
             )
-            runs[name].append(train(recipe.changed(seed=recipe.seed + seed, **shared), folder, resume=True))
-    return _tabulate(study, runs, data, out, cpu)
+            runs[name].append(
+                train(recipe.changed(seed=recipe.seed + seed, **shared), folder, resume=True, export=export)
+            )
+    return _tabulate(study, runs, data, shared.get("data", str(data)), out, cpu) if export else None
 
 
 def _plan(study: Study, cpu: bool, given: dict[str, Any]) -> _Plan:
@@ -112,6 +119,13 @@ def _fetch_pretrained(variants: Mapping[str, Recipe]) -> None:
         catalogue.build(catalogue.Design(str(name), 2, (224, 224)), pretrained=True)
 
 
+def _portable(recipe: Recipe) -> Recipe:
+    """Without what may differ when a study goes on elsewhere. Each run checks for itself that its images are there."""
+    return recipe.changed(
+        device=None, data=Path(recipe.data or "").name, start=recipe.start and Path(recipe.start).name
+    )
+
+
 def _claim(out: Path, plan: object) -> None:
     text, marker = msgspec.json.format(msgspec.json.encode(plan)), out / _PLAN_FILE
     if marker.is_file():
@@ -126,9 +140,9 @@ def _claim(out: Path, plan: object) -> None:
     write_file(marker, text)
 
 
-def _tabulate(study: Study, runs: Mapping[str, Sequence[Run]], data: Path, out: Path, cpu: bool) -> Table:
+def _tabulate(study: Study, runs: Mapping[str, Sequence[Run]], data: Path, images: str, out: Path, cpu: bool) -> Table:
     first = next(iter(runs.values()))[0]
-    recipe, metrics = first.recipe, first.metrics
+    recipe, metrics = first.recipe.changed(data=images), first.metrics
     held_out = recorded_data(first, recipe, input_size(recipe)).part(metrics["split"])
     originals = [sample for sample in held_out.samples if not is_copy(sample)]
     held_out = held_out.with_samples(originals or held_out.samples)

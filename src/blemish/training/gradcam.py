@@ -51,7 +51,7 @@ class Explainer:
             raw = self._network(torch.tensor(picture.pixels).permute(2, 0, 1)[None].float().requires_grad_())
             target, finding = self._target(raw, picture.size)
             gradients = torch.autograd.grad(target, list(self._features.values()))
-        maps = {}
+        maps: dict[str, Floats] = {}
         for (name, features), gradient in zip(self._features.items(), gradients, strict=True):
             # Ahead of a classifier's last map, one weight per channel no longer points at the defect, so each
             # position keeps its own positive gradient (LayerCAM, Jiang et al., 2021).

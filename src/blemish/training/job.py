@@ -54,12 +54,13 @@ def train(recipe: Recipe, out: Path, *, resume: bool = False, export: bool = Tru
         raise BlemishError("Exporting needs OpenVINO and ONNX Runtime. Install them, or pass --no-export.")
     if not (is_resumed and run.weights_file.is_file()):
         hardware = choose_hardware(recipe.device)
-        plan = _resumed_plan(run, recipe, hardware) if is_resumed else _new_plan(recipe, hardware)
+        has_checkpoint = is_resumed and run.checkpoint_file.is_file()
+        plan = _resumed_plan(run, recipe, hardware) if has_checkpoint else _new_plan(recipe, hardware)
         if out.resolve() == plan.prepared.dataset.root.resolve():
             raise BlemishError(f"{out} is the data folder. Give another --out.")
         for line in (*_summary(plan, hardware), *plan.origin.notes):
             note(line)
-        if not is_resumed:
+        if not has_checkpoint:
             run.begin(plan.recipe, plan.prepared.dataset)
         _fit(run, plan, hardware, started, export)
         dataset = plan.prepared.dataset

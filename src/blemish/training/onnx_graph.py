@@ -31,7 +31,7 @@ class Deployed(nn.Module):
         self.network, self.size = network, size
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        return self.network.decode(self.network(image.permute(0, 3, 1, 2).float()), self.size)
+        return self.network.decode(self.network(image.float().permute(0, 3, 1, 2)), self.size)
 
 
 def float_graph(network: Network, size: Size) -> bytes:

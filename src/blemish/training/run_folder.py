@@ -105,11 +105,7 @@ class Run:
         """The images that the run used, each in its split and group."""
         table = read_table(self.folder / _SPLIT, {name: (name,) for name in _SPLIT_COLUMNS}, _SPLIT_COLUMNS) or []
         rows = {row["image"]: row for row in table}
-        found = [
-            (s, row)
-            for s in dataset.samples
-            if (row := rows.get(s.name.strip().encode("utf-8", "backslashreplace").decode()))
-        ]
+        found = [(s, row) for s in dataset.samples if (row := rows.get(s.name.strip()))]
         if not rows or len(found) < len(rows):
             raise BlemishError(
                 f"{len(rows) - len(found)} of the {len(rows)} images in {self.folder / _SPLIT} are not in "

@@ -27,7 +27,7 @@ _COLUMNS = {
 def claims(files: Inventory) -> list[str]:
     def is_labels(name: str) -> bool:
         try:
-            return bool(_rows(files, name))
+            return any(row["image"] and files.image_at(row["image"], name) for row in _rows(files, name))
         except BrokenFileError:
             return True  # so that reading it reports why
 
