@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import torch
 import yaml
 from ultralytics import YOLO
 from ultralytics.nn.tasks import DetectionModel
@@ -13,9 +14,12 @@ from ultralytics.nn.tasks import DetectionModel
 def export(data: str, size: str, name: str, file_format: str, bits: str, batch: str, nms: str) -> None:
     """Random weights cost the same to run as trained ones, and find no boxes, which spares the peer some work."""
     model = YOLO("yolo26n.yaml")
-    model.model = DetectionModel(
-        "yolo26n.yaml", nc=len(yaml.safe_load(Path(data).read_bytes())["names"]), verbose=False
-    )
+    network = DetectionModel("yolo26n.yaml", nc=len(yaml.safe_load(Path(data).read_bytes())["names"]), verbose=False)
+    network.args, network.task = model.model.args, "detect"
+    with torch.no_grad():  # settles the batch norms, so that the quantiser meets activations of a real size
+        for _ in range(60):
+            network(torch.rand(2, 3, 128, 128))
+    model.model = network
     settings = {"quantize": 8, "data": data, "fraction": 0.2} if bits == "8" else {}
     settings |= {"default": {}, "none": {"nms": False}}[nms]
     shutil.move(model.export(format=file_format, imgsz=int(size), batch=int(batch), **settings), name)

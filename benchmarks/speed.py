@@ -4,9 +4,11 @@ python benchmarks/speed.py RUN DATA
 """
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -38,6 +40,14 @@ def fill(folder: Path, sources: list[Path], count: int) -> Path:
     for number, source in enumerate(islice(cycle(sources), count)):
         (folder / f"{number}{source.suffix}").symlink_to(source)
     return folder
+
+
+def on_every_core(command: list[object], work: Path) -> float:
+    """Ultralytics runs one image at a time. A user who starts it once for each core gets the sum of their rates."""
+    cores = os.sched_getaffinity(0)
+    with ThreadPoolExecutor(len(cores)) as pool:
+        runs = pool.map(lambda core: measure("taskset", "-c", core, *command, cwd=work), cores)
+        return sum(float(run.last_line) for run in runs)
 
 
 def main() -> None:
@@ -79,6 +89,7 @@ def main() -> None:
                 arguments.images / measure(*theirs, many, cwd=work).seconds,
                 measure(*BLEMISH, "predict", run, one).seconds,
                 measure(*peer, "predict", best_single, size, 1, one, cwd=work).seconds,
+                on_every_core([*peer, "predict", best_single, size, 1, many, few], work),
             )
             for _ in range(arguments.rounds)
         ]
@@ -86,6 +97,8 @@ def main() -> None:
         print(f"\nMedians of {arguments.rounds} rounds on {arguments.images} files, against {best}:\n")
         print("| | Blemish | YOLO26n | lead |\n|---|---:|---:|---:|")
         print(f"| Python, images a second | {values[0]:.0f} | {values[1]:.0f} | {values[0] / values[1]:.1f}x |")
+        apart = f"{values[0]:.0f} | {values[6]:.0f} | {values[0] / values[6]:.1f}x"
+        print(f"| The same, with one YOLO26n process pinned to each core | {apart} |")
         print(f"| Whole process, images a second | {values[2]:.0f} | {values[3]:.0f} | {values[2] / values[3]:.1f}x |")
         print(
             f"| Start to first result, seconds | {values[4]:.2f} | {values[5]:.2f} | {values[5] / values[4]:.1f}x |\n"

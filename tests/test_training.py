@@ -67,7 +67,7 @@ def test_every_network_trains_exports_predicts_and_explains(name, small, tmp_pat
     task = CATALOGUE[name].task if name in CATALOGUE else "classify"
     network = {"width": 0.125} if name in CATALOGUE else {}
     run = blemish.train(
-        small[task], tmp_path, model=name, epochs=1, size=64, network=network, pretrained=False, precision="float"
+        small[task], tmp_path, model=name, epochs=1, size=70, network=network, pretrained=False, precision="float"
     )
     assert {path.name for path in tmp_path.iterdir()} == RUN_FILES
     result, explanation = run.model.predict(surface(), min_score=0.001), blemish.explainer(run).explain(surface())
@@ -174,7 +174,7 @@ def test_deep_images_train_and_predict_like_their_eight_bit_form(small, tmp_path
         (None, {"model": "runs/none"}, "neither"),
         (None, {"model": "timm:none"}, "no model named"),
         (None, {"minutes": 1}, "Both minutes and epochs"),
-        (None, {"size": 100}, "multiple of 32"),
+        (None, {"size": 0}, "size"),
         (None, {"device": "tpu"}, "no device"),
         (None, {"colour": 1}, "no setting `colour`"),
         (None, {"config": "none.toml"}, "not a file"),

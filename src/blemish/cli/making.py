@@ -32,7 +32,9 @@ def train(
         float | None, Option(help="Time for the whole command. By default 3 for classes, 15 for boxes.")
     ] = None,
     epochs: Annotated[int | None, Option(help="Passes over the data, in place of --minutes.")] = None,
-    size: Annotated[int | None, Option(metavar="PX", help="The input's long side, a multiple of 32.")] = None,
+    size: Annotated[
+        int | None, Option(metavar="PX", help="The input's long side; rounded to a multiple of 32.")
+    ] = None,
     classes: Classes = None,
     good: Annotated[str | None, Option(metavar="CLASS", help="The class of parts that pass.")] = None,
     seed: Annotated[int | None, Option(help="Seeds training and an automatic split.")] = None,

@@ -37,7 +37,7 @@ def with_long_side(dataset: Dataset, side: float) -> Size:
     """The images' usual shape, in steps of 32 pixels."""
     aspect = float(np.median([sample.size[0] / sample.size[1] for sample in dataset.samples]))
     width, height = (side, side / aspect) if aspect >= 1 else (side * aspect, side)
-    return _stepped(width), _stepped(height)
+    return stepped(width), stepped(height)
 
 
 def natural_size(dataset: Dataset) -> Size:
@@ -56,5 +56,5 @@ def head_strides(dataset: Dataset, size: Size) -> tuple[int, ...]:
     return (16,) if smallest >= 24 else (8, 16) if smallest >= 5 else (4, 16)
 
 
-def _stepped(side: float) -> int:
+def stepped(side: float) -> int:
     return max(_SMALLEST_SIDE, round(side / SIZE_STEP) * SIZE_STEP)

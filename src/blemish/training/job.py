@@ -58,6 +58,10 @@ def train(recipe: Recipe, out: Path, *, resume: bool = False, export: bool = Tru
         plan = _resumed_plan(run, recipe, hardware) if has_checkpoint else _new_plan(recipe, hardware)
         if out.resolve() == plan.prepared.dataset.root.resolve():
             raise BlemishError(f"{out} is the data folder. Give another --out.")
+        if export and str(plan.recipe.model).startswith("timm:"):
+            from blemish.training.onnx_graph import float_graph
+
+            float_graph(plan.network, plan.origin.design.input_size)  # not all of timm exports: find out now
         for line in (*_summary(plan, hardware), *plan.origin.notes):
             note(line)
         if not has_checkpoint:

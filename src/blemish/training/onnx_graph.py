@@ -4,7 +4,8 @@ import io
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 
 from blemish.core.arrays import Floats, Pixels, Size
+from blemish.core.errors import BlemishError
 from blemish.networks.base import Network
 
 INPUT_NAME = "image"
@@ -34,9 +36,18 @@ class Deployed(nn.Module):
         return self.network.decode(self.network(image.float().permute(0, 3, 1, 2)), self.size)
 
 
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise BlemishError(f"The network cannot be exported ({cause}). Choose another network or size.") from error
+
+
 def float_graph(network: Network, size: Size) -> bytes:
     out, example = io.BytesIO(), torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _explaining_failure():
         # Tracing takes a fraction of a second, where the torch.export route takes several. It warns that it is the
         # older way and that it fixes sizes, as it should here; the result is checked against the network.
         warnings.simplefilter("ignore")

@@ -9,7 +9,7 @@ from blemish.core.errors import BlemishError
 from blemish.core.results import Task
 from blemish.data.classes import good_class
 from blemish.data.dataset import Dataset
-from blemish.data.sizes import box_sides, head_strides, natural_size, with_long_side
+from blemish.data.sizes import box_sides, head_strides, natural_size, stepped, with_long_side
 from blemish.metrics.anchors import fit_anchors
 from blemish.networks import catalogue
 from blemish.networks.catalogue import Design, Options
@@ -53,7 +53,7 @@ def plan_network(recipe: Recipe, dataset: Dataset, earlier: Origin | None) -> Re
     return recipe.changed(
         data=str(dataset.root.resolve()),
         model=name,
-        size=size,
+        size=(stepped(size[0]), stepped(size[1])),
         good=good_class(dataset, recipe.good or inherited_good),
         bit_depth=dataset.bit_depth or (earlier.card.bit_depth if earlier else None),
         copies=recipe.copies and settled(recipe.copies, dataset),

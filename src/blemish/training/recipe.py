@@ -17,7 +17,7 @@ SHIPPED = Path(__file__).with_name("recipes")
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Positive = Annotated[float, Meta(gt=0, lt=1e9)]
 _Count = Annotated[int, Meta(ge=1)]
-_Side = Annotated[int, Meta(ge=64, le=4096, multiple_of=32)]
+_Side = Annotated[int, Meta(ge=32, le=4096)]
 # Not `tuple[_Side, _Side]`: msgspec 0.23 crashes on a fixed tuple in a union with a constrained number.
 _Sides = Annotated[tuple[_Side, ...], Meta(min_length=2, max_length=2)]
 
@@ -60,7 +60,7 @@ class Recipe(_Settings, kw_only=True, frozen=True):
     network: Options = msgspec.field(default_factory=Options)
     anchors: Literal["kmeans++", "kmeans", "keep"] | None = None
     size: _Side | _Sides | None = None
-    """The input's long side, or its width and height."""
+    """The input's long side, or its width and height; rounded to a multiple of 32, and at least 64."""
 
     classes: dict[str, str] | None = None
     good: str | None = None
