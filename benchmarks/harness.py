@@ -29,7 +29,11 @@ sys.exit(status)
 class Measured(NamedTuple):
     seconds: float
     megabytes: float
-    last_line: str
+    output: str
+
+    @property
+    def last_line(self) -> str:
+        return self.output.rpartition("\n")[2]
 
 
 def peer_python(*packages: str) -> str:
@@ -53,8 +57,8 @@ def measure(*command: object, cwd: Path | None = None) -> Measured:
     )
     if done.returncode:
         sys.exit(done.stdout[-2000:] + done.stderr[-4000:])
-    lines = ["", *done.stdout.splitlines()]
-    return Measured(time.perf_counter() - started, float(lines[-1]), lines[-2])
+    output, _, megabytes = done.stdout.rstrip().rpartition("\n")
+    return Measured(time.perf_counter() - started, float(megabytes), output)
 
 
 def machine() -> str:

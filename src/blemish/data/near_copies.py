@@ -94,10 +94,12 @@ def signature(thumbnail: Pixels) -> Floats:
 
 def near_copies(thumbnails: Pixels) -> list[list[int]]:
     """Groups of indices into (N, 64, 64) thumbnails."""
-    count = len(thumbnails)
+    signatures = np.array([signature(thumbnail) for thumbnail in thumbnails]).reshape(-1, *_TAPER.shape)
+    searched = np.flatnonzero(signatures.any((1, 2))).tolist()  # a blank frame has nothing to be known by
+    count = len(searched)
     if count < 2:
         return []
-    neighbours = _neighbours(np.array([signature(thumbnail) for thumbnail in thumbnails]))
+    neighbours = _neighbours(signatures[searched])
     width = neighbours.indices.shape[1]
     # A handful of images may all be copies, and then none can stand for a look-alike.
     ranks = sorted({min(rank, width - 1) for rank in _LOOK_ALIKES}) if count > 8 else []
@@ -106,7 +108,7 @@ def near_copies(thumbnails: Pixels) -> list[list[int]]:
     is_candidate = (_lead(nearest, ordinary) >= _LEAST_LEAD_COARSE) | (nearest >= _IDENTICAL)
 
     sets = DisjointSet(range(count))
-    textures = lru_cache(_CACHED_TEXTURES)(lambda image: _Texture(thumbnails[image]))
+    textures = lru_cache(_CACHED_TEXTURES)(lambda image: _Texture(thumbnails[searched[image]]))
     for image in np.flatnonzero(is_candidate.any(1)).tolist():
         others, turns = neighbours.indices[image].tolist(), neighbours.orientations[image].tolist()
         look_alikes = [_Pair(textures(image), textures(others[rank]), turns[rank]) for rank in ranks]
@@ -114,7 +116,7 @@ def near_copies(thumbnails: Pixels) -> list[list[int]]:
             pair = _Pair(textures(image), textures(others[rank]), turns[rank])
             if not sets.connected(image, others[rank]) and _is_copy(pair, look_alikes):
                 sets.merge(image, others[rank])
-    return sorted(sorted(members) for members in sets.subsets() if len(members) > 1)
+    return sorted(sorted(searched[member] for member in members) for members in sets.subsets() if len(members) > 1)
 
 
 def _neighbours(signatures: Floats) -> _Neighbours:
