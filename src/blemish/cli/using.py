@@ -50,7 +50,7 @@ def predict(
         tally = predict_files(loaded, paths, show, out=out, draw=draw, min_score=min_score, resume=resume)
     verdicts = ", ".join(f"{tally.verdicts[verdict]} {verdict}" for verdict in ("pass", "review", "fail"))
     unreadable = f" {tally.errors} could not be read." if tally.errors else ""
-    note(f"{tally.verdicts.total()} images in {time.monotonic() - started:.1f} s: {verdicts}.{unreadable}")
+    note(f"{verdicts}, in {time.monotonic() - started:.1f} s.{unreadable}")
     raise Exit(1 if tally.errors else 0)
 
 

@@ -44,7 +44,7 @@ def _bar(title: str) -> Iterator[Advance]:
 
     columns = (
         bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=24),
+        bars.BarColumn(bar_width=16),
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(),
         bars.TextColumn("left  {task.fields[status]}", markup=False),

@@ -34,7 +34,8 @@ def line_chart(curves: Curves, x_label: str, y_label: str, fractions: bool = Fal
         axes = figure.subplots()
         lines = [axes.plot(x, y, marker="." if len(x) < 15 else "", linewidth=1.5)[0] for x, y in curves.values()]  # type: ignore[arg-type]
         axes.set(xlabel=x_label, ylabel=y_label)
-        axes.set_ylim(0, 1.02 if fractions else None)
+        if fractions:
+            axes.set_ylim(0, 1.02)
         axes.grid(alpha=0.25)
         axes.legend(lines, list(curves), fontsize=8, ncols=1 + len(curves) // 9)
     return figure

@@ -33,7 +33,8 @@ def draw_result(pixels: Pixels, result: Result, with_verdict: bool = True) -> Im
     for detection in reversed(result.detections):
         box = [corner * factor for corner, factor in zip(detection.box, scale, strict=True)]
         pen.rectangle(box, outline=_VERDICT_COLOURS["fail"], width=unit)
-        caption(f"{detection.label} {detection.score:.2f}", box[0], box[1], _VERDICT_COLOURS["fail"])
+        score = f" {detection.score:.2f}" if detection.score < 1 else ""
+        caption(detection.label + score, box[0], box[1], _VERDICT_COLOURS["fail"])
     if with_verdict:
         finding = f": {result.label} {result.score:.2f}" if result.label and not result.detections else ""
         caption(result.verdict + finding, 0, image.height, _VERDICT_COLOURS[result.verdict])

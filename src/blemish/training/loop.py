@@ -118,7 +118,7 @@ class Loop:
         if record.best is None or (score.value, -loss) > record.best:
             record.best, record.best_epoch, record.threshold = (score.value, -loss), epoch, score.threshold
             self.state.keep_as_best()
-        return f"loss {train_loss:.3f}  val {metric} {score.value:.3f} (best {record.best[0]:.3f})"
+        return f"best {metric} {record.best[0]:.3f}"
 
     @torch.no_grad()
     def _validate(self) -> tuple[Score, float]:
