@@ -33,7 +33,7 @@ class RelativeBrightness(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # Done channels-last, as the pixels arrive, so that the model file needs no transposition at all.
         roots = (images.permute(0, 2, 3, 1) + 8).sqrt().sqrt()
-        return (roots * (4 / 128**0.25)).sub_(4).permute(0, 3, 1, 2)
+        return roots.mul(4 / math.pow(128, 0.25)).sub_(4).permute(0, 3, 1, 2)
 
 
 class ContrastStem(ConvNorm):
