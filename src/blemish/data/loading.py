@@ -14,7 +14,7 @@ from blemish.data.classes import renamed
 from blemish.data.dataset import Dataset, Problem, Sample, Shape, Split, class_key, image_content
 from blemish.data.documents import BrokenFileError
 from blemish.data.formats.annotation import Annotation
-from blemish.data.inventory import Inventory, split_of
+from blemish.data.inventory import Inventory, split_of, stem
 from blemish.data.labels import BROKEN_LABEL, Labels, listed_splits, read_labels
 
 UNREADABLE_IMAGE = "unreadable-image"
@@ -113,8 +113,9 @@ def _with_unlabelled(
 
     labelled = {name: a for name, a in labels.by_image.items() if task == "detect" or a.label is not None}
     places_with_labels = {place(name) for name in labelled}
+    broken = {stem(problem.file) for problem in labels.problems if problem.kind == BROKEN_LABEL}
     for name in files.images:
-        if name in labelled:
+        if name in labelled or stem(name) in broken:
             continue
         if task == "detect" and place(name) in places_with_labels:
             labelled[name] = Annotation(name)

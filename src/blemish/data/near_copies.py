@@ -32,7 +32,7 @@ _CACHED_TEXTURES = 2048
 _PATCH, _REACH, _PATCH_STARTS = 18, 4, (5, 23, 41)
 _CHANCE = np.full(9, 0.15)  # the best correlation that unrelated patches reach over all their shifts
 _LEAST_LEAD_COARSE, _LEAST_LEAD_MEDIUM, _LEAST_LEAD_FINE = 0.4, 0.45, 0.25
-_LEAST_LEAD_IN_FIXTURE = 0.6
+_LEAST_LEAD_IN_FIXTURE = 0.45
 _FIXTURE, _FIXTURE_SLACK, _IDENTICAL = 0.7, 0.1, 0.95
 
 _LOG = np.log(np.arange(256, dtype=np.float32) + 16)
@@ -163,7 +163,9 @@ def _is_copy(pair: _Pair, look_alikes: Sequence[_Pair]) -> bool:
     if shows_fixture.all() or (usual - pair.fine)[shows_fixture].sum() > _FIXTURE_SLACK * shows_fixture.sum():
         return False
     needed = np.interp(usual.mean(), (0.2, 0.45), (_LEAST_LEAD_FINE, _LEAST_LEAD_IN_FIXTURE))
-    return bool(np.median(_lead(pair.fine, usual)[~shows_fixture]) >= needed)
+    leads = _lead(pair.fine, usual)
+    fails_most_telling_patch = shows_fixture.any() and leads[usual.argmin()] < _LEAST_LEAD_FINE
+    return bool(np.median(leads[~shows_fixture]) >= needed and not fails_most_telling_patch)
 
 
 def _lead(value: Floats | float, usual: Floats | float) -> Floats:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import msgspec
@@ -179,8 +180,9 @@ def _figure(run: Run, name: str, held_out: Dataset) -> float:
 def _speed(model: Model, held_out: Dataset) -> float:
     """One image at a time, from encoded bytes to boxes. All runs are timed together, so that they compare."""
     images = [sample.content() for sample in some(held_out, _TIMED_IMAGES).samples]
-    model.predict(images[0])
-    started = time.perf_counter()
+    seconds = []
     for image in images:
+        started = time.perf_counter()
         model.predict(image)
-    return len(images) / (time.perf_counter() - started)
+        seconds.append(time.perf_counter() - started)
+    return 1 / median(seconds)
