@@ -91,7 +91,7 @@ def test_an_endless_input_is_read_only_a_little_ahead(classifier):
             yield frame
 
     results = list(islice(classifier.model.predict_many(camera()), 40))
-    assert next(taken) <= 41 + 8 * usable_cores()
+    assert next(taken) <= 41 + 8 * (usable_cores() + 1)
     expected = [classifier.model.predict(surface(seed, (64, 64))).score for seed in range(40)]
     assert [result.score for result in results] == pytest.approx(expected, abs=1e-3)
 

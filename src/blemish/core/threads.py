@@ -4,7 +4,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
+
+import cv2
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -12,6 +15,18 @@ Outcome = TypeVar("Outcome")
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def opencv_on_one_thread() -> Iterator[None]:
+    """For while every core is busy anyway: OpenCV's own threads would only spin against the others."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        if threads > 1:  # an overlapping use found 1, and leaves the restoring to the first
+            cv2.setNumThreads(threads)
 
 
 def map_ahead(
@@ -22,11 +37,12 @@ def map_ahead(
     pending: deque[Future[Outcome]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="blemish")
     try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            while pending and (len(pending) >= workers * ahead or pending[0].done()):
+        with opencv_on_one_thread():
+            for item in items:
+                pending.append(pool.submit(work, item))
+                while pending and (len(pending) >= workers * ahead or pending[0].done()):
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)

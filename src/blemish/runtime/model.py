@@ -16,7 +16,7 @@ from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import find_images
 from blemish.core.images import BIT_DEPTHS, ImageSource, read_image
 from blemish.core.results import Result
-from blemish.core.threads import map_ahead
+from blemish.core.threads import map_ahead, usable_cores
 from blemish.runtime.engine import Engine, NotAModelError
 from blemish.runtime.model_file import CARD_KEY, IMAGES_KEY, Card, check_intact, model_path, parse_metadata
 from blemish.runtime.suppression import LOWEST_SCORE, suppress
@@ -68,7 +68,8 @@ class Model:
             isinstance(images, np.ndarray) and images.ndim < 4
         )
         sources = _each_image([images] if is_one else images)  # type: ignore[arg-type, list-item]
-        return map_ahead(lambda image: self._predict(image, listed, one_core=True), sources)
+        # One worker more than there are cores fills the gaps while another waits for the interpreter.
+        return map_ahead(lambda image: self._predict(image, listed, one_core=True), sources, usable_cores() + 1)
 
     def find(self, image: ImageSource, min_score: float = LOWEST_SCORE, one_core: bool = True) -> tuple[Finding, Size]:
         """Probabilities or boxes before any verdict, and the image's size."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import cv2
 import torch
 from torch import Tensor
 
@@ -51,19 +50,7 @@ def _cpu_has_bfloat16() -> bool:
 
 
 @contextmanager
-def tuned_for_training() -> Iterator[None]:
-    """OpenCV's idle threads would spin against PyTorch's, and gain nothing on images this small."""
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with _reusing_memory():
-            yield
-    finally:
-        cv2.setNumThreads(threads)
-
-
-@contextmanager
-def _reusing_memory() -> Iterator[None]:
+def reusing_memory() -> Iterator[None]:
     """Stops glibc from returning each step's large buffers to the system, to be faulted in again by the next step."""
     if platform.libc_ver()[0] != "glibc":
         yield

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from blemish.core.console import progress
 from blemish.core.errors import BlemishError
-from blemish.core.threads import map_ahead
+from blemish.core.threads import map_ahead, opencv_on_one_thread
 from blemish.training.budget import Budget
 from blemish.training.feed import Batch, Feed, Images
-from blemish.training.hardware import Hardware, tuned_for_training
+from blemish.training.hardware import Hardware, reusing_memory
 from blemish.training.objectives import Objective, Score
 from blemish.training.optimisers import rate_factor
 from blemish.training.recipe import Recipe
@@ -46,7 +46,7 @@ class Loop:
         since_validation: list[Tensor] = []
         status, batches = "", self._batches(record.step)
         record.done = budget.done(record.step, 0.0)
-        with tuned_for_training(), progress("Training") as advance:
+        with reusing_memory(), opencv_on_one_thread(), progress("Training") as advance:
             while record.done < 1:
                 step_started = time.monotonic()
                 since_validation.append(self._step(next(batches)))
