@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from itertools import count, islice
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from blemish import BlemishError
 from blemish.core.threads import usable_cores
 from blemish.data.synthetic import surface_with_defects, write_voc
 from blemish.report.batch import predict_files
+from blemish.runtime import engine
 from blemish.runtime.verdicts import judge
 
 KEYS = ["image", "width", "height", "verdict", "reason", "label", "score", "detections", "error"]
@@ -231,3 +233,18 @@ def test_the_model_file_example_in_the_docs_matches_predict(classifier, tmp_path
     result = blemish.load(tmp_path / "model.onnx").predict(put(tmp_path / "part.jpg", surface(4, (100, 80))))
     label, score = python(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], cwd=tmp_path).split()
     assert (label, float(score)) == (result.label, pytest.approx(result.score, abs=1e-3))
+
+
+def test_threads_take_turns_at_their_first_inference(classifier, monkeypatch):
+    """Two first uses of OpenVINO's bindings at once can deadlock."""
+    run, seen, was_guarded = engine._Request.run, set(), []
+
+    def watched(request, pixels):
+        if threading.get_ident() not in seen:
+            seen.add(threading.get_ident())
+            was_guarded.append(engine._first_use.locked())
+        return run(request, pixels)
+
+    monkeypatch.setattr(engine._Request, "run", watched)
+    list(blemish.load(classifier).predict_many([surface()] * 50))
+    assert len(was_guarded) > 1 and all(was_guarded)

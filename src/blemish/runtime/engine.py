@@ -6,9 +6,27 @@ from typing import Any
 from blemish.core.arrays import Floats, Pixels
 from blemish.core.threads import usable_cores
 
+# OpenVINO's bindings let go of the interpreter lock while they fill a static table on first use. A second thread that
+# arrives then waits for the table while holding that lock, and both hang. So each thread's first run takes its turn.
+_first_use = threading.Lock()
+
 
 class NotAModelError(Exception):
     pass
+
+
+class _Request:
+    """One thread's input and output buffers."""
+
+    def __init__(self, compiled: Any) -> None:
+        self._request = compiled.create_infer_request()
+        self._input = self._request.get_input_tensor().data[0]
+        self._outputs = [tensor.data[0] for tensor in self._request.output_tensors]
+
+    def run(self, pixels: Pixels) -> list[Floats]:
+        self._input[:] = pixels
+        self._request.infer(share_outputs=True)
+        return [output.copy() for output in self._outputs]
 
 
 class Engine:
@@ -24,7 +42,6 @@ class Engine:
         except RuntimeError as error:
             raise NotAModelError from error
         self._compiled: dict[bool, Any] = {}
-        self._compiling = threading.Lock()
         self._local = threading.local()
 
     def metadata(self, key: str) -> str | None:
@@ -36,26 +53,23 @@ class Engine:
 
         All cores on one image give the soonest answer; one core each on several images gives the most answers.
         """
-        requests = vars(self._local)
-        if str(one_core) not in requests:
-            request = self._compile(one_core).create_infer_request()
-            outputs = [tensor.data[0] for tensor in request.output_tensors]
-            requests[str(one_core)] = request, request.get_input_tensor().data[0], outputs
-        request, given, outputs = requests[str(one_core)]
-        given[:] = pixels
-        request.infer(share_outputs=True)
-        return [output.copy() for output in outputs]
+        requests: dict[str, _Request] = vars(self._local)
+        key = str(one_core)
+        if key in requests:
+            return requests[key].run(pixels)
+        with _first_use:
+            requests[key] = request = _Request(self._compile(one_core))
+            return request.run(pixels)
 
     def _compile(self, one_core: bool) -> Any:
-        with self._compiling:
-            if one_core not in self._compiled:
-                settings = {
-                    # Left alone, OpenVINO computes in bfloat16 where it can, which shifts boxes by whole pixels.
-                    "INFERENCE_PRECISION_HINT": "f32",
-                    "ENABLE_CPU_PINNING": False,
-                    "PERFORMANCE_HINT": "THROUGHPUT" if one_core else "LATENCY",
-                }
-                if one_core:
-                    settings |= {"NUM_STREAMS": usable_cores(), "INFERENCE_NUM_THREADS": usable_cores()}
-                self._compiled[one_core] = self._core.compile_model(self._graph, "CPU", settings)
-            return self._compiled[one_core]
+        if one_core not in self._compiled:
+            settings = {
+                # Left alone, OpenVINO computes in bfloat16 where it can, which shifts boxes by whole pixels.
+                "INFERENCE_PRECISION_HINT": "f32",
+                "ENABLE_CPU_PINNING": False,
+                "PERFORMANCE_HINT": "THROUGHPUT" if one_core else "LATENCY",
+            }
+            if one_core:
+                settings |= {"NUM_STREAMS": usable_cores(), "INFERENCE_NUM_THREADS": usable_cores()}
+            self._compiled[one_core] = self._core.compile_model(self._graph, "CPU", settings)
+        return self._compiled[one_core]
