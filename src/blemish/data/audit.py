@@ -16,8 +16,8 @@ from blemish.data.groups import grouped
 from blemish.data.labels import BROKEN_LABEL
 from blemish.data.loading import UNREADABLE_IMAGE, scan_dataset
 from blemish.data.screening import Screening, screen
-from blemish.data.sizes import box_sides, natural_size, with_long_side
-from blemish.data.split import is_split
+from blemish.data.sizes import box_sides, natural_size, sides_in, with_long_side
+from blemish.data.split import by_group, is_split
 
 _IMBALANCE = 10
 _TINY_BOX = 3.0
@@ -153,9 +153,7 @@ def _about(samples: Sequence[Sample], kind: str, relation: str, remedy: str) -> 
 
 
 def _leaks(dataset: Dataset) -> list[list[Sample]]:
-    members: dict[str, list[Sample]] = defaultdict(list)
-    for sample in dataset.samples if is_split(dataset) else ():
-        members[sample.group].append(sample)
+    members = by_group(dataset.samples if is_split(dataset) else ())
     leaking = [group for group in members.values() if len({sample.split or "train" for sample in group}) > 1]
     return [sorted(group, key=lambda sample: -SPLITS.index(sample.split or "train")) for group in leaking]
 
@@ -193,7 +191,7 @@ def _balance_problems(dataset: Dataset) -> Iterator[Problem]:
 
 def _tiny_boxes(dataset: Dataset, size: Size) -> Iterator[Problem]:
     for sample in dataset.samples:
-        if sample.shapes and (smallest := box_sides(dataset.with_samples([sample]), size).max(1).min()) < _TINY_BOX:
+        if sample.shapes and (smallest := min(map(max, sides_in(sample, size)))) < _TINY_BOX:
             message = f"a box shrinks to {smallest:.1f} pixels at the input size of {size[0]}x{size[1]}"
             yield Problem("tiny-box", sample.name, message, "Train with a larger --size, or photograph closer.")
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from blemish.core.arrays import Floats, Size
 from blemish.core.results import Task
-from blemish.data.dataset import Dataset
+from blemish.data.dataset import Dataset, Sample
 
 SIZE_STEP = 32
 
@@ -15,15 +15,18 @@ _VISIBLE_PIXELS = 8.0
 _FEWEST_BOXES_TO_JUDGE = 5
 
 
-def box_sides(dataset: Dataset, size: Size, label: str | None = None) -> Floats:
-    """(N, 2): widths and heights once each image is stretched to `size`."""
-    sides = [
+def sides_in(sample: Sample, size: Size, label: str | None = None) -> list[tuple[float, float]]:
+    """Each box's width and height once the image is stretched to `size`."""
+    return [
         ((shape.x1 - shape.x0) * size[0] / sample.size[0], (shape.y1 - shape.y0) * size[1] / sample.size[1])
-        for sample in dataset.samples
         for shape in sample.shapes
         if label in (None, shape.label)
     ]
-    return np.array(sides).reshape(-1, 2)
+
+
+def box_sides(dataset: Dataset, size: Size, label: str | None = None) -> Floats:
+    """(N, 2): `sides_in` over every image."""
+    return np.array([sides for sample in dataset.samples for sides in sides_in(sample, size, label)]).reshape(-1, 2)
 
 
 def smallest_defect(dataset: Dataset, size: Size) -> float:

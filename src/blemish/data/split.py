@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import accumulate
 
@@ -18,6 +18,13 @@ def is_split(dataset: Dataset) -> bool:
     return any(sample.split in ("val", "test") for sample in dataset.samples)
 
 
+def by_group(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    groups: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        groups[sample.group].append(sample)
+    return groups
+
+
 def split_dataset(dataset: Dataset, seed: int, earlier: Mapping[str, Split] | None = None) -> Dataset:
     """The user's split, with validation taken from training if it lacks one; otherwise 70/15/15 within each class.
 
@@ -28,10 +35,7 @@ def split_dataset(dataset: Dataset, seed: int, earlier: Mapping[str, Split] | No
     if any(sample.split == "val" for sample in samples):
         return dataset.with_samples(samples)
     tested = {sample.group for sample in samples if sample.split == "test"}
-    groups: dict[str, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        if sample.group not in tested:
-            groups[sample.group].append(sample)
+    groups = by_group(sample for sample in samples if sample.group not in tested)
     chosen: dict[str, Split] = {}
     for names in _strata(groups):
         chosen |= _deal({name: len(groups[name]) for name in names}, seed, with_test=not has_own_split)
@@ -102,9 +106,7 @@ def split_as_paper(dataset: Dataset, seed: int) -> Dataset:
     """As the task's paper does, in each class: a tenth for test and a fifth of the rest for validation when
     classifying, and a fifth and a tenth when detecting. Whole groups go together.
     """
-    groups: dict[str, list[Sample]] = defaultdict(list)
-    for sample in dataset.samples:
-        groups[sample.group].append(sample)
+    groups = by_group(dataset.samples)
     chosen: dict[str, Split] = {}
     for names in _strata(groups):
         total = sum(len(groups[name]) for name in names)

@@ -157,10 +157,10 @@ def _tabulate(study: Study, runs: Mapping[str, Sequence[Run]], data: Path, image
         *draw_examples({name: seeds[0] for name, seeds in runs.items()}, held_out, out),
     ]
     start = "one shared model" if recipe.start else "pretrained weights" if recipe.pretrained else "random weights"
-    budget = f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.minutes:g} minutes"
     method = (
-        f"{study.source}{'. ' * bool(study.source)}On {data.resolve().name}{', at CPU size' * cpu}: {budget} "
-        f"from {start}; the first run scores {metrics['images']} {metrics['split']} images. Means over "
+        f"{study.source}{'. ' * bool(study.source)}On {data.resolve().name}{', at CPU size' * cpu}: "
+        f"{recipe.budget_in_words()} from {start}; "
+        f"the first run scores {metrics['images']} {metrics['split']} images. Means over "
         f"{study.seeds} seeds, with 95% intervals for the spread between seeds; other images would add their own."
         + " The paper's figures are single runs on its own data."
         * any(row.paper for row in rows)

@@ -75,11 +75,13 @@ def export_model(weights: Weights, dataset: Dataset | None, precision: str) -> E
     checked = pixels(validation[:_CHECKED_IMAGES])
     _check(graph, network, card, checked)
     training = dataset.part("train")
-    extra = some(training, COMPARED_IMAGES - len(validation)).samples if precision != "float" else ()
+    tries_int8 = precision != "float"
+    extra = some(training, COMPARED_IMAGES - len(validation)).samples if tries_int8 else ()
+    calibration = pixels(some(training, CALIBRATION_IMAGES).samples) if tries_int8 else []
     chosen = exact = measured(graph, "float", extra)
     account = "float"
-    for float_tail in _FLOAT_TAILS if precision != "float" else ():
-        quantised = int8_graph(graph, pixels(some(training, CALIBRATION_IMAGES).samples), float_tail)
+    for float_tail in _FLOAT_TAILS if tries_int8 else ():
+        quantised = int8_graph(graph, calibration, float_tail)
         if quantised is None:
             break
         fast, speed_up = measured(quantised, "int8", extra), _speed_up(graph, quantised, checked[0])

@@ -138,10 +138,9 @@ def _with_network(recipe: Recipe, prepared: Prepared, hardware: Hardware) -> _Pl
 def _summary(plan: _Plan, hardware: Hardware) -> list[str]:
     recipe, dataset, (width, height) = plan.recipe, plan.prepared.dataset, plan.origin.design.input_size
     splits = ", ".join(f"{len(dataset.part(split).samples)} {split}" for split in SPLITS)
-    budget = f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.minutes:g} minutes"
     lines = [
         f"Data: {splits} images; classes {', '.join(dataset.classes)}.",
-        f"Training {recipe.model} at {width}x{height} on {hardware} for {budget}.",
+        f"Training {recipe.model} at {width}x{height} on {hardware} for {recipe.budget_in_words()}.",
     ]
     if dataset.task == "classify":
         lines.append(

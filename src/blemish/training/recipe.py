@@ -95,6 +95,9 @@ class Recipe(_Settings, kw_only=True, frozen=True):
     def changed(self, **changes: Any) -> "Recipe":
         return msgspec.structs.replace(self, **changes)
 
+    def budget_in_words(self) -> str:
+        return f"{self.epochs} epochs" if self.epochs else f"{self.minutes:g} minutes"
+
     def to_toml(self) -> bytes:
         return msgspec.toml.encode(_without_none(msgspec.to_builtins(self)))
 
