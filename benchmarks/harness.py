@@ -1,11 +1,15 @@
 """What the benchmarks share: the peers' environment, and timing a whole process."""
 
+import argparse
 import os
 import platform
 import subprocess
 import sys
 import time
 import venv
+from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,12 +40,49 @@ class Measured(NamedTuple):
         return self.output.rpartition("\n")[2]
 
 
+@cache
 def peer_python(*packages: str) -> str:
     python = _PEERS / "bin" / "python"
     if not python.exists():
         venv.create(_PEERS, with_pip=True)
     subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     return str(python)
+
+
+def ultralytics() -> list[object]:
+    packages = ("ultralytics", "openvino", "nncf", "onnx", "onnxslim", "onnxruntime", "sahi")
+    return [peer_python(*packages), HERE / "peer_ultralytics.py"]
+
+
+def fill(folder: Path, sources: Iterable[Path], count: int) -> Path:
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        for number, source in enumerate(islice(cycle(sources), count)):
+            (folder / f"{number}{source.suffix}").symlink_to(source.resolve())
+    return folder
+
+
+def run_parts(description: str, *parts: Callable[[Path, Path], None]) -> None:
+    """Each part takes the folder of data sets and the work folder, where finished runs and exports are reused."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="holds pavement, steel-strip, magnetic-tile and aluminium-sheet")
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    for name in arguments.only:
+        print(f"\n{name} ({machine()})", flush=True)
+        by_name[name](arguments.data.resolve(), arguments.work.resolve())
+
+
+def trained(data: Path, out: Path, *options: object) -> Path:
+    if not (out / "metrics.json").exists():
+        print(
+            f"  trained {out.name} in {measure(*BLEMISH, 'train', data, '--out', out, *options).seconds:.0f} s",
+            flush=True,
+        )
+    return out
 
 
 def measure(*command: object, cwd: Path | None = None) -> Measured:

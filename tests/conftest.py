@@ -1,6 +1,10 @@
+import csv
 import json
+import re
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +18,33 @@ from blemish.data.synthetic import surface_with_defects, write_class_folders, wr
 def run_cli(*arguments, cwd=None):
     command = [sys.executable, "-m", "blemish", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", cwd=cwd, check=False)
+
+
+def spawn(*arguments, **settings):
+    return subprocess.Popen(
+        [sys.executable, "-m", *map(str, arguments)], stderr=subprocess.PIPE, encoding="utf-8", **settings
+    )
+
+
+@contextmanager
+def serving(*arguments):
+    with spawn("blemish", "serve", *arguments, "--port", 0) as process:
+        try:
+            yield re.search(r"http://\S+", process.stderr.readline())[0], process
+        finally:
+            process.kill()
+
+
+def wait_for(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+def csv_rows(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
 
 
 def json_rows(text):
@@ -49,6 +80,14 @@ def voc_xml(*boxes, size=(96, 64), filename="x.jpg"):
 
 
 @pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    folders = {task: tmp_path_factory.mktemp(task) for task in ("classify", "detect")}
+    write_class_folders(folders["classify"], 5, (64, 64))
+    write_voc(folders["detect"], 24, (64, 64))
+    return folders
+
+
+@pytest.fixture(scope="session")
 def class_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classes")
     write_class_folders(folder, 60, (64, 64))
@@ -64,9 +103,9 @@ def box_data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def classifier(class_data, tmp_path_factory):
-    return blemish.train(class_data, tmp_path_factory.mktemp("classifier"), epochs=14)
+    return blemish.train(class_data, tmp_path_factory.mktemp("classifier"), epochs=8)
 
 
 @pytest.fixture(scope="session")
 def detector(box_data, tmp_path_factory):
-    return blemish.train(box_data, tmp_path_factory.mktemp("detector"), epochs=14)
+    return blemish.train(box_data, tmp_path_factory.mktemp("detector"), epochs=8)

@@ -9,7 +9,6 @@ import threading
 from itertools import count, islice
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import onnx
 import pytest
@@ -22,9 +21,8 @@ from blemish.core.threads import usable_cores
 from blemish.data.synthetic import surface_with_defects, write_voc
 from blemish.report.batch import predict_files
 from blemish.runtime import engine
-from blemish.runtime.verdicts import judge
 
-KEYS = ["image", "width", "height", "verdict", "reason", "label", "score", "detections", "error"]
+KEYS = ["image", "width", "height", "verdict", "reason", "label", "score", "detections", "error", "tiles", "part"]
 
 
 @pytest.fixture
@@ -46,7 +44,7 @@ def test_rows_come_in_order_and_an_unreadable_image_gets_its_own(detector, photo
 
 
 def test_every_kind_of_source_gives_one_result(detector, tmp_path):
-    pixels = surface(3, (256, 192), 2)
+    pixels = surface(3, (160, 120), 2)
     path = put(tmp_path / "a.png", pixels)
     sources = [path, str(path), path.read_bytes(), Image.open(path), pixels]
     results = [*map(detector.model.predict, sources), *detector.model.predict_many(sources)]
@@ -57,7 +55,7 @@ def test_every_kind_of_source_gives_one_result(detector, tmp_path):
 
 def test_boxes_are_in_pixels_of_the_original(detector):
     pixels, (shape,) = surface_with_defects((128, 96), ["stain"], np.random.default_rng(0))
-    (box, *_) = detector.model.predict(pixels.repeat(2, 0).repeat(5, 1)).detections
+    (box, *_) = blemish.load(detector, tile=0).predict(pixels.repeat(2, 0).repeat(5, 1)).detections
     assert np.array(box.box) / (5, 2, 5, 2) == pytest.approx(shape.corners, abs=5)
 
 
@@ -69,19 +67,9 @@ def test_min_score_lists_boxes_and_never_changes_a_verdict(detector):
         == [(r.verdict, r.label) for r in usual]
         == [(r.verdict, r.label) for r in high]
     )
-    assert {r.verdict for r in usual} == {"pass", "fail"} and not any(r.detections for r in high)
+    assert {r.verdict for r in usual} >= {"pass", "fail"} and not any(r.detections for r in high)
     assert all(a.detections[: len(b.detections)] == b.detections for a, b in zip(low, usual, strict=True))
     assert sum(len(r.detections) for r in low) > sum(len(r.detections) for r in usual)
-
-
-def test_only_a_good_class_passes(classifier):
-    card = classifier.model.card
-    for good_class, passed in (("good", ["good"]), (None, [])):
-        results = [
-            judge(msgspec.structs.replace(card, good_class=good_class), row, None, (1, 1), 0) for row in np.eye(5)
-        ]
-        assert [result.label for result in results if result.verdict == "pass"] == passed
-    assert card.good_class == "good"
 
 
 def test_an_endless_input_is_read_only_a_little_ahead(classifier):
@@ -140,6 +128,7 @@ def test_missing_foreign_damaged_and_newer_model_files(classifier, photos, tmp_p
         "is damaged": content[:middle],
         "not made by Blemish": graph.SerializeToString(),
         "checksum": content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :],
+        "is damaged or was edited": content.replace(b'"pass_below":0', b'"pass_below":1'),
         "format version 9": content.replace(b'"format_version":1', b'"format_version":9'),
     }
     for cause, damaged in {**cases, "does not exist": None}.items():
@@ -227,12 +216,31 @@ print(attempts, Telemetry.opted_out_by_env(), os.environ["ORT_DISABLE_TELEMETRY"
     assert not (tmp_path / "intel").exists()
 
 
-def test_the_model_file_example_in_the_docs_matches_predict(classifier, tmp_path):
+@pytest.mark.parametrize("name", ["classifier", "detector"])
+def test_the_model_file_example_in_the_docs_matches_predict(name, request, tmp_path):
     page = (Path(__file__).parents[1] / "docs" / "model-file.md").read_text("utf-8")
-    shutil.copy(blemish.export(classifier, tmp_path / "float.onnx", precision="float"), tmp_path / "model.onnx")
-    result = blemish.load(tmp_path / "model.onnx").predict(put(tmp_path / "part.jpg", surface(4, (100, 80))))
-    label, score = python(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], cwd=tmp_path).split()
-    assert (label, float(score)) == (result.label, pytest.approx(result.score, abs=1e-3))
+    model = blemish.load(blemish.export(request.getfixturevalue(name), tmp_path / "model.onnx", precision="float"))
+    size = model.card.input_size
+    images = [
+        *(surface(seed, size, seed % 3) for seed in range(9)),
+        surface(0, size) // 9,
+        np.full((80, 90, 3), 130, np.uint8),
+    ]
+    paths = [put(tmp_path / f"{number}.png", pixels) for number, pixels in enumerate(images)]
+    rows = json_rows(python(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], *paths, cwd=tmp_path))
+    results = list(model.predict_many(paths, min_score=model.card.score_threshold))
+    assert [row["verdict"] for row in rows] == [result.verdict for result in results]
+    assert len({row["verdict"] for row in rows}) == 3
+    for row, result in zip(rows, results, strict=True):
+        expected = (
+            [(d.label, d.score, *d.box) for d in result.detections]
+            if name == "detector"
+            else [(result.label, result.score)]
+        )
+        assert len(row["found"]) == len(expected)
+        assert all(
+            tuple(got) == pytest.approx(wanted, abs=0.01) for got, wanted in zip(row["found"], expected, strict=True)
+        )
 
 
 def test_threads_take_turns_at_their_first_inference(classifier, monkeypatch):

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from blemish.core.errors import BlemishError, needing_train_extra
+from blemish.core.errors import BlemishError, naming_missing_extra
 
 if TYPE_CHECKING:
     from blemish.core.results import Detection, Result
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from blemish.data.classes import ClassChoice
     from blemish.data.dataset import Dataset
     from blemish.evaluation.outcome import Evaluation
+    from blemish.road.assessing import Survey
     from blemish.runtime.model import Model
     from blemish.studies.tables import Table
     from blemish.training.gradcam import Explainer
@@ -36,12 +37,15 @@ __all__ = [
     "Result",
     "Run",
     "audit",
+    "calibrate",
     "convert",
+    "corrections",
     "evaluate",
     "explainer",
     "export",
     "load",
     "study",
+    "survey",
     "train",
 ]
 
@@ -64,11 +68,20 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"blemish.{_TYPES[name]}"), name)
 
 
-def load(model: _Path, *, bit_depth: int | None = None) -> Model:
-    """Open a run folder or an `.onnx` file. `bit_depth` says how many bits your 16-bit images use."""
+def load(model: _Path, *, bit_depth: int | None = None, tile: int | None = None, device: str | None = None) -> Model:
+    """Open a run folder, an `.onnx` file or a bundled model.
+
+    `bit_depth` says how many bits your 16-bit images use, and `tile` cuts images into tiles that large (0: never).
+    With a CUDA `device`, a run's weights are used in PyTorch.
+    """
+    if device not in (None, "cpu"):
+        with naming_missing_extra():
+            from blemish.training.deployed import in_pytorch
+
+        return in_pytorch(model, str(device), bit_depth, tile)
     from blemish.runtime.model import Model
 
-    return Model.load(model, bit_depth)
+    return Model.load(model, bit_depth, tile)
 
 
 def train(
@@ -89,7 +102,7 @@ def train(
     `settings` are those of a config file, such as `size`, `good`, `seed` and `device`; they override `config`.
     """
     started = time.monotonic()
-    with needing_train_extra():
+    with naming_missing_extra():
         from blemish.training import job
         from blemish.training.recipe import make_recipe, read_settings
 
@@ -106,6 +119,7 @@ def evaluate(
     classes: ClassChoice | None = None,
     out: _Path | None = None,
     bit_depth: int | None = None,
+    tile: int | None = None,
 ) -> Evaluation:
     """Score a model file on labelled images. With `out`, also write `report.html` and `metrics.json` there."""
     from blemish.evaluation.folder import evaluate_folder
@@ -115,9 +129,16 @@ def evaluate(
     if out is not None and (Path(out) / WEIGHTS_FILE).exists():
         raise BlemishError(f"{out} holds a run, whose own report would be replaced. Choose another --out.")
     loaded = (
-        Model.load(model.path, bit_depth or model.bit_depth)
+        Model(
+            model.card,
+            model.engine,
+            model.path,
+            model.content,
+            bit_depth or model.bit_depth,
+            model.tile if tile is None else tile,
+        )
         if isinstance(model, Model)
-        else Model.load(model, bit_depth)
+        else Model.load(model, bit_depth, tile)
     )
     evaluation = evaluate_folder(loaded, data, split, classes)
     if out is not None:
@@ -127,9 +148,40 @@ def evaluate(
     return evaluation
 
 
+def calibrate(
+    model: _Path,
+    out: _Path,
+    data: _Path | None = None,
+    *,
+    max_escape: float | None = None,
+    max_overkill: float | None = None,
+    **rules: Any,
+) -> Model:
+    """Write a copy of a model with new thresholds, or with the rules `region`, `min_size` and `part_pattern`."""
+    from blemish.evaluation.adjusting import adjust
+
+    return adjust(load(model), Path(out), data, max_escape, max_overkill, rules)
+
+
+def corrections(log: _Path, out: _Path, *, merge: _Path | None = None) -> Dataset:
+    """Write a server's reviewed pictures as a data set, together with a copy of `merge`."""
+    from blemish.serve.corrections import export_folder
+
+    return export_folder(Path(log), Path(out), merge)
+
+
+def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> Survey:
+    """Survey a folder of frames or a video. `settings` are the command's options, such as `mm_per_pixel`."""
+    from blemish.road.job import Settings, run_survey
+
+    loaded = load(model, tile=settings.pop("tile", None)) if isinstance(model, str | os.PathLike) else model
+    with naming_missing_extra():
+        return run_survey(loaded, Path(frames), Path(out), Settings(**settings))
+
+
 def export(run: _Path, out: _Path | None = None, *, precision: str | None = None, data: _Path | None = None) -> Path:
     """Write a run's weights as a model file: `"int8"`, `"float"`, or by default INT8 where it loses nothing."""
-    with needing_train_extra():
+    with naming_missing_extra():
         from blemish.training.finishing import export_run
 
     return export_run(Path(run), None if out is None else Path(out), precision, data)
@@ -170,7 +222,7 @@ def convert(data: _Path, to: str, out: _Path, *, classes: ClassChoice | None = N
 
 def explainer(run: _Path) -> Explainer:
     """Grad-CAM for a run: `blemish.explainer(run).explain(image)` gives the heat maps as arrays."""
-    with needing_train_extra():
+    with naming_missing_extra():
         from blemish.training.gradcam import Explainer
 
     return Explainer(run)
@@ -191,7 +243,7 @@ def study(
 
     Without `export` it stops at the weights and returns None; the same call with it, on any machine, finishes.
     """
-    with needing_train_extra():
+    with naming_missing_extra():
         from blemish.studies.definition import read_study
         from blemish.studies.runner import run_study
 

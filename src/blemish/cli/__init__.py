@@ -6,13 +6,14 @@ import sys
 import typer
 
 import blemish
-from blemish.cli import data, making, research, using
+from blemish.cli import data, line, making, research, road, using
 from blemish.core.console import note
-from blemish.core.errors import BlemishError, needing_train_extra
+from blemish.core.errors import BlemishError, naming_missing_extra
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(making.demo, data.audit, data.convert, making.train, using.evaluate, using.predict),
+    *(line.calibrate, line.serve, line.corrections, road.survey),
     *(research.explain, making.export, data.anchors, research.study, making.models),
 ):
     app.command()(command)
@@ -32,7 +33,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        with needing_train_extra():
+        with naming_missing_extra():
             app()
     except BlemishError as error:
         note(f"Error: {error}")

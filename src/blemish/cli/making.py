@@ -6,7 +6,20 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import blemish
-from blemish.cli.options import BitDepth, Classes, Data, GroupPattern, Json
+from blemish.cli.options import (
+    BitDepth,
+    Classes,
+    Data,
+    GroupPattern,
+    Json,
+    MaxEscape,
+    MaxOverkill,
+    MinSize,
+    PartPattern,
+    Region,
+    Tile,
+    rules_from,
+)
 from blemish.cli.printing import print_figures, print_json, print_table, say
 
 
@@ -27,7 +40,9 @@ def demo(
 def train(
     data: Data,
     out: Annotated[Path, Option(metavar="RUN", help="A new folder for the model and its report.")],
-    model: Annotated[str | None, Option(metavar="NAME|RUN", help="A network's name, or a run to fine-tune.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME|MODEL", help="A network's name, or a run or bundled model to fine-tune.")
+    ] = None,
     minutes: Annotated[
         float | None, Option(help="Time for the whole command. By default 3 for classes, 15 for boxes.")
     ] = None,
@@ -37,6 +52,12 @@ def train(
     ] = None,
     classes: Classes = None,
     good: Annotated[str | None, Option(metavar="CLASS", help="The class of parts that pass.")] = None,
+    max_escape: MaxEscape = None,
+    max_overkill: MaxOverkill = None,
+    tile: Tile = None,
+    region: Region = None,
+    min_size: MinSize = None,
+    part_pattern: PartPattern = None,
     seed: Annotated[int | None, Option(help="Seeds training and an automatic split.")] = None,
     device: Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA if there is one.")] = None,
     config: Annotated[
@@ -46,7 +67,7 @@ def train(
         Path | None, Option(metavar="WEIGHTS", help="Start --model from a run, .weights or .safetensors.")
     ] = None,
     width: Annotated[float | None, Option(help="Multiply the network's channels by this.")] = None,
-    no_pretrained: Annotated[bool, Option("--no-pretrained", help="Start without published weights.")] = False,
+    no_pretrained: Annotated[bool, Option("--no-pretrained", help="Start from random weights.")] = False,
     group_pattern: GroupPattern = None,
     bit_depth: BitDepth = None,
     resume: Annotated[
@@ -67,6 +88,10 @@ def train(
         export=not no_export,
         size=size,
         good=good,
+        max_escape=max_escape,
+        max_overkill=max_overkill,
+        tile=tile,
+        rules=rules_from(region, min_size, part_pattern),
         seed=seed,
         device=device,
         start=start,
@@ -75,6 +100,8 @@ def train(
         group_pattern=group_pattern,
         bit_depth=bit_depth,
     )
+    if run.is_helper:
+        return
     if no_export:
         say(f"Weights: {run.weights_file}\nFinish with: blemish export {run.folder}")
     else:
@@ -94,7 +121,9 @@ def export(
 
 
 def models(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="A network's name or a run folder.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="A network's name, a run folder or a bundled model.")
+    ] = None,
     class_count: Annotated[
         int | None, Option(min=1, help="By default the papers': 10 classes, or 4 for boxes.")
     ] = None,

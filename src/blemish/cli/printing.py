@@ -40,6 +40,9 @@ def print_figures(metrics: Mapping[str, Any], by_class: bool = True) -> None:
             for name, (low, high) in intervals
         ]
     )
+    if promise := metrics.get("promise"):
+        passing = promise["good_pass_rate"]
+        say(promise["statement"] + ("" if passing is None else f" {passing:.1%} of good parts pass without review."))
     if not by_class:
         return
     rows = metrics["per_class"]

@@ -1,17 +1,19 @@
 """Commands that use a model file."""
 
+import math
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 import blemish
-from blemish.cli.options import BitDepth, Classes, Data, Images, Json, ModelPath
+from blemish.cli.options import BitDepth, Classes, Data, Images, Json, ModelPath, Scheduler, Tile
 from blemish.cli.printing import print_figures, print_json, say
 from blemish.core.console import note, progress
-from blemish.core.results import Result
+from blemish.core.results import VERDICTS, Result
 
 
 def predict(
@@ -23,18 +25,29 @@ def predict(
     ] = None,
     min_score: Annotated[float | None, Option(help="List boxes from this score up. Never changes a verdict.")] = None,
     resume: Annotated[bool, Option("--resume", help="Skip the images that --out already has.")] = False,
+    parts: Annotated[
+        Path | None, Option(metavar="FILE", help="Write one verdict for each part to this new .csv file.")
+    ] = None,
+    tile: Tile = None,
+    scheduler: Scheduler = None,
+    device: Annotated[str | None, Option(help="cuda or cuda:N runs a run's weights in PyTorch.")] = None,
     bit_depth: BitDepth = None,
 ) -> None:
     """Give each image a verdict. Prints JSON lines, or plain ones on a terminal."""
     from blemish.core.files import find_images
     from blemish.report.batch import predict_files
     from blemish.runtime.rows import json_line
+    from blemish.runtime.tiling import FAR_LARGER
 
-    loaded, started, done = blemish.load(model, bit_depth=bit_depth), time.monotonic(), 0
-    total = 0
+    loaded, started, done = blemish.load(model, bit_depth=bit_depth, tile=tile, device=device), time.monotonic(), 0
+    total = shrunk = 0
+    far_larger = FAR_LARGER * math.prod(loaded.card.image_size or (math.inf,))
 
     def show(result: Result) -> None:
-        nonlocal done, total
+        nonlocal done, total, shrunk
+        shrunk += not result.tiles and (result.width or 0) * (result.height or 0) >= max(
+            far_larger, loaded.card.tile_from or 0
+        )
         done += 1
         if out is not None:
             if time.monotonic() - started > 2:  # a short job is over before counting its files would pay
@@ -47,16 +60,38 @@ def predict(
             sys.stdout.buffer.flush()
 
     with progress("Predicting") as advance:
-        tally = predict_files(loaded, paths, show, out=out, draw=draw, min_score=min_score, resume=resume)
-    verdicts = ", ".join(f"{tally.verdicts[verdict]} {verdict}" for verdict in ("pass", "review", "fail"))
+        tally = predict_files(
+            loaded,
+            paths,
+            show,
+            out=out,
+            draw=draw,
+            parts=parts,
+            min_score=min_score,
+            resume=resume,
+            scheduler=scheduler,
+        )
+    if tally.tiled and (size := loaded.tile_for((2**15, 2**15))):
+        note(
+            f"{tally.tiled} images were cut into overlapping tiles of {size[0]}x{size[1]} pixels. --tile changes that."
+        )
+    if shrunk:
+        note(f"{shrunk} images are far larger than the training images, and were shrunk whole. --tile cuts them up.")
+    if tally.parts:
+        note(f"Parts: {_counts(Counter(verdict for verdict, _ in tally.parts.values()))}.")
     unreadable = f" {tally.errors} could not be read." if tally.errors else ""
-    note(f"{verdicts}, in {time.monotonic() - started:.1f} s.{unreadable}")
+    note(f"{_counts(tally.verdicts)}, in {time.monotonic() - started:.1f} s.{unreadable}")
     raise Exit(1 if tally.errors else 0)
+
+
+def _counts(verdicts: Counter[str]) -> str:
+    return ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in VERDICTS)
 
 
 def _finding(result: Result) -> str:
     boxes = ", ".join(f"{box.label} {box.score:.2f}" for box in result.detections)
-    return result.error or boxes or (f"{result.label} {result.score:.2f}" if result.label else "")
+    found = result.error or boxes or (f"{result.label} {result.score:.2f}" if result.label else "")
+    return f"{found} ({result.reason})".strip() if result.verdict == "review" else found
 
 
 def evaluate(
@@ -65,11 +100,12 @@ def evaluate(
     split: Annotated[str | None, Option(help="train, val, test or all. By default test, else val.")] = None,
     classes: Classes = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and metrics.json here.")] = None,
+    tile: Tile = None,
     bit_depth: BitDepth = None,
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images."""
-    evaluation = blemish.evaluate(model, data, split=split, classes=classes, out=out, bit_depth=bit_depth)
+    evaluation = blemish.evaluate(model, data, split=split, classes=classes, out=out, bit_depth=bit_depth, tile=tile)
     for line in evaluation.notes:
         note(line)
     (print_json if as_json else print_figures)(evaluation.to_dict())

@@ -13,3 +13,5 @@ Flags = NDArray[np.bool_]
 
 Size = tuple[int, int]
 """(width, height) in pixels."""
+Window = tuple[int, int, int, int]
+"""x0, y0, x1, y1 in pixels."""

@@ -1,6 +1,8 @@
 """Boxes as arrays: `[x0, y0, x1, y1]` with a class index and a score each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -22,11 +24,28 @@ class Boxes:
     def __getitem__(self, which: Flags | Ints | slice) -> "Boxes":
         return Boxes(self.corners[which], self.classes[which], self.scores[which])
 
+    def strongest_first(self) -> "Boxes":
+        return self[np.argsort(-self.scores, kind="stable")]
+
+    def moved(self, x: float, y: float) -> "Boxes":
+        return Boxes(self.corners + np.array((x, y, x, y)), self.classes, self.scores)
+
+    @staticmethod
+    def together(parts: "Sequence[Boxes]") -> "Boxes":
+        return Boxes(*(np.concatenate([getattr(part, name) for part in parts]) for name in Boxes.__slots__))
+
+
+def areas(corners: Floats) -> Floats:
+    return cast(Floats, (corners[..., 2:] - corners[..., :2]).clip(0).prod(-1))
+
+
+def pairwise_overlap(first: Floats, second: Floats) -> Floats:
+    """(N, 4) and (M, 4) to the shared areas (N, M)."""
+    a, b = first[:, None].astype(np.float64), second[None].astype(np.float64)
+    return cast(Floats, (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1))
+
 
 def pairwise_iou(first: Floats, second: Floats) -> Floats:
     """(N, 4) and (M, 4) to (N, M)."""
-    a, b = first[:, None].astype(np.float64), second[None].astype(np.float64)
-    overlap = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - overlap
-    iou: Floats = overlap / np.maximum(union, 1e-12)
-    return iou
+    overlap = pairwise_overlap(first, second)
+    return cast(Floats, overlap / np.maximum(areas(first)[:, None] + areas(second) - overlap, 1e-12))

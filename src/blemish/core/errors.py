@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_TRAINING_LIBRARIES = ("torch", "torchvision", "timm", "onnx", "onnxruntime", "safetensors", "tomli_w")
+_EXTRAS = {
+    **dict.fromkeys(("torch", "torchvision", "timm", "onnx", "onnxruntime", "safetensors", "tomli_w"), "train"),
+    **dict.fromkeys(("dask", "distributed"), "cluster"),
+}
 
 
 class BlemishError(Exception):
@@ -15,11 +18,11 @@ class UnreadableImageError(BlemishError):
 
 
 @contextmanager
-def needing_train_extra() -> Iterator[None]:
+def naming_missing_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _TRAINING_LIBRARIES:
+        if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
             raise
-        remedy = 'In the Blemish folder, run: pip install ".[train]"'
-        raise BlemishError(f"This needs the training extra, and {error.name} is missing. {remedy}") from error
+        remedy = f'In the Blemish folder, run: pip install ".[{extra}]"'
+        raise BlemishError(f"This needs the {extra} extra, and {error.name} is missing. {remedy}") from error

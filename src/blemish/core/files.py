@@ -1,6 +1,7 @@
 """Finding images on disk, and replacing files so that no reader ever sees half of one."""
 
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from natsort import natsort_keygen, ns
+
+from blemish.core.errors import BlemishError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _LITTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
@@ -29,17 +32,34 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def walk(folder: str, _ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
+def matched(pattern: str | None, path: str) -> str | None:
+    """What a regular expression, or its brackets, match in a file's name, or else in its path."""
+    if pattern is None:
+        return None
+    path = path.replace(os.sep, "/")
+    try:
+        match = re.search(pattern, path.rpartition("/")[2]) or re.search(pattern, path)
+    except re.error as error:
+        raise BlemishError(f"The pattern {pattern!r} is not a regular expression: {error}.") from error
+    return match and ("/".join(filter(None, match.groups())) or match[0])
+
+
+def check_outside(out: Path, inputs: str | os.PathLike[str], what: str = "the data folder") -> None:
+    if out.resolve().is_relative_to(Path(inputs).resolve()):
+        raise BlemishError(f"{out} is inside {what}. Choose a folder outside it.")
+
+
+def walk(folder: str, in_order: bool = True, _ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
     """Every file under a folder in natural order, without hidden files and other programs' litter."""
     real = os.path.realpath(folder)
     if real in _ancestors:  # a link back up the tree
         return
     with os.scandir(folder) as scan:
         names = {e.name: e.is_dir() for e in scan if not e.name.startswith(".") and e.name not in _LITTER_FOLDERS}
-    for name in sorted(names, key=natural_key):
+    for name in sorted(names, key=natural_key) if in_order else names:
         path = os.path.join(folder, name)  # noqa: PTH118 (Path would tidy away the user's spelling)
         if names[name]:
-            yield from walk(path, _ancestors | {real})
+            yield from walk(path, in_order, _ancestors | {real})
         else:
             yield path
 
@@ -66,6 +86,11 @@ def replacing(target: Path, durable: bool = True) -> Iterator[Path]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    for path in folder.glob(".*.[0-9]*-[0-9]*.partial*"):
+        path.unlink(missing_ok=True)
 
 
 def write_file(target: Path, content: str | bytes) -> None:

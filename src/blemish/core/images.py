@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from blemish.core.arrays import Pixels, Size
+from blemish.core.arrays import Pixels, Size, Window
 from blemish.core.errors import UnreadableImageError
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | UnreadableImageError
+"""An error stands for a file that could not be fetched."""
+Sizer = Callable[[Size], Size | None]
+"""From the original size to the one that is wanted."""
 
 MAX_PIXELS = 170_000_000
 MAX_FILE_BYTES = 2**30
@@ -56,6 +59,11 @@ def read_header(data: bytes) -> Header:
         return _header(_open(data))
 
 
+def is_unfinished(data: bytes) -> bool:
+    """A PNG decodes without its last chunk, which only a writer that has finished adds."""
+    return data.startswith(b"\x89PNG") and b"IEND" not in data[-64:]
+
+
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     with _as_unreadable():
         file = Path(path)
@@ -65,20 +73,31 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 def read_image(
-    source: ImageSource, size: Size | None = None, bit_depth: int | None = None, grey: bool = False
+    source: ImageSource,
+    size: Size | Sizer | None = None,
+    bit_depth: int | None = None,
+    grey: bool = False,
+    window: Window | None = None,
 ) -> Picture:
-    """Decode, and stretch to `size` if one is given. `bit_depth` says how many bits of a 16-bit file are used.
+    """Decode, cut out `window` and stretch to `size`. `bit_depth` says how many bits of a 16-bit file are used.
 
     With `grey`, the pixels have no colour axis.
     """
+    sizer = size if callable(size) else lambda _original: size
     with _as_unreadable():
-        values, original = _decode(source, size, grey)
-        pixels = _eight_bit(values, bit_depth)
-        if size is not None:
-            pixels = resize(pixels, size)
+        values, original = _decode(source, None if window else sizer, grey)
+        pixels = _eight_bit(values if window is None else cut_out(values, window), bit_depth)
+        if wanted := sizer(original):
+            pixels = resize(pixels, wanted)
         if grey != (pixels.ndim == 2):
             pixels = cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if grey else cv2.COLOR_GRAY2RGB))
         return Picture(np.ascontiguousarray(pixels), original)
+
+
+def cut_out(values: NDArray[Any], window: Window) -> NDArray[Any]:
+    if window[2] > values.shape[1] or window[3] > values.shape[0]:
+        raise UnreadableImageError(f"at {values.shape[1]}x{values.shape[0]} it does not hold the region {list(window)}")
+    return values[window[1] : window[3], window[0] : window[2]]
 
 
 def used_bits(source: ImageSource) -> int:
@@ -135,8 +154,10 @@ def _header(image: Image.Image) -> Header:
     return Header(image.size[::-1] if turned else image.size, orientation, deep and image.format != "BMP")
 
 
-def _decode(source: ImageSource, size: Size | None, grey: bool = False) -> tuple[NDArray[Any], Size]:
-    """Upright values, (H, W) or (H, W, 3), at full size or reduced towards `size`; and the original size."""
+def _decode(source: ImageSource, sizer: Sizer | None, grey: bool = False) -> tuple[NDArray[Any], Size]:
+    """Upright values, (H, W) or (H, W, 3), at full size or reduced towards what `sizer` asks; and the original size."""
+    if isinstance(source, UnreadableImageError):
+        raise source
     if isinstance(source, np.ndarray):
         return _from_array(source), (source.shape[1], source.shape[0])
     if isinstance(source, Image.Image):
@@ -152,7 +173,7 @@ def _decode(source: ImageSource, size: Size | None, grey: bool = False) -> tuple
     flags = cv2.IMREAD_GRAYSCALE if grey or image.mode == "L" else cv2.IMREAD_COLOR_RGB
     if header.deep:
         flags |= cv2.IMREAD_ANYDEPTH
-    elif size is not None:
+    elif size := sizer and sizer(header.size):
         spare = min(header.size[0] / size[0], header.size[1] / size[1])
         flags |= next((flag for factor, flag in _REDUCED_JPEG.items() if factor <= spare), 0)
     decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)

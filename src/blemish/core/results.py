@@ -6,6 +6,12 @@ import msgspec
 
 Task = Literal["classify", "detect"]
 Verdict = Literal["pass", "review", "fail"]
+VERDICTS: tuple[Verdict, ...] = ("pass", "review", "fail")
+"""From best to worst."""
+
+
+def worst(*verdicts: Verdict) -> Verdict:
+    return max(verdicts, key=VERDICTS.index)
 
 
 class Detection(msgspec.Struct, frozen=True):
@@ -28,6 +34,10 @@ class Result(msgspec.Struct, kw_only=True):
     detections: list[Detection] = msgspec.field(default_factory=list)
     error: str | None = None
     """Why the image could not be read."""
+    tiles: int = 0
+    """How many tiles the image was cut into; 0 if it was seen whole."""
+    part: str | None = None
+    """The part that it shows, if the model has a pattern for that."""
 
     def to_dict(self) -> dict[str, Any]:
         row: dict[str, Any] = msgspec.to_builtins(self)

@@ -10,9 +10,8 @@ import msgspec
 import numpy as np
 
 from blemish.core.arrays import Flags, Floats, Size
-from blemish.core.errors import BlemishError
 from blemish.data.dataset import FEW_EXAMPLES, SPLITS, Dataset, Problem, Sample
-from blemish.data.groups import grouped
+from blemish.data.groups import with_groups
 from blemish.data.labels import BROKEN_LABEL
 from blemish.data.loading import UNREADABLE_IMAGE, scan_dataset
 from blemish.data.screening import Screening, screen
@@ -109,17 +108,7 @@ def audit_folder(
     bit_depth: int | None = None,
 ) -> Audit:
     screening = screen(scan_dataset(data, bit_depth))
-    try:
-        dataset = grouped(screening.dataset, screening.copies, group_pattern)
-    except BlemishError as error:
-        if group_pattern is not None:
-            raise
-        problem = Problem(
-            BROKEN_LABEL, "groups.csv", str(error).removesuffix("."), "Training refuses the set until then."
-        )
-        dataset = grouped(
-            screening.dataset.with_samples(screening.dataset.samples, [problem]), screening.copies, listed=False
-        )
+    dataset = with_groups(screening.dataset, screening.copies, group_pattern)
     if not dataset.samples:
         return Audit(dataset, None, list(dataset.problems), [], [])
     input_size = with_long_side(dataset, size) if isinstance(size, int) else size or natural_size(dataset)

@@ -9,6 +9,9 @@ from blemish.data.dataset import Dataset, Sample, class_key
 ClassChoice = str | Sequence[str] | Mapping[str, str]
 """`"D00=longitudinal,Repair"`, a list of such entries, or a mapping from the data's names to the model's."""
 
+ANOMALY = "anomaly"
+"""The one defect class of a model that was trained on good parts alone."""
+
 _GOOD_NAMES = {"good", "ok", "normal", "free", "正常"}
 
 
@@ -54,6 +57,10 @@ def renamed(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
     return replace(dataset, classes=tuple(dict.fromkeys(names.values())), samples=samples)
 
 
+def sounds_good(name: str) -> bool:
+    return class_key(name) in _GOOD_NAMES
+
+
 def good_class(dataset: Dataset, wanted: str | None) -> str | None:
     """The class of parts without defects: the one asked for, or else the one whose name says so."""
     if dataset.task == "detect":
@@ -61,8 +68,24 @@ def good_class(dataset: Dataset, wanted: str | None) -> str | None:
             raise BlemishError("--good is for classifiers. To a detector, an image without boxes is a good part.")
         return None
     if wanted is None:
-        likely = [name for name in dataset.classes if class_key(name) in _GOOD_NAMES]
+        likely = [name for name in dataset.classes if sounds_good(name)]
         return likely[0] if len(likely) == 1 else None
     if (found := named(wanted, dataset.classes)) is None:
         raise BlemishError(f"--good names {wanted!r}, but the classes are: {', '.join(dataset.classes)}.")
     return found
+
+
+def is_good_only(training: Dataset, good: str | None) -> bool:
+    return good is not None and all(sample.label == good for sample in training.samples)
+
+
+def for_good_only(dataset: Dataset, good: str | None) -> Dataset:
+    """If there are only good parts to train on, one class stands for every defect, known or not."""
+    if dataset.task != "classify":
+        return dataset
+    good = good_class(dataset, good)
+    trainable = dataset.with_samples(sample for sample in dataset.samples if sample.split in (None, "train"))
+    if good is None or not trainable.samples or not is_good_only(trainable, good):
+        return dataset
+    dataset = renamed(dataset, {name: name if name == good else ANOMALY for name in dataset.classes})
+    return replace(dataset, classes=(good, ANOMALY))

@@ -8,32 +8,34 @@ from pathlib import Path
 from PIL import Image
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import building, is_image_name
+from blemish.core.files import building, check_outside, is_image_name
 from blemish.core.tables import csv_text
 from blemish.data.classes import ClassChoice, choose_classes
 from blemish.data.dataset import Dataset, Sample
-from blemish.data.formats import coco, labelme, voc, yolo
+from blemish.data.formats import coco, labelme, table, voc, yolo
 from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset
 from blemish.data.split import is_split
 
-_WRITERS = {"voc": voc.write, "coco": coco.write, "yolo": yolo.write, "labelme": labelme.write}
+_BOX_WRITERS = {"voc": voc.write, "coco": coco.write, "yolo": yolo.write, "labelme": labelme.write}
 _MISLEADING_STEMS = ("classes", "labels", "annotations", "data", "groups")
 
 
 def convert(data: str | os.PathLike[str], to: str, out: Path, classes: ClassChoice | None = None) -> Dataset:
     """Images are copied unchanged into `[split/]images/`. Returns the set as it was written."""
-    if (write := _WRITERS.get(to.lower())) is None:
-        raise BlemishError(f"Cannot write the format {to!r}. Choose from: {', '.join(_WRITERS)}.")
-    if out.resolve().is_relative_to(Path(data).resolve()):
-        raise BlemishError(f"{out} is inside the data folder. Choose another --out.")
-    if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        raise BlemishError(f"{out} is not empty. Choose a new folder for --out.")
+    if to.lower() not in _BOX_WRITERS:
+        raise BlemishError(f"Cannot write the format {to!r}. Choose from: {', '.join(_BOX_WRITERS)}.")
+    check_outside(out, data)
     dataset = grouped(load_dataset(data), ())
     if dataset.task != "detect":
         raise BlemishError(f"{data} has one class for each image, and {to} holds boxes. It can be trained on as it is.")
-    if classes is not None:
-        dataset = choose_classes(dataset, classes)
+    return write_dataset(dataset if classes is None else choose_classes(dataset, classes), to, out)
+
+
+def write_dataset(dataset: Dataset, to: str, out: Path) -> Dataset:
+    if out.is_file() or (out.is_dir() and any(out.iterdir())):
+        raise BlemishError(f"{out} is not empty. Choose a new folder for --out.")
+    write = {**_BOX_WRITERS, "csv": table.write}[to.lower()]
     taken, samples, has_splits = set(_MISLEADING_STEMS), [], is_split(dataset)
     with building(out) as folder:
         for sample in dataset.samples:

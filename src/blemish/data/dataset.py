@@ -1,6 +1,7 @@
 """The one data set type, for classification and detection alike."""
 
 import base64
+import hashlib
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +12,7 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from blemish.core.arrays import Size
+from blemish.core.arrays import Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.images import read_bytes
 from blemish.core.results import Task
@@ -68,6 +69,8 @@ class Sample:
     """It shows a defect of a class that was left out, so it is no good part even if `shapes` is empty."""
     render: Callable[[], bytes] | None = None
     """Makes the content of an image that has no file of its own."""
+    window: Window | None = None
+    """The part of the image that the network sees, if not all. `size` and `shapes` are then the window's."""
 
     @property
     def labels(self) -> list[str]:
@@ -107,6 +110,10 @@ class Dataset:
 
 class _Embedded(msgspec.Struct, rename="camel"):
     image_data: str
+
+
+def content_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def image_content(path: Path) -> bytes:

@@ -1,7 +1,5 @@
 """Joining images that are not independent: those the user groups, and copies of each other."""
 
-import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,34 +7,31 @@ from dataclasses import replace
 from scipy.cluster.hierarchy import DisjointSet
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import spelled
+from blemish.core.files import matched, spelled
 from blemish.data.dataset import Dataset, Problem
 from blemish.data.documents import BrokenFileError, read_table
 from blemish.data.formats.table import IMAGE_HEADINGS
 from blemish.data.inventory import Inventory
+from blemish.data.labels import BROKEN_LABEL
+from blemish.data.loading import refuse_broken_labels
 
 _COLUMNS = {"image": IMAGE_HEADINGS, "group": ("group", "groupid", "part", "partid")}
 
 
-def grouped(
-    dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str | None = None, listed: bool = True
-) -> Dataset:
-    """Sets every sample's group. Files whose paths give one match for `pattern` (or for its brackets) share one.
+def grouped(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str | None = None) -> Dataset:
+    return refuse_broken_labels(with_groups(dataset, copies, pattern))
 
-    `listed` reads the set's `groups.csv`.
-    """
-    from_file, problems = _listed_groups(dataset) if listed else ({}, [])
+
+def with_groups(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str | None) -> Dataset:
+    """Sets every sample's group. Files whose paths give one match for `pattern` (or for its brackets) share one."""
+    from_file, problems = _listed_groups(dataset)
     members: dict[str, list[str]] = defaultdict(list)
     title = {}
     for sample in dataset.samples:
-        for group in filter(None, (_matched(pattern, sample.name), from_file.get(sample.name))):
+        for group in filter(None, (matched(pattern, sample.name), from_file.get(sample.name))):
             members[group].append(sample.name)
             title[sample.name] = group
-    if (
-        pattern is not None
-        and dataset.samples
-        and not any(_matched(pattern, sample.name) for sample in dataset.samples)
-    ):
+    if pattern is not None and dataset.samples and not any(matched(pattern, sample.name) for sample in dataset.samples):
         raise BlemishError(f"The group pattern {pattern!r} matches no file name, such as {dataset.samples[0].name}.")
     sets = DisjointSet(sample.name for sample in dataset.samples)
     for names in (*members.values(), *copies):
@@ -48,16 +43,6 @@ def grouped(
     for sample in dataset.samples:
         group_names.setdefault(sets[sample.name], title.get(sample.name, sample.name))
     return dataset.with_samples((replace(s, group=group_names[sets[s.name]]) for s in dataset.samples), problems)
-
-
-def _matched(pattern: str | None, name: str) -> str | None:
-    if pattern is None:
-        return None
-    try:
-        match = re.search(pattern, posixpath.basename(name)) or re.search(pattern, name)
-    except re.error as error:
-        raise BlemishError(f"The group pattern {pattern!r} is not a regular expression: {error}.") from error
-    return match and ("/".join(filter(None, match.groups())) or match[0])
 
 
 def _listed_groups(dataset: Dataset) -> tuple[dict[str, str], list[Problem]]:
@@ -81,5 +66,5 @@ def _listed_groups(dataset: Dataset) -> tuple[dict[str, str], list[Problem]]:
         if problems and not groups:
             raise BrokenFileError("none of the images that it names is in the data set")
     except BrokenFileError as error:
-        raise BlemishError(f"{path}: {error}. Correct the file or remove it.") from error
+        return {}, [Problem(BROKEN_LABEL, path.name, str(error), "Correct the file or remove it.")]
     return groups, problems

@@ -1,6 +1,5 @@
 """From a folder to a `Dataset`: labels are read, then checked against the images themselves."""
 
-import hashlib
 import os
 from collections import Counter
 from dataclasses import replace
@@ -10,8 +9,8 @@ from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import natural_key, spelled
 from blemish.core.images import Header, read_header, used_bits
 from blemish.core.results import Task
-from blemish.data.classes import renamed
-from blemish.data.dataset import Dataset, Problem, Sample, Shape, Split, class_key, image_content
+from blemish.data.classes import renamed, sounds_good
+from blemish.data.dataset import Dataset, Problem, Sample, Shape, Split, class_key, content_digest, image_content
 from blemish.data.documents import BrokenFileError
 from blemish.data.formats.annotation import Annotation
 from blemish.data.inventory import Inventory, split_of, stem
@@ -29,24 +28,28 @@ _PROBLEM_NOTES = {
 }
 
 
-def load_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None) -> Dataset:
-    """Refuses a set with a broken label file, since leaving it out would turn its defects into good surface."""
-    dataset = scan_dataset(folder, bit_depth)
+def refuse_broken_labels(dataset: Dataset) -> Dataset:
+    """Leaving a broken label file out would turn its defects into good surface."""
     if broken := [problem for problem in dataset.problems if problem.kind == BROKEN_LABEL]:
         others = f" {len(broken) - 1} more label files are broken; `blemish audit` lists them." if broken[1:] else ""
         raise BlemishError(f"Broken label file {dataset.root}{os.sep}{broken[0]}{others}")
+    return dataset
+
+
+def load_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None, good: str | None = None) -> Dataset:
+    dataset = refuse_broken_labels(scan_dataset(folder, bit_depth, good))
     if not dataset.samples:
         if unreadable := [problem for problem in dataset.problems if problem.kind == UNREADABLE_IMAGE]:
             raise BlemishError(f"No image in {dataset.root} can be read. The first is {unreadable[0]}")
         raise BlemishError(
             f"The images in {dataset.root} have no labels. Put them in one folder per class, add label files, "
-            "or add a CSV file with the columns image and label."
+            "or add a CSV file with the columns image and label. If all are good parts, train with --good good."
         )
     return dataset
 
 
-def scan_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None) -> Dataset:
-    """All that can be read, with everything else in `problems`."""
+def scan_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None, good: str | None = None) -> Dataset:
+    """All that can be read, with everything else in `problems`. In a folder with no labels, every image is `good`."""
     root = Path(folder)
     if not root.is_dir():
         remedy = "Give the folder that holds the images and their labels."
@@ -55,6 +58,9 @@ def scan_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None) -
     labels = read_labels(files)
     if not files.images and not labels.by_image:
         raise BlemishError(f"No images were found in {root}. Give a folder of JPEG, PNG, BMP, TIFF or WebP files.")
+    good = good or (root.resolve().name if sounds_good(root.resolve().name) else None)
+    if good and not labels.by_image and not labels.problems:
+        labels.by_image.update({name: Annotation(name, label=good) for name in files.images})
     is_classification = labels.formats == ["folders"] or any(a.label is not None for a in labels.by_image.values())
     task: Task = "classify" if is_classification else "detect"
     listed, problems = listed_splits(files)
@@ -70,7 +76,7 @@ def scan_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None) -
             problems.append(unreadable(name, error))
             continue
         shapes = _fitted(annotation, header, labels.source.get(name, name), problems)
-        digest = hashlib.sha256(content).hexdigest()[:16]
+        digest = content_digest(content)
         split = split_of(name) or listed.get(name) or annotation.split
         samples.append(
             Sample(

@@ -1,5 +1,7 @@
 """What the images and boxes say about the size that a network should see them at."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from blemish.core.arrays import Floats, Size
@@ -12,6 +14,8 @@ _USUAL_SIDE: dict[Task, int] = {"classify": 224, "detect": 320}
 _LARGEST_SIDE = 640
 _SMALLEST_SIDE = 64
 _VISIBLE_PIXELS = 8.0
+_VANISHING_PIXELS, _COMFORTABLE_PIXELS = 6.5, 16.0
+_WORTH_TILING = 1.5
 _FEWEST_BOXES_TO_JUDGE = 5
 
 
@@ -31,9 +35,18 @@ def box_sides(dataset: Dataset, size: Size, label: str | None = None) -> Floats:
 
 def smallest_defect(dataset: Dataset, size: Size) -> float:
     """The median box's root area in input pixels, for the class where that is least."""
+    return _least_by_class(dataset, size, lambda sides: np.sqrt(sides.prod(1)))
+
+
+def _least_by_class(dataset: Dataset, size: Size, measure: Callable[[Floats], Floats]) -> float:
     by_class = [box_sides(dataset, size, label) for label in dataset.classes]
     enough = [sides for sides in by_class if len(sides) >= _FEWEST_BOXES_TO_JUDGE] or list(filter(len, by_class))
-    return min((float(np.median(np.sqrt(sides.prod(1)))) for sides in enough), default=float("inf"))
+    return min((float(np.median(measure(sides))) for sides in enough), default=float("inf"))
+
+
+def typical_size(dataset: Dataset) -> Size:
+    width, height = np.median([sample.size for sample in dataset.samples], 0).round().astype(int).tolist()
+    return width, height
 
 
 def with_long_side(dataset: Dataset, side: float) -> Size:
@@ -51,6 +64,17 @@ def natural_size(dataset: Dataset) -> Size:
     side = usual * max(width, height) / np.sqrt(width * height)
     growth = _VISIBLE_PIXELS / smallest_defect(dataset, with_long_side(dataset, side))
     return with_long_side(dataset, min(side * float(np.clip(growth, 1, _LARGEST_SIDE / usual)), native))
+
+
+def natural_tile(dataset: Dataset) -> int:
+    """A tile's side if, even at the largest input, some class of defect would shrink out of sight; else 0."""
+    size = natural_size(dataset)
+    shrinking = float(np.median([max(sample.size) for sample in dataset.samples])) / max(size)
+    # A long crack is lost by its width.
+    seen = _least_by_class(dataset, size, lambda sides: np.minimum(np.sqrt(sides.prod(1)), 2 * sides.min(1)))
+    if seen >= _VANISHING_PIXELS or shrinking < _WORTH_TILING:
+        return 0
+    return stepped(_USUAL_SIDE["detect"] * max(1.0, seen * shrinking / _COMFORTABLE_PIXELS))
 
 
 def head_strides(dataset: Dataset, size: Size) -> tuple[int, ...]:

@@ -2,10 +2,11 @@
 
 import os
 from dataclasses import replace
+from typing import NamedTuple
 
 from blemish.core.errors import BlemishError
-from blemish.data.classes import ClassChoice, choose_classes, named, renamed
-from blemish.data.dataset import SPLITS, Dataset
+from blemish.data.classes import ANOMALY, ClassChoice, choose_classes, named, renamed
+from blemish.data.dataset import SPLITS, Dataset, Split
 from blemish.data.groups import grouped
 from blemish.data.inventory import split_named, split_of
 from blemish.data.loading import UNREADABLE_IMAGE, load_dataset, problem_notes
@@ -20,25 +21,44 @@ _NEEDS = {"classify": "one class for each image", "detect": "boxes"}
 _SAME_FOLDER_SHARE = 0.5
 
 
-def evaluate_folder(
-    model: Model, data: str | os.PathLike[str], split: str | None = None, classes: ClassChoice | None = None
-) -> Evaluation:
+class Chosen(NamedTuple):
+    dataset: Dataset
+    split: str
+    notes: list[str]
+    trained_groups: set[str]
+
+
+def labelled_images(
+    model: Model,
+    data: str | os.PathLike[str],
+    split: str | None,
+    classes: ClassChoice | None,
+    preferred: Split = "test",
+) -> Chosen:
+    """The readable images of one split, grouped, under the model's class names."""
     dataset = load_dataset(data, model.bit_depth)
     model.bit_depth = dataset.bit_depth
     screening = screen(dataset)
     dataset = grouped(screening.dataset, screening.copies, model.card.group_pattern)
     trained = {sample.group for sample in dataset.samples if model.known_images.get(sample.digest) == "train"}
-    trained_itself = {sample.name for sample in dataset.samples if model.known_images.get(sample.digest) == "train"}
     dataset, notes = in_model_classes(dataset, model.card, classes)
-    dataset, name = _chosen_split(dataset, model, split, notes)
+    return Chosen(*_chosen_split(dataset, model, split, preferred, notes), notes, trained)
+
+
+def evaluate_folder(
+    model: Model, data: str | os.PathLike[str], split: str | None = None, classes: ClassChoice | None = None
+) -> Evaluation:
+    dataset, name, notes, trained = labelled_images(model, data, split, classes)
     evaluation = score(model, dataset, name)
     evaluation.trained_on = sum(sample.group in trained for sample in dataset.samples)
     if evaluation.trained_on:
-        exact = sum(sample.name in trained_itself for sample in dataset.samples)
+        exact = sum(model.known_images.get(sample.digest) == "train" for sample in dataset.samples)
         notes.append(
             f"The model trained on {evaluation.trained_on} of these {evaluation.images} images ({exact} exactly, the "
             "rest through a copy or another shot of the same part), so these figures flatter it."
         )
+    if tuned := sum(model.known_images.get(sample.digest) == "val" for sample in dataset.samples):
+        notes.append(f"The thresholds were set on {tuned} of these images, so their verdicts flatter the model.")
     evaluation.unreadable = [
         problem
         for problem in dataset.problems
@@ -64,6 +84,8 @@ def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -
         source = named(name, card.source_classes) if choice is None else None
         if target := (card.source_classes[source] if source else named(name, card.classes)):
             names[name] = target
+        elif card.good_only:
+            names[name] = ANOMALY
     unknown = {name: count for name, count in dataset.counts().items() if name not in names}
     if unknown and (choice is not None or not names):
         raise BlemishError(
@@ -76,7 +98,9 @@ def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -
     return (dataset if choice is not None else replace(dataset, classes=card.classes)), notes
 
 
-def _chosen_split(dataset: Dataset, model: Model, wanted: str | None, notes: list[str]) -> tuple[Dataset, str]:
+def _chosen_split(
+    dataset: Dataset, model: Model, wanted: str | None, preferred: Split, notes: list[str]
+) -> tuple[Dataset, str]:
     known = model.known_images
     trained = {digest for digest, split in known.items() if split == "train"}
     present = {sample.digest for sample in dataset.samples}
@@ -96,7 +120,7 @@ def _chosen_split(dataset: Dataset, model: Model, wanted: str | None, notes: lis
         raise BlemishError(f"No image in {dataset.root} can be scored. `blemish audit` says why.")
     if wanted == "all" or (wanted is None and not is_split(dataset)):
         return dataset, "all"
-    split = available[-1] if wanted is None else split_named(wanted)
+    split = split_named(wanted) if wanted else preferred if preferred in available else available[-1]
     if split not in available or split is None:
         raise BlemishError(f"{dataset.root} has no split {wanted!r}. Choose from: {', '.join([*available, 'all'])}.")
     return dataset.part(split), split

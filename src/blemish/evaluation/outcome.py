@@ -9,6 +9,7 @@ from blemish.core.arrays import Floats
 from blemish.core.results import Result, Task
 from blemish.data.dataset import Problem, Sample
 from blemish.metrics.intervals import Interval
+from blemish.runtime.model_file import Evidence
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,21 @@ class Mistake:
     sample: Sample
     result: Result
     summary: str
+
+
+class Promise(msgspec.Struct, frozen=True):
+    """What the scored parts can and cannot show about escapes."""
+
+    max_escape: float
+    defective_parts: int
+    """Independent ones, as are the good parts."""
+    good_parts: int
+    good_pass_rate: float | None
+    escape_bound: float | None
+    """With 95% confidence, the escape rate is below this."""
+    more_defective_parts: int | None
+    """How many more must be tested, with none escaping, to bring the bound down to `max_escape`."""
+    statement: str
 
 
 @dataclass
@@ -37,6 +53,9 @@ class Evaluation:
     curves: dict[str, Floats] = field(default_factory=dict)
     mistakes: list[Mistake] = field(default_factory=list)
     """The worst first."""
+    promise: Promise | None = None
+    risks: Evidence | None = None
+    """Of the scored parts."""
     images_per_second: float = 0.0
     trained_on: int = 0
     """Scored images that the model trained on, itself or as a copy."""
@@ -44,7 +63,7 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        optional = {"confusion": self.confusion, "voc": self.voc}
+        optional = {"confusion": self.confusion, "voc": self.voc, "promise": self.promise}
         document: dict[str, Any] = msgspec.to_builtins(
             {
                 "task": self.task,

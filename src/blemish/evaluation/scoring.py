@@ -13,17 +13,20 @@ from blemish.core.results import Result
 from blemish.core.threads import map_ahead
 from blemish.data.dataset import FEW_EXAMPLES, Dataset, Sample
 from blemish.evaluation.outcome import Evaluation, Mistake
+from blemish.evaluation.parts import judged_parts, under_rules
+from blemish.evaluation.promise import score_verdicts
 from blemish.metrics import classification, detection
-from blemish.metrics.intervals import bootstrap, wilson
+from blemish.metrics.intervals import bootstrap
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import Card
+from blemish.runtime.scores import box_chances
 from blemish.runtime.verdicts import Finding, judge
 
 _PAPER_SCORE = 0.5
 
 
 def find_all(model: Model, samples: Sequence[Sample]) -> list[Finding]:
-    return list(map_ahead(lambda sample: model.find(sample.content())[0], samples))
+    return list(map_ahead(lambda sample: model.find(sample.content()), samples))
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,13 @@ class _Observed:
 
 def score(model: Model, dataset: Dataset, split: str) -> Evaluation:
     """Every sample must be readable, and the data's classes must be among the model's."""
-    card, samples = model.card, dataset.samples
+    card = model.card
+    samples = [under_rules(card, sample) for sample in dataset.samples]
     find_all(model, samples[:2])  # compiling the network is no part of its speed
     started = time.perf_counter()
     findings = find_all(model, samples)
     seconds = time.perf_counter() - started
-    results = [judge(card, f, s.name, s.size, card.score_threshold) for s, f in zip(samples, findings, strict=True)]
+    results = [judge(card, f, s.name) for s, f in zip(samples, findings, strict=True)]
     groups = np.unique([sample.group or sample.name for sample in samples], return_inverse=True)[1]
     observed = _Observed(card, samples, results, groups)
     evaluation = Evaluation(card.task, split, card.classes, len(samples), int(groups.max()) + 1)
@@ -49,10 +53,14 @@ def score(model: Model, dataset: Dataset, split: str) -> Evaluation:
     if card.task == "classify":
         _score_classes(evaluation, observed)
     else:
-        _score_boxes(evaluation, observed, cast(list[Boxes], findings), dataset.classes)
-    _score_verdicts(evaluation, observed)
+        _score_boxes(evaluation, observed, [cast(Boxes, finding.found) for finding in findings], dataset.classes)
+    score_verdicts(evaluation, card, judged_parts(card, samples, findings))
+    if tiled := sum(finding.tiles > 0 for finding in findings):
+        evaluation.notes.append(f"{tiled} of the images were cut into tiles.")
     unit = "images" if card.task == "classify" else "boxes"
-    if few := [f"{name} ({n})" for name, n in dataset.counts().items() if n < FEW_EXAMPLES]:
+    if few := [
+        f"{name} ({n})" for name, n in dataset.counts().items() if n < FEW_EXAMPLES and (n or not card.good_only)
+    ]:
         evaluation.notes.append(
             f"Figures mean little for classes with under {FEW_EXAMPLES} {unit} here: {', '.join(few)}."
         )
@@ -83,6 +91,7 @@ def _score_classes(evaluation: Evaluation, observed: _Observed) -> None:
 
 def _score_boxes(evaluation: Evaluation, observed: _Observed, found: list[Boxes], scored: Sequence[str]) -> None:
     classes, threshold = evaluation.classes, observed.card.score_threshold
+    paper_score = float(box_chances(np.array(_PAPER_SCORE), observed.card.calibration))  # the paper's is uncalibrated
     is_scored = np.array([name in scored for name in classes])
     found = [boxes[is_scored[boxes.classes]] for boxes in found]
     truth = [sample.boxes(classes) for sample in observed.samples]
@@ -107,13 +116,13 @@ def _score_boxes(evaluation: Evaluation, observed: _Observed, found: list[Boxes]
         }
         values |= {
             f"voc_{key.replace('map', 'ap')}": value
-            for key, value in detection.voc_figures([by_voc], _PAPER_SCORE).items()
+            for key, value in detection.voc_figures([by_voc], paper_score).items()
         }
         blank = dict.fromkeys(("ap50", "ap50_95", "precision", "recall", "f1"))
         evaluation.per_class[name] = {"boxes": int(by_coco.truths.sum()), **blank, **values}
         if by_coco.truths.any():
             evaluation.curves[name] = detection.precision_curve(by_coco)
-    evaluation.voc = detection.voc_figures(voc, _PAPER_SCORE) or None
+    evaluation.voc = detection.voc_figures(voc, paper_score) or None
     evaluation.mistakes = _box_mistakes(observed, coco)
 
 
@@ -134,23 +143,3 @@ def _box_mistakes(observed: _Observed, rankings: Sequence[detection.Ranking]) ->
         for i in np.argsort(-(missed + false + 2 * escaped), kind="stable")
         if missed[i] + false[i]
     ]
-
-
-def _score_verdicts(evaluation: Evaluation, observed: _Observed) -> None:
-    good_class = observed.card.good_class
-    verdicts = np.array([result.verdict for result in observed.results])
-    defective = np.array([any(label != good_class for label in sample.labels) for sample in observed.samples])
-    good = ~defective & ~np.array([sample.has_dropped_shapes for sample in observed.samples])
-    if not good.any():
-        return
-    if (parts := len(np.unique(observed.groups[good]))) < FEW_EXAMPLES:
-        evaluation.notes.append(f"The overkill rate means little: the count of good parts here is only {parts}.")
-    rates = {
-        "escape_rate": (defective, "pass"),
-        "overkill_rate": (good, "fail"),
-        "review_rate": (good | defective, "review"),
-    }
-    for name, (among, verdict) in rates.items():
-        if among.any():
-            evaluation.figures[name] = float((verdicts[among] == verdict).mean())
-            evaluation.intervals[name] = wilson(evaluation.figures[name], len(np.unique(observed.groups[among])))

@@ -21,7 +21,7 @@ def rank_suspects(model: Model, dataset: Dataset) -> list[Suspect]:
     originals = {sample.name: sample for sample in dataset.samples}
 
     def examine(sample: Sample) -> list[Suspect]:
-        finding = model.find(sample.content(), _LEAST_SCORE)[0]
+        finding = model.find(sample.content(), _LEAST_SCORE).found
         if isinstance(finding, Boxes):
             return list(_box_suspects(model.card, sample, originals[sample.name], finding))
         return list(_class_suspects(model.card, sample, finding))

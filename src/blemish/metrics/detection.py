@@ -48,7 +48,7 @@ def match_coco(found: Floats, truth: Floats, thresholds: Floats = COCO_IOUS) -> 
 def rank_coco(found: Sequence[Boxes], truth: Sequence[Boxes], class_count: int) -> list[Ranking]:
     rankings = []
     for index in range(class_count):
-        kept = [_strongest_first(boxes[boxes.classes == index])[:_COCO_MOST_PER_CLASS] for boxes in found]
+        kept = [boxes[boxes.classes == index].strongest_first()[:_COCO_MOST_PER_CLASS] for boxes in found]
         labelled = [boxes.corners[boxes.classes == index] for boxes in truth]
         hits = [match_coco(boxes.corners, corners) >= 0 for boxes, corners in zip(kept, labelled, strict=True)]
         rankings.append(_ranking([boxes.scores for boxes in kept], hits, [len(corners) for corners in labelled]))
@@ -64,7 +64,7 @@ def rank_voc(
     for index in range(class_count):
         scores, hits, counts = [], [], []
         for boxes, labelled, is_difficult in zip(found, truth, difficult, strict=True):
-            boxes, own = _strongest_first(boxes[boxes.classes == index]), labelled.classes == index
+            boxes, own = boxes[boxes.classes == index].strongest_first(), labelled.classes == index
             hit, counted = np.zeros(len(boxes), bool), np.ones(len(boxes), bool)
             if own.any() and len(boxes):
                 ious = pairwise_iou(boxes.corners + inclusive, labelled.corners[own] + inclusive)
@@ -76,10 +76,6 @@ def rank_voc(
             counts.append(int((own & ~is_difficult).sum()))
         rankings.append(_ranking(scores, hits, counts))
     return rankings
-
-
-def _strongest_first(boxes: Boxes) -> Boxes:
-    return boxes[np.argsort(-boxes.scores, kind="stable")]
 
 
 def _ranking(scores: Sequence[Floats], hits: Sequence[Flags], truths: Sequence[int]) -> Ranking:

@@ -1,10 +1,12 @@
 """95% intervals that count a group of related images as one observation."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from statistics import NormalDist
 
 import numpy as np
+from scipy.special import betaincinv
 
 from blemish.core.arrays import Floats, Ints
 
@@ -38,3 +40,21 @@ def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, co
         floor = wilson(value, count)
         intervals[name] = min(float(low), floor[0]), max(float(high), floor[1])
     return intervals
+
+
+def exact_bound(rate: float, count: int, confidence: float = 0.95) -> float:
+    """Clopper and Pearson's one-sided upper bound, for a rate seen in `count` independent parts."""
+    return 1.0 if rate >= 1 else float(betaincinv(rate * count + 1, (1 - rate) * count, confidence))
+
+
+def exact_interval(rate: float, count: int) -> Interval:
+    return 1 - exact_bound(1 - rate, count, 0.975), exact_bound(rate, count, 0.975)
+
+
+def parts_to_promise(target: float, escaped: float, count: int) -> int:
+    """How many more independent parts, none of them escaping, bring the exact bound down to `target`."""
+    return bisect_left(
+        range(10**9),
+        True,
+        key=lambda more: more + count > 0 and exact_bound(escaped / (count + more), count + more) <= target,
+    )

@@ -36,6 +36,10 @@ class Network(nn.Module):
         """The last feature map of each scale, by a name for the user."""
         raise NotImplementedError
 
+    def early_stages(self) -> list[nn.Module]:
+        """From the input on, as far as training can hold them still."""
+        return []
+
     def fused(self) -> Self:
         """A copy for inference, with every branch and batch norm folded into its convolution."""
         network = copy.deepcopy(self).eval()
@@ -102,11 +106,15 @@ class Normalise(nn.Module):
         return (images - self.mean) * self.scale
 
 
-def cell_centres(size: tuple[int, int], strides: tuple[int, ...], per_cell: int = 1) -> Tensor:
+def cell_centres(
+    size: tuple[int, int], strides: tuple[int, ...], per_cell: int = 1, device: torch.device | None = None
+) -> Tensor:
     """(candidates, 3): x, y and stride in pixels. Level by level, row by row, each cell `per_cell` times."""
     levels = []
     for stride in strides:
-        rows, columns = torch.meshgrid(torch.arange(size[1] // stride), torch.arange(size[0] // stride), indexing="ij")
+        rows, columns = torch.meshgrid(
+            *(torch.arange(side // stride, device=device) for side in size[::-1]), indexing="ij"
+        )
         cells = torch.stack((columns + 0.5, rows + 0.5, torch.ones_like(rows)), -1) * stride
         levels.append(cells.view(-1, 3).repeat_interleave(per_cell, 0))
     return torch.cat(levels)

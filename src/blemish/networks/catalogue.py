@@ -17,7 +17,7 @@ from blemish.core.results import Task
 from blemish.networks import baselines, yolov4
 from blemish.networks.base import Network
 from blemish.networks.cbam import CBAM, Attention, no_attention
-from blemish.networks.compact import CompactClassifier, CompactDetector
+from blemish.networks.compact import CompactClassifier, CompactDetector, CompactShape
 from blemish.networks.repvgg import FAMILY, RepVGG
 
 DEFAULTS: dict[Task, str] = {"classify": "repvgg-cbam-s", "detect": "yolo-cbam-s"}
@@ -37,7 +37,7 @@ class Options(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=T
     cbam_reduction: Annotated[int, msgspec.Meta(ge=1)] | None = None
     two_sigmoids: bool | None = None
     strides: Annotated[tuple[int, ...], msgspec.Meta(min_length=1)] | None = None
-    """The compact detector's heads, from 4, 8, 16 and 32."""
+    """A compact network's heads, from 4, 8, 16 and 32."""
     anchors: Annotated[tuple[tuple[_Positive, _Positive], ...], msgspec.Meta(min_length=9, max_length=9)] | None = None
     centre_scales: tuple[_Positive, _Positive, _Positive] | None = None
 
@@ -57,6 +57,7 @@ class Design(msgspec.Struct, frozen=True):
     class_count: int
     input_size: Size
     options: Options = msgspec.field(default_factory=Options)
+    good_index: int | None = None
 
 
 @dataclass(frozen=True)
@@ -69,24 +70,22 @@ class Entry:
     options: Options = field(default_factory=Options)
     """Every option that it takes, at its own value."""
     has_pretrained: bool = False
-    sizes_itself: bool = False
-    """Training picks the input size from the data."""
+    is_compact: bool = False
+    """Training picks its input size from the data, and starts it from the base weights."""
+    takes_muon: bool = True
+    """Muon suits convolutions that a batch norm follows."""
+    surely_exports: bool = True
 
 
-def _compact_classifier(design: Design, _pretrained: bool) -> Network:
-    o = design.options
-    return CompactClassifier(
-        design.class_count, width=o.width or 1, attention=o.attention, attended_stages=o.cbam_stages or ()
-    )
-
-
-def _compact_detector(design: Design, _pretrained: bool) -> Network:
+def _compact(task: Task, design: Design, _pretrained: bool) -> Network:
     o = design.options
     places, strides = set(o.cbam_places or ()), set(o.strides or ())
     if places - {"h1", "h2"} or strides - {4, 8, 16, 32}:
         raise BlemishError(f"{design.name} takes the CBAM places h1 and h2, and strides from 4, 8, 16 and 32.")
-    before, inside = (o.attention if place in places else no_attention for place in ("h2", "h1"))
-    return CompactDetector(design.class_count, width=o.width or 1, strides=tuple(strides), before=before, inside=inside)
+    shape = CompactShape(o.width or 1, strides, o.attention, places, o.cbam_stages or ())
+    if task == "detect":
+        return CompactDetector(design.class_count, shape)
+    return CompactClassifier(design.class_count, shape, design.good_index)
 
 
 def _repvgg(member: str, design: Design, pretrained: bool) -> Network:
@@ -123,7 +122,9 @@ def _baseline(source: Callable[[str, int, Size, bool, float], Network], name: st
     def build(design: Design, pretrained: bool) -> Network:
         return source(name, design.class_count, design.input_size, pretrained, design.options.width or 1)
 
-    return Entry("classify", 224, build, Options(width=1.0), has_pretrained=True)
+    return Entry(
+        "classify", 224, build, Options(width=1.0), has_pretrained=True, takes_muon=source is not baselines.vgg
+    )
 
 
 def _timm(design: Design, pretrained: bool) -> Network:
@@ -132,6 +133,11 @@ def _timm(design: Design, pretrained: bool) -> Network:
 
 def _options(**own: Any) -> Options:
     return Options(**{"width": 1.0, "cbam_reduction": 16, "two_sigmoids": False, **own})
+
+
+def _compact_entry(task: Task, side: int) -> Entry:
+    options = _options(cbam_places=("h1", "h2"), cbam_stages=(), strides=(16,), cbam_reduction=8)
+    return Entry(task, side, partial(_compact, task), options, is_compact=True)
 
 
 def _repvgg_entry(member: str, stages: tuple[int, ...] = ()) -> Entry:
@@ -147,16 +153,8 @@ def _yolov4_entry(*places: yolov4.Place) -> Entry:
 
 
 CATALOGUE: dict[str, Entry] = {
-    "repvgg-cbam-s": Entry(
-        "classify", 224, _compact_classifier, _options(cbam_stages=(3, 4), cbam_reduction=8), sizes_itself=True
-    ),
-    "yolo-cbam-s": Entry(
-        "detect",
-        320,
-        _compact_detector,
-        _options(cbam_places=("h1", "h2"), strides=(16,), cbam_reduction=8),
-        sizes_itself=True,
-    ),
+    "repvgg-cbam-s": _compact_entry("classify", 224),
+    "yolo-cbam-s": _compact_entry("detect", 320),
     **{f"repvgg-{member}": _repvgg_entry(member) for member in FAMILY},
     "repvgg-b3g4-cbam": _repvgg_entry("b3g4", (1, 2, 3, 4)),
     "vgg16": _baseline(baselines.vgg, "vgg16"),
@@ -184,7 +182,7 @@ def is_network_name(name: str) -> bool:
 
 def entry(name: str) -> Entry:
     if name.startswith("timm:"):
-        return Entry("classify", 224, _timm, has_pretrained=True)
+        return Entry("classify", 224, _timm, has_pretrained=True, takes_muon=False, surely_exports=False)
     if name not in CATALOGUE:
         close = difflib.get_close_matches(name.lower(), CATALOGUE, 1)
         hint = f"Did you mean {close[0]}?" if close else "`blemish models` lists the networks."

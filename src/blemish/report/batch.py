@@ -1,25 +1,21 @@
 """Predicting on many files: rows to a file or a stream, and pictures to a folder."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import find_images
+from blemish.core.files import find_images, write_file
 from blemish.core.images import read_image
 from blemish.core.results import Result
+from blemish.core.tables import csv_text
 from blemish.core.threads import map_ahead
-from blemish.runtime.model import Model
-from blemish.runtime.rows import RowFile
-
-
-@dataclass
-class Tally:
-    verdicts: Counter[str] = field(default_factory=Counter)
-    errors: int = 0
+from blemish.runtime.model import Model, checked_score
+from blemish.runtime.rows import RowFile, Tally
+from blemish.runtime.spreading import Source, spread
 
 
 def require_images(paths: Sequence[str]) -> Iterator[str]:
@@ -39,14 +35,20 @@ def predict_files(
     *,
     out: Path | None = None,
     draw: Path | None = None,
+    parts: Path | None = None,
     min_score: float | None = None,
     resume: bool = False,
+    scheduler: str | None = None,
 ) -> Tally:
     """The tally includes the rows that a resumed file already had."""
     if resume and out is None:
         raise BlemishError("--resume goes on with a file of rows. Name it with --out.")
+    if parts is not None and model.card.rules.part_pattern is None:
+        raise BlemishError("The model has no pattern for parts. Give it one with `blemish calibrate --part-pattern`.")
+    if parts is not None and (parts == out or (parts.exists() and not resume)):
+        raise BlemishError(f"{parts} is taken. Choose another name for --parts.")
     images, rows = require_images(paths), RowFile(out, resume) if out else None
-    tally = Tally(rows.verdicts, rows.errors) if rows else Tally()
+    tally = rows.tally if rows else Tally()
     places: deque[Path] = deque()
     if draw is not None:
         from blemish.report.drawing import PictureFolder
@@ -60,7 +62,8 @@ def predict_files(
                 places.extend([place] if place else [])
                 yield image
 
-    results = model.predict_many(remaining(), min_score=min_score)
+    job = partial(_inspect, checked_score(min_score))
+    results = spread(model, job, ((image, image) for image in remaining()), scheduler)
     if draw is not None:
         results = map_ahead(
             lambda pair: _draw(*pair, model.bit_depth), ((r, places.popleft()) for r in results), ahead=2
@@ -71,10 +74,17 @@ def predict_files(
             if rows and file:
                 file.write(rows.line(result))
                 file.flush()
-            tally.verdicts[result.verdict] += 1
-            tally.errors += result.error is not None
+            tally.add(result.verdict, result.error, result.part, result.tiles)
             on_result(result)
+    if parts is not None:
+        write_file(
+            parts, csv_text([("part", "verdict", "shots"), *((name, *row) for name, row in tally.parts.items())])
+        )
     return tally
+
+
+def _inspect(min_score: float | None, model: Model, name: str, source: Source) -> Result:
+    return model.inspect(source, name, min_score)
 
 
 def _draw(result: Result, place: Path, bit_depth: int | None) -> Result:

@@ -2,12 +2,14 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL.Image import Image
@@ -32,7 +34,10 @@ def line_chart(curves: Curves, x_label: str, y_label: str, fractions: bool = Fal
     with _style():
         figure = Figure((5.2, 3.3), layout="constrained")
         axes = figure.subplots()
-        lines = [axes.plot(x, y, marker="." if len(x) < 15 else "", linewidth=1.5)[0] for x, y in curves.values()]  # type: ignore[arg-type]
+        lines = [
+            axes.plot(x, y, marker="o" if np.size(x) == 1 else "." if np.size(x) < 15 else "", linewidth=1.5)[0]
+            for x, y in curves.values()
+        ]
         axes.set(xlabel=x_label, ylabel=y_label)
         if fractions:
             axes.set_ylim(0, 1.02)
@@ -55,6 +60,44 @@ def cluster_chart(panels: Mapping[str, tuple[Floats, Floats, Floats]], columns: 
             )
             axes.scatter(*centres.T, c="black", marker="x", s=60)
             axes.set(title=title, xlabel=labels[0], ylabel=labels[1])
+    return figure
+
+
+def strip_chart(
+    edges: Sequence[float],
+    heights: Sequence[float],
+    kinds: Sequence[str],
+    colours: Mapping[str, str],
+    y_label: str,
+    tick: Callable[[float], str],
+) -> Figure:
+    """Bars between `edges`, coloured by their kind."""
+    with _style():
+        figure = Figure((10.5, 2.8), layout="constrained")
+        axes = figure.subplots()
+        for kind, colour in colours.items():
+            if kind in kinds:
+                own = [height if other == kind else 0 for height, other in zip(heights, kinds, strict=True)]
+                axes.stairs(own, edges, fill=True, color=colour, label=kind, linewidth=0)
+        axes.set(xlabel="chainage", ylabel=y_label, xmargin=0)
+        axes.xaxis.set_major_formatter(lambda value, _place: tick(value))
+        if any(kinds):
+            figure.legend(loc="outside upper right", ncols=len(colours))
+    return figure
+
+
+def route_chart(paths: Sequence[Floats], colours: Sequence[str], ends: tuple[str, str]) -> Figure:
+    """`paths` are (N, 2) in metres east and north."""
+    with _style():
+        figure = Figure((5.2, 4.2), layout="constrained")
+        axes = figure.subplots()
+        axes.add_collection(LineCollection(paths, colors=colours, linewidths=5))
+        for name, point in zip(ends, (paths[0][0], paths[-1][-1]), strict=True):
+            axes.plot(*point, "ko", markersize=4)
+            axes.annotate(name, tuple(point), (6, -10), textcoords="offset points")
+        axes.set(xlabel="metres east", ylabel="metres north", xmargin=0.15, ymargin=0.1)
+        axes.set_aspect("equal", "datalim")
+        axes.grid(alpha=0.25)
     return figure
 
 

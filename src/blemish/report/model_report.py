@@ -1,11 +1,14 @@
 """`report.html` and `metrics.json`, for a training run or an evaluation."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from blemish.core.arrays import Floats
 from blemish.core.files import write_file
 from blemish.data.dataset import FEW_EXAMPLES
 from blemish.evaluation.outcome import Evaluation
@@ -14,6 +17,7 @@ from blemish.report.charts import Curves, chart_uri, line_chart
 from blemish.report.names import FIGURE_MEANINGS, FIGURE_NAMES
 from blemish.report.pages import Thumbnail, thumbnail, write_page
 from blemish.runtime.model import Model
+from blemish.runtime.model_file import Card
 
 REPORT_FILE = "report.html"
 METRICS_FILE = "metrics.json"
@@ -54,6 +58,8 @@ def write_report(
         "report.html",
         evaluation=evaluation,
         card=model.card,
+        checksum=model.checksum,
+        trade_off=_trade_off(evaluation, model.card),
         data=data.resolve().name,
         story=story,
         charts=charts,
@@ -64,6 +70,20 @@ def write_report(
         few=FEW_EXAMPLES,
     )
     write_file(folder / METRICS_FILE, msgspec.json.format(msgspec.json.encode(evaluation.to_dict())) + b"\n")
+
+
+def _trade_off(evaluation: Evaluation, card: Card) -> str | None:
+    risks = evaluation.risks
+    if risks is None or not (risks.good and risks.defective):
+        return None
+    cuts = [*sorted({*risks.good, *risks.defective}), math.inf]
+
+    def below(cuts: Sequence[float]) -> tuple[Floats, Floats]:
+        escaped, passed = (100 * np.searchsorted(kind, cuts) / len(kind) for kind in (risks.defective, risks.good))
+        return escaped, passed
+
+    curves = {"every pass threshold": below(cuts), "this model's": below([card.thresholds.pass_below])}
+    return chart_uri(line_chart(curves, "defective parts that pass (%)", "good parts that pass (%)"))
 
 
 def _curves(history: History, name: str) -> Curves:

@@ -35,7 +35,7 @@ FIGURE_MEANINGS = {
     "precision": "reported boxes that are real, mean over classes",
     "recall": "real defects reported, mean over classes",
     "f1": "both of those in one figure",
-    "escape_rate": "defective images that pass",
-    "overkill_rate": "good images that fail",
-    "review_rate": "images left to a person",
+    "escape_rate": "defective parts that pass",
+    "overkill_rate": "good parts that fail",
+    "review_rate": "parts left to a person",
 }

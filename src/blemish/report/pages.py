@@ -42,10 +42,14 @@ def data_uri(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def jpeg_uri(pixels: Pixels) -> str:
+def jpeg_bytes(pixels: Pixels, quality: int = 92) -> bytes:
     out = io.BytesIO()
-    Image.fromarray(pixels).save(out, "JPEG", quality=82)
-    return data_uri("image/jpeg", out.getvalue())
+    Image.fromarray(pixels).save(out, "JPEG", quality=quality)
+    return out.getvalue()
+
+
+def jpeg_uri(pixels: Pixels) -> str:
+    return data_uri("image/jpeg", jpeg_bytes(pixels, 82))
 
 
 def thumbnail(

@@ -1,7 +1,7 @@
 """Running an ONNX graph on the CPU with OpenVINO."""
 
 import threading
-from typing import Any
+from typing import Any, Protocol
 
 from blemish.core.arrays import Floats, Pixels
 from blemish.core.threads import usable_cores
@@ -13,6 +13,10 @@ _first_use = threading.Lock()
 
 class NotAModelError(Exception):
     pass
+
+
+class Engine(Protocol):
+    def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]: ...
 
 
 class _Request:
@@ -29,7 +33,7 @@ class _Request:
         return [output.copy() for output in self._outputs]
 
 
-class Engine:
+class OpenVinoEngine:
     """Safe to call from many threads."""
 
     def __init__(self, content: bytes) -> None:
@@ -46,7 +50,10 @@ class Engine:
 
     def metadata(self, key: str) -> str | None:
         place = ["framework", key]
-        return str(self._graph.get_rt_info(place).astype(str)) if self._graph.has_rt_info(place) else None
+        try:
+            return str(self._graph.get_rt_info(place).astype(str)) if self._graph.has_rt_info(place) else None
+        except UnicodeDecodeError:  # damaged: the caller's parser says so
+            return ""
 
     def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]:
         """The outputs for one image, without their batch axis.

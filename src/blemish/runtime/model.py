@@ -1,96 +1,217 @@
 """A loaded model: images in, results out."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress as suppress_errors
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 from PIL import Image
 
-from blemish.core.arrays import Size
+from blemish.core.arrays import Floats, Pixels, Size, Window
+from blemish.core.boxes import Boxes
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import find_images
-from blemish.core.images import BIT_DEPTHS, ImageSource, read_image
-from blemish.core.results import Result
+from blemish.core.images import BIT_DEPTHS, MAX_PIXELS, ImageSource, Picture, cut_out, read_image, resize
+from blemish.core.results import Result, Verdict, worst
 from blemish.core.threads import map_ahead, usable_cores
-from blemish.runtime.engine import Engine, NotAModelError
-from blemish.runtime.model_file import CARD_KEY, IMAGES_KEY, Card, check_intact, model_path, parse_metadata
+from blemish.runtime import model_file, tiling
+from blemish.runtime.engine import Engine, NotAModelError, OpenVinoEngine
+from blemish.runtime.familiarity import Familiarity
+from blemish.runtime.model_file import Card
+from blemish.runtime.scores import box_chances, class_chances, least_box_score
 from blemish.runtime.suppression import LOWEST_SCORE, suppress
-from blemish.runtime.verdicts import Finding, judge, unreadable
+from blemish.runtime.verdicts import Finding, counted, judge, risk, unreadable
 
 _MAX_MODEL_BYTES = 2**31  # the most that one ONNX file can hold
+_SMALLEST_TILE = 32
+
+
+class Part(NamedTuple):
+    verdict: Verdict
+    """The worst of its shots'."""
+    shots: list[Result]
 
 
 class Model:
     """Safe to share between threads."""
 
-    def __init__(self, content: bytes, path: Path, bit_depth: int | None = None) -> None:
-        self.path = path
+    def __init__(
+        self,
+        card: Card,
+        engine: Engine,
+        path: Path,
+        content: bytes = b"",
+        bit_depth: int | None = None,
+        tile: int | None = None,
+    ) -> None:
+        """`tile` is a tile's long side in pixels; 0 never tiles, and None leaves it to the model."""
+        self.card, self.engine, self.path, self.content, self.tile = card, engine, path, content, tile
+        if bit_depth not in (None, *BIT_DEPTHS):
+            raise BlemishError(f"The bit depth must be one of {', '.join(map(str, BIT_DEPTHS))}, not {bit_depth}.")
+        if tile and tile < _SMALLEST_TILE:
+            raise BlemishError(f"A tile must be at least {_SMALLEST_TILE} pixels, or 0 for no tiles, not {tile}.")
+        self.bit_depth = bit_depth or card.bit_depth
+        self._familiarity = Familiarity(card.familiar) if card.familiar else None
+        self.crop = card.rules.region if card.task == "classify" else None
+
+    @classmethod
+    def load(cls, model: str | os.PathLike[str], bit_depth: int | None = None, tile: int | None = None) -> "Model":
+        path = model_file.model_path(model)
+        if path.stat().st_size > _MAX_MODEL_BYTES:
+            raise BlemishError(f"{path} is too large to be an ONNX model. Give a model from `blemish train`.")
+        return cls.parse(path.read_bytes(), path, bit_depth, tile)
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path, bit_depth: int | None = None, tile: int | None = None) -> "Model":
         try:
-            self._engine = Engine(content)
+            engine = OpenVinoEngine(content)
         except NotAModelError as error:
             remedy = "Give a model from `blemish train`, or copy it again."
             raise BlemishError(f"{path} is not an ONNX model, or is damaged. {remedy}") from error
-        self.card = parse_metadata(self._engine.metadata(CARD_KEY), path, Card)
-        check_intact(content, self.card, path)
-        if bit_depth not in (None, *BIT_DEPTHS):
-            raise BlemishError(f"The bit depth must be one of {', '.join(map(str, BIT_DEPTHS))}, not {bit_depth}.")
-        self.bit_depth = bit_depth or self.card.bit_depth
+        card = model_file.parse_metadata(engine.metadata(model_file.CARD_KEY), path, Card)
+        model_file.check_intact(content, path)
+        return cls(card, engine, path, content, bit_depth, tile)
 
-    @classmethod
-    def load(cls, model: str | os.PathLike[str], bit_depth: int | None = None) -> "Model":
-        path = model_path(model)
-        if path.stat().st_size > _MAX_MODEL_BYTES:
-            raise BlemishError(f"{path} is too large to be an ONNX model. Give a model from `blemish train`.")
-        return cls(path.read_bytes(), path, bit_depth)
+    @property
+    def checksum(self) -> str:
+        return model_file.checksum(self.content)
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().parent.name if self.path.name == model_file.MODEL_FILE else self.path.stem
 
     @cached_property
     def known_images(self) -> dict[str, Literal["train", "val", "test"]]:
         """The split of each image that training saw, by digest."""
-        return msgspec.json.decode(
-            self._engine.metadata(IMAGES_KEY) or "{}", type=dict[str, Literal["train", "val", "test"]]
-        )
+        text = self.engine.metadata(model_file.IMAGES_KEY) if isinstance(self.engine, OpenVinoEngine) else None
+        return msgspec.json.decode(text or "{}", type=dict[str, Literal["train", "val", "test"]])
+
+    def with_card(self, card: Card) -> "Model":
+        content = model_file.with_metadata(self.content[: self.card.graph_bytes], card, self.known_images)
+        return Model(card, self.engine, self.path, content, self.bit_depth, self.tile)
 
     def predict(self, image: ImageSource, *, min_score: float | None = None) -> Result:
         """Takes a path, a file's bytes, a PIL image or an RGB array. An unreadable one gives a result with `error`."""
-        return self._predict(image, self._listing_score(min_score), one_core=False)
+        return self.inspect(image, _name_of(image), checked_score(min_score), one_core=False)
 
     def predict_many(
         self, images: Iterable[ImageSource] | ImageSource, *, min_score: float | None = None
     ) -> Iterator[Result]:
         """Streams results in order, on all cores. A folder stands for the images under it."""
-        listed = self._listing_score(min_score)
+        checked_score(min_score)
         is_one = isinstance(images, str | os.PathLike | bytes | Image.Image) or (
             isinstance(images, np.ndarray) and images.ndim < 4
         )
         sources = _each_image([images] if is_one else images)  # type: ignore[arg-type, list-item]
         # One worker more than there are cores fills the gaps while another waits for the interpreter.
-        return map_ahead(lambda image: self._predict(image, listed, one_core=True), sources, usable_cores() + 1)
+        return map_ahead(lambda image: self.inspect(image, _name_of(image), min_score), sources, usable_cores() + 1)
 
-    def find(self, image: ImageSource, min_score: float = LOWEST_SCORE, one_core: bool = True) -> tuple[Finding, Size]:
-        """Probabilities or boxes before any verdict, and the image's size."""
-        picture = read_image(image, self.card.input_size, self.bit_depth)
-        outputs = self._engine.run(picture.pixels, one_core)
-        if self.card.task == "classify":
-            return outputs[0], picture.size
-        return suppress(outputs[0], outputs[1], picture.size, min_score, self.card.nms_iou), picture.size
+    def predict_part(self, shots: Iterable[ImageSource]) -> Part:
+        """One verdict for several images of one part."""
+        if not (results := list(self.predict_many(shots))):
+            raise BlemishError("A part needs at least one image.")
+        return Part(worst(*(result.verdict for result in results)), results)
 
-    def _predict(self, image: ImageSource, listed: float, one_core: bool) -> Result:
-        name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+    def inspect(
+        self, image: ImageSource, name: str | None, min_score: float | None = None, one_core: bool = True
+    ) -> Result:
+        least = min(min_score or 1, self.card.score_threshold, self.card.thresholds.pass_below)
         try:
-            finding, size = self.find(image, min(listed, self.card.score_threshold), one_core)
+            return judge(self.card, self.find(image, least, one_core), name, min_score)
         except UnreadableImageError as error:
-            return unreadable(name, error)
-        return judge(self.card, finding, name, size, listed)
+            return unreadable(self.card, name, error)
 
-    def _listing_score(self, min_score: float | None) -> float:
-        if min_score is not None and not LOWEST_SCORE <= min_score <= 1:
-            raise BlemishError(f"The minimum score must lie between {LOWEST_SCORE} and 1, not {min_score}.")
-        return self.card.score_threshold if min_score is None else min_score
+    def find(self, image: ImageSource, min_score: float = LOWEST_SCORE, one_core: bool = True) -> Finding:
+        """Calibrated probabilities, or the boxes that the rules count, before any verdict."""
+        return self.find_in(self.read(image), min_score, one_core)
+
+    def read(self, image: ImageSource) -> Picture:
+        """At the input size, or so large that each tile has that size."""
+        return read_image(image, self._reading_size, self.bit_depth, window=self.crop)
+
+    def find_in(self, picture: Picture, min_score: float = LOWEST_SCORE, one_core: bool = True) -> Finding:
+        card, least = self.card, least_box_score(min_score, self.card.calibration)
+        if picture.pixels.shape[1::-1] == card.input_size:
+            finding = self._whole(picture.pixels, picture.size, least, one_core)
+        else:
+            finding = self._tiled(picture, least, one_core)
+            # A large image that nobody asked to tile may be the usual scene in finer pixels.
+            if finding.objection and self.tile is None and card.tile_from:
+                whole = self._whole(resize(picture.pixels, card.input_size), picture.size, least, one_core)
+                finding = finding if whole.objection else whole
+        found = finding.found
+        if isinstance(found, Boxes):
+            if len(found):
+                found = Boxes(found.corners, found.classes, box_chances(found.scores, card.calibration))
+                found = found[counted(card, found)] if card.rules.region or card.rules.min_size else found
+        else:
+            found = class_chances(found, card.calibration)
+        return Finding(found, finding.size, finding.objection, finding.tiles)
+
+    def tile_for(self, size: Size) -> Size | None:
+        card = self.card
+        if self.tile:
+            width, height = (round(side * self.tile / max(card.input_size)) for side in card.input_size)
+            return width, height
+        is_large = self.tile is None and card.tile_from is not None and size[0] * size[1] >= card.tile_from
+        return card.image_size if is_large else None
+
+    def _reading_size(self, size: Size) -> Size:
+        if self.crop is not None:
+            size = (self.crop[2] - self.crop[0], self.crop[3] - self.crop[1])
+        if (tile := self.tile_for(size)) is None:
+            return self.card.input_size
+        scaled = tiling.scaled_for_tiles(size, tile, self.card.input_size)
+        if scaled[0] * scaled[1] > MAX_PIXELS:
+            raise UnreadableImageError(f"its tiles would pass the limit of {MAX_PIXELS:,} pixels; give a larger --tile")
+        return scaled
+
+    def _whole(self, pixels: Pixels, size: Size, least: float, one_core: bool) -> Finding:
+        *outputs, features = self.engine.run(pixels, one_core)
+        objection = self._familiarity.objection(features, pixels) if self._familiarity else None
+        if self.card.task == "classify":
+            return Finding(outputs[0], size, objection)
+        return Finding(suppress(outputs[0], outputs[1], size, least, self.card.nms_iou), size, objection)
+
+    def _tiled(self, picture: Picture, least: float, one_core: bool) -> Finding:
+        from blemish.runtime.joining import JOINED_FROM  # here, since SciPy is slow to load
+
+        scaled, size = (picture.pixels.shape[1], picture.pixels.shape[0]), self.card.input_size
+        windows = tiling.windows(scaled, size)
+        tiles = [self._whole(cut_out(picture.pixels, w), size, min(least, JOINED_FROM), one_core) for w in windows]
+        # Some tiles of any large frame show something else, such as a verge or a fixture.
+        objections = Counter(tile.objection for tile in tiles if tile.objection)
+        objection = objections.most_common(1)[0][0] if 2 * objections.total() > len(tiles) else None
+        found = self._combined([tile.found for tile in tiles], windows, np.divide(picture.size, scaled))
+        return Finding(found, picture.size, objection, len(tiles))
+
+    def _combined(self, found: Sequence[Floats | Boxes], windows: Sequence[Window], scale: Floats) -> Floats | Boxes:
+        from blemish.runtime.joining import View, joined
+
+        views = [
+            View(boxes.moved(*window[:2]), np.array(window, float))
+            for boxes, window in zip(found, windows, strict=True)
+            if isinstance(boxes, Boxes)
+        ]
+        if not views:
+            return max(found, key=lambda chances: risk(self.card, chances))
+        boxes = joined(views)
+        return Boxes(boxes.corners * np.tile(scale, 2), boxes.classes, boxes.scores)
+
+
+def checked_score(min_score: float | None) -> float | None:
+    if min_score is not None and not LOWEST_SCORE <= min_score <= 1:
+        raise BlemishError(f"The minimum score must lie between {LOWEST_SCORE} and 1, not {min_score}.")
+    return min_score
+
+
+def _name_of(image: ImageSource) -> str | None:
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else None
 
 
 def _each_image(images: Iterable[ImageSource]) -> Iterator[ImageSource]:

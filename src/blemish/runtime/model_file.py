@@ -4,7 +4,7 @@ import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -17,9 +17,57 @@ WEIGHTS_FILE = "weights.safetensors"
 CARD_KEY = "blemish"
 IMAGES_KEY = "blemish_images"
 NMS_IOU = 0.5
+MAX_ESCAPE = 0.05
+MAX_OVERKILL = 0.02
+SHIPPED_WEIGHTS = Path(__file__).parent.with_name("weights")
+BUNDLED = ("pavement",)
+
+_CHECKSUM_KEY = "blemish_crc32"
+_CHECKSUM_DIGITS = 8
+_Pixel = Annotated[int, msgspec.Meta(ge=0)]
 
 Metadata = TypeVar("Metadata")
 Precision = Literal["int8", "float"]
+
+
+class Rules(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """What the factory counts as a defect, and as a part."""
+
+    region: tuple[_Pixel, _Pixel, _Pixel, _Pixel] | None = None
+    """A detector ignores boxes that lie wholly outside it; a classifier sees nothing else."""
+    min_size: dict[str, Annotated[float, msgspec.Meta(ge=0)]] = {}
+    """By class: a box whose longer side has fewer pixels is ignored."""
+    part_pattern: str | None = None
+    """Files whose names give the same match are shots of one part."""
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    """The risks of validation parts, and how many of each kind are independent."""
+
+    good: list[float] = []
+    defective: list[float] = []
+    good_groups: int = 0
+    defective_groups: int = 0
+
+
+class Thresholds(msgspec.Struct, kw_only=True, frozen=True):
+    """On an image's risk: a detector's strongest box, or a classifier's chance of any defect."""
+
+    pass_below: float = 0.5
+    fail_from: float | None = 0.5
+    """None for a model that has seen no real defect."""
+    max_escape: float = MAX_ESCAPE
+    max_overkill: float = MAX_OVERKILL
+    evidence: Evidence = msgspec.field(default_factory=Evidence)
+
+
+class Familiar(msgspec.Struct, kw_only=True, frozen=True):
+    """What the training images look like. `runtime/familiarity.py` measures against it."""
+
+    mean: list[float]
+    whitening: list[list[float]]
+    brightness: tuple[float, float]
+    least_sharpness: float
 
 
 class Card(msgspec.Struct, kw_only=True, frozen=True):
@@ -30,28 +78,48 @@ class Card(msgspec.Struct, kw_only=True, frozen=True):
     input_size: tuple[int, int]
     """Width and height."""
     resize: Literal["stretch"] = "stretch"
+    image_size: tuple[int, int] | None = None
+    """Of a typical training image, or of a tile."""
+    tile_from: int | None = None
+    """An image with this many pixels or more is cut into tiles of `image_size`."""
     bit_depth: int | None = None
     good_class: str | None = None
+    good_only: bool = False
+    """Trained on good parts and generated defects alone."""
+    calibration: tuple[float, float] = (1.0, 0.0)
+    """The slope and offset that are applied to logits."""
     score_threshold: float = 0.25
-    """A box that scores this or more is a defect."""
+    """Boxes that score this or more are listed."""
     nms_iou: float = NMS_IOU
+    thresholds: Thresholds = msgspec.field(default_factory=Thresholds)
+    rules: Rules = msgspec.field(default_factory=Rules)
     precision: Precision = "float"
     source_classes: dict[str, str] = {}
     """The training data's class names, and what each became."""
     group_pattern: str | None = None
     validation: dict[str, float] = {}
     graph_bytes: int = 0
-    graph_crc32: int = 0
-    """Of the file's first `graph_bytes` bytes, which hold all but the metadata."""
+    """The file's first bytes, which hold all but the metadata."""
+    familiar: Familiar | None = None
+
+    def changed(self, **changes: Any) -> "Card":
+        return msgspec.structs.replace(self, **changes)
 
 
 class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def model_path(model: str | os.PathLike[str]) -> Path:
-    """The model file that a run folder or a path means."""
+def located(model: str | os.PathLike[str]) -> Path:
+    """A bundled model's name means that model, unless a run of the user's own has the name."""
     path = Path(model)
+    is_own = any((path / name).is_file() for name in (MODEL_FILE, WEIGHTS_FILE))
+    return SHIPPED_WEIGHTS / path if str(path) in BUNDLED and not is_own else path
+
+
+def model_path(model: str | os.PathLike[str]) -> Path:
+    """The model file that a run folder, a path or a bundled model's name means."""
+    path = located(model)
     if path.is_file():
         return path
     if (path / MODEL_FILE).is_file():
@@ -59,7 +127,7 @@ def model_path(model: str | os.PathLike[str]) -> Path:
     if (path / WEIGHTS_FILE).is_file():
         raise BlemishError(f"{path} has weights but no {MODEL_FILE}. Run `blemish export {path}` to finish it.")
     cause = f"{path} holds no {MODEL_FILE}" if path.is_dir() else f"{path} does not exist"
-    raise BlemishError(f"{cause}. Give a run folder or an .onnx file that `blemish train` made.")
+    raise BlemishError(f"{cause}. Give a run folder, an .onnx file or a bundled model: {', '.join(BUNDLED)}.")
 
 
 def parse_metadata(text: str | None, origin: Path, kind: type[Metadata]) -> Metadata:
@@ -75,17 +143,30 @@ def parse_metadata(text: str | None, origin: Path, kind: type[Metadata]) -> Meta
         raise BlemishError(f"{origin} is damaged: {error}. Copy or export it again.") from error
 
 
-def check_intact(content: bytes, card: Card, origin: Path) -> None:
-    if zlib.crc32(memoryview(content)[: card.graph_bytes]) != card.graph_crc32:
+def _checksum(content: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(memoryview(content)[:-_CHECKSUM_DIGITS])
+
+
+def checksum(content: bytes) -> str:
+    """The file's last bytes. They tell one model, with its thresholds and rules, from another."""
+    return content[-_CHECKSUM_DIGITS:].decode("ascii", "replace")
+
+
+def check_intact(content: bytes, origin: Path) -> None:
+    if not content.endswith(_checksum(content)):
         raise BlemishError(f"{origin} is damaged or was edited: its checksum is wrong. Copy or export it again.")
 
 
 def with_metadata(graph: bytes, card: Card, images: Mapping[str, str]) -> bytes:
     """A model file from a serialised ONNX model without metadata. `images` gives the split of each digest."""
-    card = msgspec.structs.replace(card, graph_bytes=len(graph), graph_crc32=zlib.crc32(graph))
-    entries = {CARD_KEY: msgspec.json.encode(card), IMAGES_KEY: msgspec.json.encode(images)}
-    # Protocol buffers merge when joined, so the graph's own bytes stay as they were summed.
-    return graph + b"".join(_field(14, _field(1, key.encode()) + _field(2, value)) for key, value in entries.items())
+    entries = {
+        CARD_KEY: msgspec.json.encode(card.changed(graph_bytes=len(graph))),
+        IMAGES_KEY: msgspec.json.encode(images),
+        _CHECKSUM_KEY: bytes(_CHECKSUM_DIGITS),
+    }
+    # Protocol buffers merge when joined, so the metadata can be replaced without parsing the graph.
+    content = graph + b"".join(_field(14, _field(1, key.encode()) + _field(2, value)) for key, value in entries.items())
+    return content[:-_CHECKSUM_DIGITS] + _checksum(content)
 
 
 def _field(number: int, content: bytes) -> bytes:

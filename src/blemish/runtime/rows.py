@@ -5,14 +5,15 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import msgspec
 
 from blemish.core.errors import BlemishError
 from blemish.core.files import spelled
-from blemish.core.results import Result
+from blemish.core.results import Result, Verdict, worst
 from blemish.core.tables import csv_text, from_text_cell
 
 _COLUMNS = Result.__struct_fields__
@@ -20,12 +21,32 @@ _HEADER = csv_text([_COLUMNS]).encode()
 
 
 def json_line(result: Result) -> bytes:
-    return msgspec.json.encode(msgspec.structs.replace(result, image=spelled(result.image or ""))) + b"\n"
+    spelt = msgspec.structs.replace(
+        result, image=spelled(result.image or ""), part=result.part and spelled(result.part)
+    )
+    return msgspec.json.encode(spelt) + b"\n"
 
 
 def csv_line(result: Result) -> bytes:
     cells = msgspec.structs.asdict(result) | {"detections": msgspec.json.encode(result.detections).decode()}
     return csv_text([cells.values()]).encode("utf-8", "backslashreplace")
+
+
+@dataclass
+class Tally:
+    verdicts: Counter[str] = field(default_factory=Counter)
+    errors: int = 0
+    tiled: int = 0
+    parts: dict[str, tuple[Verdict, int]] = field(default_factory=dict)
+    """Each part's worst verdict, and its number of shots."""
+
+    def add(self, verdict: Verdict, error: str | None, part: str | None, tiles: int) -> None:
+        self.verdicts[verdict] += 1
+        self.errors += bool(error)
+        self.tiled += bool(tiles)
+        if part:
+            before, shots = self.parts.get(part, ("pass", 0))
+            self.parts[part] = worst(before, verdict), shots + 1
 
 
 class RowFile:
@@ -35,8 +56,7 @@ class RowFile:
         if path.suffix.lower() not in (".jsonl", ".csv"):
             raise BlemishError(f"Cannot tell the format of {path}. End its name in .jsonl or .csv.")
         self.path, self._is_csv = path, path.suffix.lower() == ".csv"
-        self.verdicts = Counter[str]()
-        self.errors = 0
+        self.tally = Tally()
         self._done = Counter[bytes]()
         self._whole_bytes = 0
         if path.exists() and path.stat().st_size:
@@ -77,8 +97,7 @@ class RowFile:
                 try:
                     row = self._parse(record)
                     self._done[_key(row["image"])] += 1
-                    self.verdicts[row["verdict"]] += 1
-                    self.errors += bool(row["error"])
+                    self.tally.add(cast(Verdict, row["verdict"]), row["error"], row["part"], int(row["tiles"]))
                 except (ValueError, KeyError, TypeError, csv.Error) as error:
                     raise foreign from error
             self._whole_bytes += len(record)

@@ -12,7 +12,7 @@ import msgspec
 
 from blemish.core.console import note
 from blemish.core.errors import BlemishError
-from blemish.core.files import write_file
+from blemish.core.files import check_outside, write_file
 from blemish.data.crops import write_crops
 from blemish.data.dataset import Dataset
 from blemish.data.split import some
@@ -61,8 +61,7 @@ def run_study(
 def _training_table(
     study: Study, data: Path, out: Path, cpu: bool, given: Mapping[str, Any], export: bool
 ) -> Table | None:
-    if out.resolve().is_relative_to(data.resolve()):
-        raise BlemishError(f"{out} is inside the data folder. Choose another --out.")
+    check_outside(out, data)
     plan = _plan(study, cpu, layered(given, {"data": str(data.resolve())}))
     first = next(iter(plan.variants.values()))
     dataset = read_data(first)

@@ -1,13 +1,13 @@
 """Random changes to training images: rotation, flips, zoom, brightness, contrast, colour and mosaics."""
 
 import math
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
 
-from blemish.core.arrays import Floats, Pixels
+from blemish.core.arrays import Floats, Ints, Pixels, Size
 from blemish.training.recipe import Augmentation
 
 Labelled = tuple[Pixels, Floats]
@@ -33,43 +33,63 @@ def augment_image(pixels: Pixels, settings: Augmentation, rng: np.random.Generat
     return _relit(cast(Pixels, warped), settings, rng)
 
 
-def augment_boxes(
-    first: Labelled, another: Callable[[], Labelled], settings: Augmentation, rng: np.random.Generator
-) -> Labelled:
-    height, width = first[0].shape[:2]
-    if rng.random() >= settings.mosaic:
-        return _view(first, (width, height), settings, rng)
-    x, y = (round(side * rng.uniform(0.25, 0.75)) for side in (width, height))
-    canvas, boxes = np.empty_like(first[0]), []
-    quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
-    for place, index in enumerate(rng.permutation(4)):
-        x0, y0, x1, y1 = quarters[index]
-        canvas[y0:y1, x0:x1], seen = _view(another() if place else first, (x1 - x0, y1 - y0), settings, rng)
-        boxes.append(seen + np.array((x0, y0, x0, y0, 0)))
-    return canvas, np.concatenate(boxes)
+class Piece(NamedTuple):
+    """One image's part of a training picture: its point p lands at `linear @ p + offset` within `window`."""
+
+    source: Labelled
+    window: tuple[int, int, int, int]
+    linear: Floats
+    offset: Floats
 
 
-def _view(labelled: Labelled, size: tuple[int, int], settings: Augmentation, rng: np.random.Generator) -> Labelled:
-    """A window of `size` on the changed image."""
+def lay_out(sources: Iterator[Labelled], size: Size, settings: Augmentation, rng: np.random.Generator) -> list[Piece]:
+    """For boxes: the first of `sources` alone, or the first four as a mosaic."""
+    width, height = size
+    windows = [(0, 0, width, height)]
+    if rng.random() < settings.mosaic:
+        x, y = (round(side * rng.uniform(0.25, 0.75)) for side in size)
+        quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+        windows = [quarters[index] for index in rng.permutation(4)]
+    return [_piece(next(sources), window, settings, rng) for window in windows]
+
+
+def compose(pieces: Sequence[Piece], size: Size, settings: Augmentation, rng: np.random.Generator) -> Labelled:
+    canvas, seen = np.empty((size[1], size[0], 3), np.uint8), []
+    for (pixels, boxes), (x0, y0, x1, y1), linear, offset in pieces:
+        window = (x1 - x0, y1 - y0)
+        # A flat border: a mirrored one would show defects that have no box.
+        fill = cv2.mean(pixels[::8, ::8])
+        warped = cv2.warpAffine(
+            pixels, _index_matrix(linear, offset), window, borderMode=cv2.BORDER_CONSTANT, borderValue=fill
+        )
+        canvas[y0:y1, x0:x1] = _relit(cast(Pixels, warped), settings, rng)
+        seen.append(seen_in(boxes, linear, offset, np.array(window, float)) + np.array((x0, y0, x0, y0, 0)))
+    return canvas, np.concatenate(seen)
+
+
+def transposed(labelled: Labelled, turned_classes: Ints) -> Labelled:
+    """With the flips, this makes the quarter turns. `turned_classes` says what each class becomes."""
     pixels, boxes = labelled
-    sides, window = np.array(pixels.shape[1::-1], float), np.array(size, float)
+    turned = np.column_stack((boxes[:, (1, 0, 3, 2)], turned_classes[boxes[:, 4].astype(int)]))
+    return cast(Pixels, cv2.transpose(pixels)), turned
+
+
+def _piece(
+    source: Labelled, window: tuple[int, int, int, int], settings: Augmentation, rng: np.random.Generator
+) -> Piece:
+    sides, extent = np.array(source[0].shape[1::-1], float), np.subtract(window[2:], window[:2])
     scales = (1 + settings.zoom) ** rng.uniform(-1, 1) * (1 + settings.aspect) ** (
         rng.uniform(-0.5, 0.5) * np.array((1, -1))
     )
     linear = _flips(settings, rng) * scales
     if rng.random() < _TURNED_SHARE:
         linear = _rotation(3.0 if settings.rotation is None else settings.rotation, rng) @ linear
-    slack = np.abs(sides * scales - window) / 2 + _SHIFT * window * (settings.zoom > 0)
-    offset = window / 2 + rng.uniform(-1, 1, 2) * slack - linear @ sides / 2
-    # A flat border: a mirrored one would show defects that have no box.
-    fill = cv2.mean(pixels[::8, ::8])
-    warped = cv2.warpAffine(
-        pixels, _index_matrix(linear, offset), size, borderMode=cv2.BORDER_CONSTANT, borderValue=fill
-    )
-    return _relit(cast(Pixels, warped), settings, rng), _moved(boxes, linear, offset, window)
+    slack = np.abs(sides * scales - extent) / 2 + _SHIFT * extent * (settings.zoom > 0)
+    return Piece(source, window, linear, extent / 2 + rng.uniform(-1, 1, 2) * slack - linear @ sides / 2)
 
 
-def _moved(boxes: Floats, linear: Floats, offset: Floats, window: Floats) -> Floats:
+def seen_in(boxes: Floats, linear: Floats, offset: Floats, window: Floats) -> Floats:
+    """The boxes that still show once they are moved and cut to a window of that width and height."""
     centres = (boxes[:, :2] + boxes[:, 2:4]) / 2 @ linear.T + offset
     # A defect fills its box like an ellipse; enclosing the turned corners would fatten a thin crack's box.
     halves = np.sqrt(((boxes[:, 2:4] - boxes[:, :2]) / 2) ** 2 @ (linear**2).T)

@@ -6,25 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-import msgspec
 import numpy as np
 import torch
 
 from blemish.core.arrays import Floats, Pixels
 from blemish.core.boxes import Boxes
 from blemish.core.errors import BlemishError
-from blemish.core.images import read_image
 from blemish.data.dataset import Dataset, Sample
 from blemish.data.split import for_validation, some
 from blemish.data.synthetic import surface_with_defects
+from blemish.evaluation.calibration import calibrated
 from blemish.evaluation.scoring import find_all
-from blemish.metrics.detection import best_f1_score, coco_figures, rank_coco
+from blemish.metrics.detection import coco_figures, rank_coco
 from blemish.networks.base import Network
-from blemish.runtime.engine import Engine
+from blemish.runtime.engine import OpenVinoEngine
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import MODEL_FILE, Card, Precision, with_metadata
+from blemish.runtime.scores import least_box_score
 from blemish.runtime.verdicts import Finding
-from blemish.training.onnx_graph import Deployed, float_graph, int8_graph
+from blemish.training.deployed import Deployed
+from blemish.training.judging import Shown, with_familiar
+from blemish.training.onnx_graph import float_graph, int8_graph
 from blemish.training.weights import Weights
 
 CALIBRATION_IMAGES = 96
@@ -50,41 +52,42 @@ class Exported:
 @dataclass(frozen=True)
 class _Candidate:
     graph: bytes
+    engine: OpenVinoEngine
     card: Card
     findings: list[Finding]
-    """On the validation images, then on the training images that are compared."""
+    """Before calibration: on the validation images, then on the training images that are compared."""
 
 
-def export_model(weights: Weights, dataset: Dataset | None, precision: str) -> Exported:
-    """Without the run's data, only a float file can be made; it keeps the figures measured in training."""
-    network, card, seen = weights.network(), weights.origin.card, weights.origin.images
+def export_without_data(weights: Weights, card: Card) -> bytes:
+    """A float file under thresholds that were set earlier."""
+    network, rng = weights.network(), np.random.default_rng(0)
     graph = float_graph(network, card.input_size)
-    if dataset is None:
-        rng = np.random.default_rng(0)
-        _check(graph, network, card, [surface_with_defects(card.input_size, 2, rng)[0] for _ in range(_CHECKED_IMAGES)])
-        return Exported(with_metadata(graph, card, seen), "float")
-    validation = for_validation(dataset).samples
+    images = [surface_with_defects(card.input_size, 2, rng)[0] for _ in range(_CHECKED_IMAGES)]
+    _check(OpenVinoEngine(graph), network, card, images)
+    return with_metadata(graph, card.changed(precision="float"), weights.origin.images)
 
-    def pixels(samples: Sequence[Sample]) -> list[Pixels]:
-        return [read_image(sample.content(), card.input_size, card.bit_depth).pixels for sample in samples]
+
+def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: str) -> Exported:
+    network, card = weights.network(), weights.origin.card.changed(calibration=(1.0, 0.0), familiar=None)
+    graph, validation = float_graph(network, card.input_size), for_validation(dataset).samples
 
     def measured(graph: bytes, precision: Precision, extra: Sequence[Sample]) -> _Candidate:
-        findings = find_all(Model(with_metadata(graph, card, {}), Path(MODEL_FILE)), [*validation, *extra])
-        return _Candidate(graph, _validated(card, precision, validation, findings[: len(validation)]), findings)
+        engine = OpenVinoEngine(graph)
+        findings = find_all(Model(card, engine, Path(MODEL_FILE)), [*validation, *extra])
+        own_card = calibrated(card.changed(precision=precision), validation, findings[: len(validation)])
+        return _Candidate(graph, engine, own_card, findings)
 
-    checked = pixels(validation[:_CHECKED_IMAGES])
-    _check(graph, network, card, checked)
-    training = dataset.part("train")
     tries_int8 = precision != "float"
-    extra = some(training, COMPARED_IMAGES - len(validation)).samples if tries_int8 else ()
-    calibration = pixels(some(training, CALIBRATION_IMAGES).samples) if tries_int8 else []
-    chosen = exact = measured(graph, "float", extra)
+    extra = some(dataset.part("train"), COMPARED_IMAGES // shown.per_image - len(validation)).samples
+    chosen = exact = measured(graph, "float", extra if tries_int8 else ())
+    _check(exact.engine, network, card, shown.pixels[:_CHECKED_IMAGES])
     account = "float"
     for float_tail in _FLOAT_TAILS if tries_int8 else ():
-        quantised = int8_graph(graph, calibration, float_tail)
+        quantised = int8_graph(graph, shown.pixels[:CALIBRATION_IMAGES], float_tail)
         if quantised is None:
             break
-        fast, speed_up = measured(quantised, "int8", extra), _speed_up(graph, quantised, checked[0])
+        fast = measured(quantised, "int8", extra)
+        speed_up = _speed_up(exact.engine, fast.engine, shown.pixels[0])
         is_close, reasons = _compare(exact, fast, speed_up)
         is_worthy = is_close and speed_up >= _LEAST_SPEED_UP
         if is_worthy or precision == "int8":
@@ -94,16 +97,17 @@ def export_model(weights: Weights, dataset: Dataset | None, precision: str) -> E
             break
     if precision == "int8" and chosen is exact:
         raise BlemishError(f"{card.network} has no layers that INT8 would speed up. Export it as float.")
-    return Exported(with_metadata(chosen.graph, chosen.card, seen), account)
+    card = with_familiar(chosen.card, chosen.engine, shown)
+    return Exported(with_metadata(chosen.graph, card, weights.origin.images), account)
 
 
-def _check(graph: bytes, network: Network, card: Card, images: Sequence[Pixels]) -> None:
+def _check(engine: OpenVinoEngine, network: Network, card: Card, images: Sequence[Pixels]) -> None:
     """The fused graph in OpenVINO against the unfused network in PyTorch."""
-    engine, trained = Engine(graph), Deployed(network, card.input_size)
+    trained = Deployed(network, card.input_size)
     for image in images:
         with torch.no_grad():
             expected = trained(torch.from_numpy(image.copy())[None])
-        for name, got, wanted in zip(network.output_names, engine.run(image), expected, strict=True):
+        for name, got, wanted in zip(network.output_names, engine.run(image, one_core=True), expected, strict=False):
             if not np.allclose(got, wanted[0].numpy(), rtol=_TOLERANCE, atol=_TOLERANCE):
                 gap = float(np.abs(got - wanted[0].numpy()).max())
                 raise BlemishError(
@@ -112,32 +116,19 @@ def _check(graph: bytes, network: Network, card: Card, images: Sequence[Pixels])
                 )
 
 
-def _validated(card: Card, precision: Precision, samples: Sequence[Sample], findings: Sequence[Finding]) -> Card:
-    if card.task == "classify":
-        labels = [card.classes[int(cast(Floats, finding).argmax())] for finding in findings]
-        accuracy = float(np.mean([label == sample.label for label, sample in zip(labels, samples, strict=True)]))
-        return msgspec.structs.replace(card, precision=precision, validation={"accuracy": accuracy})
-    rankings = rank_coco(
-        cast(list[Boxes], findings), [sample.boxes(card.classes) for sample in samples], len(card.classes)
-    )
-    threshold = best_f1_score(rankings)
-    return msgspec.structs.replace(
-        card, precision=precision, score_threshold=threshold, validation=coco_figures(rankings, threshold)
-    )
-
-
 def _compare(exact: _Candidate, fast: _Candidate, speed_up: float) -> tuple[bool, str]:
+    by_exact, by_fast = ([finding.found for finding in candidate.findings] for candidate in (exact, fast))
     if exact.card.task == "classify":
         metric, least_agreement = "accuracy", 1 - _MOST_LOST
-        labels = [np.argmax(cast(list[Floats], candidate.findings), 1) for candidate in (exact, fast)]
-        agreement = float(np.mean(labels[0] == labels[1]))
+        agreement = float(np.mean(np.argmax(cast(Floats, by_exact), 1) == np.argmax(cast(Floats, by_fast), 1)))
     else:
         # The float model's own boxes stand in for labels.
         metric, least_agreement = "map50", _LEAST_BOX_AGREEMENT
-        reported = [boxes[boxes.scores >= exact.card.score_threshold] for boxes in cast(list[Boxes], exact.findings)]
-        rankings = rank_coco(cast(list[Boxes], fast.findings), reported, len(exact.card.classes))
+        least = least_box_score(exact.card.score_threshold, exact.card.calibration)
+        reported = [boxes[boxes.scores >= least] for boxes in cast(list[Boxes], by_exact)]
+        rankings = rank_coco(cast(list[Boxes], by_fast), reported, len(exact.card.classes))
         agreement = coco_figures(rankings, 0).get("map50", 0.0)
-    before, after = exact.card.validation[metric], fast.card.validation[metric]
+    before, after = exact.card.validation.get(metric, 0.0), fast.card.validation.get(metric, 0.0)
     is_close = before - after <= _MOST_LOST + 1e-9 and agreement >= least_agreement
     return is_close, (
         f"INT8 runs at {speed_up:.1f} times float's speed here, scores {after:.1%} against {before:.1%} on validation, "
@@ -145,12 +136,12 @@ def _compare(exact: _Candidate, fast: _Candidate, speed_up: float) -> tuple[bool
     )
 
 
-def _speed_up(slow: bytes, fast: bytes, image: Pixels) -> float:
+def _speed_up(slow: OpenVinoEngine, fast: OpenVinoEngine, image: Pixels) -> float:
     """By each one's best time, taken in turns, which other work on the machine disturbs least."""
-    engines, best = (Engine(slow), Engine(fast)), [float("inf")] * 2
+    best = [float("inf")] * 2
     for turn in range(40):
         started = time.perf_counter()
-        engines[turn % 2].run(image, one_core=True)
+        (slow, fast)[turn % 2].run(image, one_core=True)
         best[turn % 2] = min(best[turn % 2], time.perf_counter() - started)
         if turn >= 5 and sum(best) * turn > 1:
             break

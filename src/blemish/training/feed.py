@@ -1,19 +1,25 @@
 """Balanced, augmented batches. Each depends only on the seed and its step, so a resumed run sees the same ones."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from blemish.core.arrays import Floats, Ints, Pixels, Size
-from blemish.core.images import read_image
+from blemish.core.errors import BlemishError
+from blemish.core.images import cut_out, read_image, resize
 from blemish.data.dataset import Dataset
-from blemish.training.augment import Labelled, augment_boxes, augment_image
+from blemish.data.marks import with_marks
+from blemish.training.augment import Labelled, augment_image, compose, lay_out, transposed
 from blemish.training.recipe import Recipe
+from blemish.training.team import Team
+
+ANY_DEFECT = -1
+"""The class of a good image with a generated defect on it."""
 
 _CACHE_BYTES = 2 * 2**30
 _MOST_REPEATS = 4.0
@@ -26,22 +32,40 @@ class Batch(NamedTuple):
     """(B,) class indices, or (B, most boxes, 5) corners and class, padded with -1."""
 
 
+class Batches(Protocol):
+    batch_size: int
+    steps_per_epoch: int
+
+    def batch(self, step: int) -> Batch: ...
+
+
 class Images:
-    """A data set at the input size. As many images as fit the cache are decoded once, and the rest at each use."""
+    """A data set at the input size. As many images as fit the cache are decoded once; the rest stream from disk."""
 
     def __init__(self, dataset: Dataset, size: Size) -> None:
         self.dataset, self.size = dataset, size
         self._cache: dict[int, Pixels] = {}
+        self._room = _CACHE_BYTES // (3 * size[0] * size[1])
+        self._windows_of: dict[str, list[int]] = defaultdict(list)
+        for index, sample in enumerate(dataset.samples):
+            if sample.window:
+                self._windows_of[sample.name].append(index)
 
     def __len__(self) -> int:
         return len(self.dataset.samples)
 
     def pixels(self, index: int) -> Pixels:
-        if (pixels := self._cache.get(index)) is None:
-            pixels = read_image(self.dataset.samples[index].content(), self.size, self.dataset.bit_depth).pixels
-            if len(self._cache) * pixels.nbytes < _CACHE_BYTES:
-                self._cache[index] = pixels
-        return pixels
+        if index in self._cache:
+            return self._cache[index]
+        samples, has_room = self.dataset.samples, len(self._cache) < self._room
+        sample = samples[index]
+        whole = read_image(sample.content(), None if sample.window else self.size, self.dataset.bit_depth).pixels
+        # A large frame takes long to decode, so all its tiles are cut while it is at hand.
+        wanted = self._windows_of[sample.name] if sample.window and has_room else [index]
+        cut = {i: resize(cut_out(whole, w), self.size).copy() if (w := samples[i].window) else whole for i in wanted}
+        if has_room:
+            self._cache |= cut
+        return cut[index]
 
     def labelled(self, index: int) -> Labelled:
         sample = self.dataset.samples[index]
@@ -54,13 +78,20 @@ class Images:
 
     def collate(self, indices: Sequence[int], items: Sequence[Labelled]) -> Batch:
         pixels = torch.from_numpy(np.stack([image for image, _ in items]))
-        if self.dataset.task == "classify":
-            labels = [self.dataset.classes.index(self.dataset.samples[index].labels[0]) for index in indices]
-            return Batch(pixels, torch.tensor(labels))
-        targets = np.full((len(items), max(1, *(len(boxes) for _, boxes in items)), 5), -1, np.float32)
-        for row, (_, boxes) in zip(targets, items, strict=True):
-            row[: len(boxes)] = boxes
-        return Batch(pixels, torch.from_numpy(targets))
+        if self.dataset.task == "detect":
+            return Batch(pixels, padded_boxes([boxes for _, boxes in items]))
+        labels = [
+            ANY_DEFECT if len(marks) else self.dataset.classes.index(self.dataset.samples[index].labels[0])
+            for index, (_, marks) in zip(indices, items, strict=True)
+        ]
+        return Batch(pixels, torch.tensor(labels))
+
+
+def padded_boxes(by_image: Sequence[Floats]) -> Tensor:
+    targets = np.full((len(by_image), max(1, *map(len, by_image)), 5), -1, np.float32)
+    for row, boxes in zip(targets, by_image, strict=True):
+        row[: len(boxes)] = boxes
+    return torch.from_numpy(targets)
 
 
 def balancing_weights(dataset: Dataset, balance: bool) -> Floats:
@@ -77,13 +108,24 @@ def balancing_weights(dataset: Dataset, balance: bool) -> Floats:
     return weights
 
 
+def turned_classes(classes: Sequence[str], pairs: Mapping[str, str]) -> Ints:
+    if unknown := {*pairs, *pairs.values()} - {*classes}:
+        raise BlemishError(f"quarter_turns names {min(unknown)!r}. Choose from the classes: {', '.join(classes)}.")
+    exchange = {**pairs, **{second: first for first, second in pairs.items()}}
+    return np.array([classes.index(exchange.get(name, name)) for name in classes])
+
+
 class Feed:
-    def __init__(self, images: Images, recipe: Recipe) -> None:
-        self.images, self.recipe = images, recipe
+    """In a team, each member gets its share of the batch that one process would have had."""
+
+    def __init__(self, images: Images, recipe: Recipe, team: Team | None = None) -> None:
+        self.images, self.recipe, self._team = images, recipe, team or Team()
         self.batch_size = recipe.batch or 16
         self.steps_per_epoch = -(-len(images) // self.batch_size)
         self._odds = balancing_weights(images.dataset, recipe.balance).cumsum()
         self._order = lru_cache(maxsize=2)(self._draw_order)
+        pairs = recipe.augmentation.quarter_turns
+        self._turned = None if pairs is None else turned_classes(images.dataset.classes, pairs)
 
     def _draw_order(self, epoch: int) -> Ints:
         rng = np.random.default_rng((self.recipe.seed, 0, epoch))
@@ -94,18 +136,27 @@ class Feed:
 
     def batch(self, step: int) -> Batch:
         epoch, place = divmod(step, self.steps_per_epoch)
-        indices = self._order(epoch)[place * self.batch_size : (place + 1) * self.batch_size].tolist()
-        rng = np.random.default_rng((self.recipe.seed, 1, step))
-        return self.images.collate(indices, [self.augmented(index, rng) for index in indices])
+        slots = range(self._team.rank, self.batch_size, self._team.size)
+        indices = [int(self._order(epoch)[place * self.batch_size + slot]) for slot in slots]
+        rngs = (np.random.default_rng((self.recipe.seed, 1, step, slot)) for slot in slots)
+        return self.images.collate(indices, list(map(self.augmented, indices, rngs)))
 
     def augmented(self, index: int, rng: np.random.Generator) -> Labelled:
-        pixels, boxes = self.images.labelled(index)
+        """A classifier's image has boxes only around generated defects."""
+        size, settings = self.images.size, self.recipe.augmentation
         if self.recipe.copies is not None:  # the copies are the augmentation
-            return pixels, boxes
-        if self.images.dataset.task == "classify":
-            return augment_image(pixels, self.recipe.augmentation, rng), boxes
+            return self.images.labelled(index)
+        if self.images.dataset.task == "detect":
+            return compose(lay_out(self._sources(index, rng), size, settings, rng), size, settings, rng)
+        pixels, marks = augment_image(self.images.pixels(index), settings, rng), []
+        if self.images.dataset.samples[index].label == self.recipe.good and rng.random() < (settings.marks or 0):
+            pixels, shapes = with_marks(pixels, 1, rng)
+            marks = [(*shape.corners, ANY_DEFECT) for shape in shapes]
+        return pixels, np.array(marks).reshape(-1, 5)
 
-        def another() -> Labelled:
-            return self.images.labelled(int(np.searchsorted(self._odds, rng.random() * self._odds[-1])))
-
-        return augment_boxes((pixels, boxes), another, self.recipe.augmentation, rng)
+    def _sources(self, index: int, rng: np.random.Generator) -> Iterator[Labelled]:
+        """The image at `index`, then as many others as a mosaic asks for."""
+        while True:
+            labelled = self.images.labelled(index)
+            yield labelled if self._turned is None or rng.random() < 0.5 else transposed(labelled, self._turned)
+            index = int(np.searchsorted(self._odds, rng.random() * self._odds[-1]))

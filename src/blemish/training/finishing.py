@@ -15,14 +15,17 @@ from blemish.networks.base import Network
 from blemish.report.model_report import TrainingStory, write_report
 from blemish.report.pages import Thumbnail, jpeg_uri
 from blemish.runtime.model import Model
+from blemish.runtime.model_file import located
 from blemish.training.copies import is_copy
-from blemish.training.export import CALIBRATION_IMAGES, COMPARED_IMAGES, export_model
+from blemish.training.export import CALIBRATION_IMAGES, COMPARED_IMAGES, Exported, export_model, export_without_data
 from blemish.training.feed import Feed, Images, balancing_weights
 from blemish.training.hardware import Hardware
+from blemish.training.judging import SHOWN_IMAGES, shown_images
 from blemish.training.preparation import Prepared, recorded_data
 from blemish.training.recipe import Recipe
 from blemish.training.run_folder import Run
-from blemish.training.weights import Origin, load_weights
+from blemish.training.views import views
+from blemish.training.weights import Origin, Weights, load_weights
 
 _PREVIEWS = 12
 _SECONDS_FIXED = 4.0
@@ -32,15 +35,19 @@ _GPU_LEAD = 20
 """A guess at how much sooner a GPU takes a training step than this machine's CPU would."""
 
 
-def seconds_to_finish(prepared: Prepared, network: Network, pace: float, hardware: Hardware) -> float:
+def seconds_to_finish(prepared: Prepared, network: Network, tiles: int, pace: float, hardware: Hardware) -> float:
     """A cautious estimate, from `pace`, the seconds that training takes for one image."""
     dataset = prepared.dataset
     pace *= 1 if hardware.device.type == "cpu" else _GPU_LEAD
-    compared = min(len(dataset.samples), max(COMPARED_IMAGES, len(for_validation(dataset).samples)))
-    scored = 3 * compared + 2 * len(dataset.part(_reported_split(dataset)).samples)
+    compared = min(len(dataset.samples), max(COMPARED_IMAGES // tiles, len(for_validation(dataset).samples)))
+    scored = (
+        3 * compared + len(dataset.part(_reported_split(dataset)).samples) + min(SHOWN_IMAGES, len(dataset.samples))
+    )
     matching = _SECONDS_TO_MATCH_AN_IMAGE * (dataset.task == "detect")
     parameters = sum(parameter.numel() for parameter in network.parameters())
-    running = scored * (pace / 3 + prepared.decoding_seconds + matching) + (2 * CALIBRATION_IMAGES + 30) * pace
+    running = (
+        scored * (tiles * (pace / 3 + matching) + prepared.decoding_seconds) + (2 * CALIBRATION_IMAGES + 30) * pace
+    )
     return _SECONDS_FIXED + parameters * _SECONDS_PER_PARAMETER + running
 
 
@@ -52,9 +59,8 @@ def finish(run: Run, dataset: Dataset | None, precision: str, data: str | None =
     weights, recipe = load_weights(run), run.recipe
     if dataset is None:
         dataset = recorded_data(run, recipe.changed(data=data or recipe.data), weights.origin.design.input_size)
-    exported = export_model(weights, dataset, precision)
-    note(f"Exported as {exported.account}")
-    model, split = Model(exported.content, run.model_file), _reported_split(dataset)
+    exported = _export(weights, dataset, recipe, precision)
+    model, split = Model.parse(exported.content, run.model_file), _reported_split(dataset)
     write_file(run.model_file, exported.content)
     evaluation = score(model, dataset.part(split), split)
     evaluation.trained_on = sum(weights.origin.images.get(s.digest) == "train" for s in dataset.part(split).samples)
@@ -64,6 +70,14 @@ def finish(run: Run, dataset: Dataset | None, precision: str, data: str | None =
     )
 
 
+def _export(weights: Weights, dataset: Dataset, recipe: Recipe, precision: str) -> Exported:
+    exported = export_model(
+        weights, dataset, shown_images(dataset, recipe, weights.origin.design.input_size), precision
+    )
+    note(f"Exported as {exported.account}")
+    return exported
+
+
 def export_run(folder: Path, out: Path | None, precision: str | None, data: str | os.PathLike[str] | None) -> Path:
     """Writes a model file to `out`. A run that has none of its own yet is finished too."""
     if precision not in (None, "auto", "int8", "float"):
@@ -71,6 +85,8 @@ def export_run(folder: Path, out: Path | None, precision: str | None, data: str 
     if out is not None and out.suffix.lower() != ".onnx":
         raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
     weights, run = load_weights(folder), Run(folder)
+    if located(folder) != folder:
+        return _export_bundled(folder, weights, out, precision)
     recipe = run.recipe
     precision, source = precision or recipe.precision, os.fspath(data or recipe.data or "")
     is_own_file = out is None or out.resolve() == run.model_file.resolve()
@@ -80,20 +96,30 @@ def export_run(folder: Path, out: Path | None, precision: str | None, data: str 
                 f"The run's data is no longer at {source}. Say where it is with --data, or export a float model "
                 "without it: --precision float --out F.onnx."
             )
-        content = export_model(weights, None, "float").content
+        card = Model.load(run).card if run.model_file.is_file() else weights.origin.card
+        if card.familiar is None:
+            raise BlemishError(
+                f"The run's thresholds are not set yet, and {source} is gone. Give its data with --data."
+            )
+        content = export_without_data(weights, card)
         note("Exported as float, since INT8 needs the run's data (--data).")
     elif is_own_file or not run.is_finished:
         finish(run, None, precision, source)
         content = run.model_file.read_bytes()
     else:
-        exported = export_model(
-            weights, recorded_data(run, recipe.changed(data=source), weights.origin.design.input_size), precision
-        )
-        note(f"Exported as {exported.account}")
-        content = exported.content
+        dataset = recorded_data(run, recipe.changed(data=source), weights.origin.design.input_size)
+        content = _export(weights, dataset, recipe, precision).content
     if out is not None and not is_own_file:
         write_file(out, content)
     return out or run.model_file
+
+
+def _export_bundled(name: Path, weights: Weights, out: Path | None, precision: str | None) -> Path:
+    if out is None:
+        raise BlemishError(f"Name the file to copy {name} to, with --out F.onnx.")
+    model = Model.load(name)
+    write_file(out, export_without_data(weights, model.card) if precision == "float" else model.content)
+    return out
 
 
 def _story(run: Run, recipe: Recipe, origin: Origin, dataset: Dataset, account: str) -> TrainingStory:
@@ -103,7 +129,9 @@ def _story(run: Run, recipe: Recipe, origin: Origin, dataset: Dataset, account: 
         "Export": account,
         "Training": f"{history[-1]['epoch']:.1f} epochs in {history[-1]['seconds'] / 60:.1f} minutes "
         f"on {origin.hardware}, from {start}, with seed {recipe.seed}",
-        "Weights kept": f"from epoch {origin.best_epoch:.1f}, the best on validation images",
+        "Weights kept": f"the best on validation, from epoch {origin.best_epoch:.1f}"
+        if recipe.keep_best
+        else "the last",
     }
     counts = {split.capitalize(): dataset.part(split).counts() for split in SPLITS}
     counts["Train"] = training.with_samples(sample for sample in training.samples if not is_copy(sample)).counts()
@@ -116,11 +144,11 @@ def _story(run: Run, recipe: Recipe, origin: Origin, dataset: Dataset, account: 
 
 
 def _preview(training: Dataset, recipe: Recipe, origin: Origin) -> list[Thumbnail]:
-    shown, size = some(training, _PREVIEWS), origin.design.input_size
+    shown, size = some(views(some(training, _PREVIEWS), recipe), _PREVIEWS), origin.design.input_size
     feed, rng = Feed(Images(shown, size), recipe), np.random.default_rng(recipe.seed)
-    preview = []
+    preview, names = [], (*training.classes, "generated")
     for index, sample in enumerate(shown.samples):
         pixels, boxes = feed.augmented(index, rng)
-        shapes = [Shape(training.classes[int(label)], x0, y0, x1, y1) for x0, y0, x1, y1, label in boxes.tolist()]
+        shapes = [Shape(names[int(label)], x0, y0, x1, y1) for x0, y0, x1, y1, label in boxes.tolist()]
         preview.append(Thumbnail(jpeg_uri(pixels), size, sample.label or "", truth=shapes))
     return preview

@@ -1,6 +1,7 @@
 """Grad-CAM (Selvaraju et al., 2017): where in an image a network found the grounds for its answer."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from blemish.core.arrays import Floats, Size
+from blemish.core.arrays import Floats, Pixels, Size
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import ImageSource, fit_within, read_image
 from blemish.core.results import Result
 from blemish.report.batch import require_images
 from blemish.report.drawing import PictureFolder, draw_result, save_picture, with_heat
+from blemish.runtime.scores import least_box_score
 from blemish.runtime.suppression import suppress
-from blemish.runtime.verdicts import Finding, judge, unreadable
+from blemish.runtime.tiling import windows
+from blemish.runtime.verdicts import unreadable
+from blemish.training.deployed import in_pytorch
 from blemish.training.weights import load_weights
 
 _LONGEST_PICTURE = 1600
@@ -28,15 +32,15 @@ _LONGEST_PICTURE = 1600
 class Explanation:
     result: Result
     maps: dict[str, Floats]
-    """By scale: (height, width) at the input size, in 0..1."""
+    """By scale: (height, width) as the network saw the image, in 0..1."""
     fused: Floats
     """The scales added with equal weights, in 0..1."""
 
 
 class Explainer:
     def __init__(self, run: str | os.PathLike[str]) -> None:
-        weights = load_weights(run)
-        self.card, self._network = weights.origin.card, weights.network().requires_grad_(False)
+        self.model = in_pytorch(run, "cpu")
+        self.card, self._network = self.model.card, load_weights(run).network().requires_grad_(False)
         self._features: dict[str, Tensor] = {}
         for name, layer in self._network.explained_layers().items():
             layer.register_forward_hook(
@@ -44,13 +48,20 @@ class Explainer:
             )
 
     def explain(self, image: ImageSource) -> Explanation:
-        """Explains a classifier's top class, or the summed scores of a detector's boxes."""
-        size = self.card.input_size
-        picture = read_image(image, size, self.card.bit_depth)
+        """Explains a classifier's likeliest defect, or the summed scores of a detector's boxes."""
+        picture = self.model.read(image)
+        (height, width), size = picture.pixels.shape[:2], self.card.input_size
+        maps: dict[str, Floats] = defaultdict(lambda: np.zeros((height, width), np.float32))
+        for x0, y0, x1, y1 in windows((width, height), size):
+            for name, heat in self._heat(picture.pixels[y0:y1, x0:x1]).items():
+                np.maximum(maps[name][y0:y1, x0:x1], heat, out=maps[name][y0:y1, x0:x1])
+        maps = {name: _unit_peak(heat) for name, heat in maps.items()}
+        return Explanation(self.model.predict(image), maps, _unit_peak(np.sum(list(maps.values()), 0)))
+
+    def _heat(self, pixels: Pixels) -> dict[str, Floats]:
         with torch.enable_grad():
-            raw = self._network(torch.tensor(picture.pixels).permute(2, 0, 1)[None].float().requires_grad_())
-            target, finding = self._target(raw, picture.size)
-            gradients = torch.autograd.grad(target, list(self._features.values()))
+            raw = self._network(torch.tensor(pixels).permute(2, 0, 1)[None].float().requires_grad_())
+            gradients = torch.autograd.grad(self._target(raw), list(self._features.values()))
         maps: dict[str, Floats] = {}
         for (name, features), gradient in zip(self._features.items(), gradients, strict=True):
             # Ahead of a classifier's last map, one weight per channel no longer points at the defect, so each
@@ -58,20 +69,19 @@ class Explainer:
             is_inner = self.card.task == "classify" and len(maps) < len(gradients) - 1
             weights = gradient.relu() if is_inner else gradient.mean((2, 3), keepdim=True)
             heat = (weights * features.detach()).sum(1)[0].relu().numpy()
-            maps[name] = _unit_peak(_enlarged(heat, size, self._network.cells_start_at_corner))
-        name = os.fspath(image) if isinstance(image, str | os.PathLike) else ""
-        result = judge(self.card, finding, name or None, picture.size, self.card.score_threshold)
-        return Explanation(result, maps, _unit_peak(np.sum(list(maps.values()), 0)))
+            maps[name] = _enlarged(heat, self.card.input_size, self._network.cells_start_at_corner)
+        return maps
 
-    def _target(self, raw: Tensor, original: Size) -> tuple[Tensor, Finding]:
-        outputs = [output[0] for output in self._network.decode(raw, self.card.input_size)]
-        if self.card.task == "classify":
-            return raw.max(), outputs[0].detach().numpy()
-        corners, scores = (output.detach().numpy() for output in outputs)
-        boxes = suppress(corners, scores, original, self.card.score_threshold, self.card.nms_iou)
+    def _target(self, raw: Tensor) -> Tensor:
+        card = self.card
+        if card.task == "classify":
+            return raw[0, torch.tensor([name != card.good_class for name in card.classes])].max()
+        corners, scores = (output[0] for output in self._network.decode(raw, card.input_size))
+        least, values = least_box_score(card.score_threshold, card.calibration), scores.detach().numpy()
+        boxes = suppress(corners.detach().numpy(), values, card.input_size, least, card.nms_iou)
         # With nothing found, the nearest miss is explained.
-        kept = np.isin(scores, boxes.scores.astype(scores.dtype) if len(boxes) else scores.max())
-        return outputs[1][torch.from_numpy(kept)].sum(), boxes
+        kept = np.isin(values, boxes.scores.astype(values.dtype) if len(boxes) else values.max())
+        return scores[torch.from_numpy(kept)].sum()
 
 
 def _enlarged(heat: Floats, size: Size, starts_at_corner: bool) -> Floats:
@@ -94,11 +104,12 @@ def explain_files(run: str | os.PathLike[str], paths: Sequence[str], out: Path) 
         try:
             explanation = explainer.explain(image)
         except UnreadableImageError as error:
-            yield unreadable(image, error), []
+            yield unreadable(explainer.card, image, error), []
             continue
         result = explanation.result
-        size = fit_within((result.width or 1, result.height or 1), _LONGEST_PICTURE)
-        pixels = read_image(image, size, explainer.card.bit_depth).pixels
+        x0, y0, x1, y1 = seen = explainer.model.crop or (0, 0, result.width or 1, result.height or 1)
+        size = fit_within((x1 - x0, y1 - y0), _LONGEST_PICTURE)
+        pixels = read_image(image, size, explainer.card.bit_depth, window=seen).pixels
         scales = explanation.maps if len(explanation.maps) > 1 else {}
         pictures = {place: explanation.fused} | {
             place.with_suffix(f".{n.replace(' ', '-')}.jpg"): heat for n, heat in scales.items()

@@ -37,7 +37,10 @@ def choose_hardware(wanted: str | None) -> Hardware:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name not in gpus and not (name == "cuda" and gpus):
         raise BlemishError(f"There is no device {name!r} here. Choose from: {', '.join(['cpu', *gpus])}.")
-    return Hardware(torch.device(name), torch.cuda.is_bf16_supported(including_emulation=False))
+    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+    torch.cuda.set_device(device)
+    torch.backends.cudnn.benchmark = True  # every batch has one shape
+    return Hardware(device, torch.cuda.is_bf16_supported(including_emulation=False))
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -15,22 +15,26 @@ from blemish.data.dataset import SPLITS, Dataset, Split
 from blemish.data.loading import UNREADABLE_IMAGE
 from blemish.data.split import for_validation
 from blemish.networks.base import Network
-from blemish.networks.catalogue import build
-from blemish.runtime.model_file import Card
+from blemish.networks.catalogue import build, entry
+from blemish.runtime.model_file import Card, Rules
 from blemish.training import planning
 from blemish.training.budget import Budget, Deadline, Steps
 from blemish.training.feed import Feed, Images
 from blemish.training.hardware import Hardware, choose_hardware
+from blemish.training.judging import SHOWN_IMAGES, judged_in_pytorch, tiles_per_image
 from blemish.training.loop import Loop
 from blemish.training.objectives import objective_for
 from blemish.training.preparation import Prepared, read_data, recorded_data, screened, split_for_training
 from blemish.training.recipe import Recipe
 from blemish.training.run_folder import Run
-from blemish.training.starting import earlier_run, load_start
+from blemish.training.starting import earlier_run, load_base, load_start
 from blemish.training.state import State
-from blemish.training.weights import Origin, write_tensors
+from blemish.training.team import Team, joining_team
+from blemish.training.views import check_region, views
+from blemish.training.weights import Origin, Weights, write_tensors
 
-_SECONDS_BETWEEN_CHECKPOINTS = 20.0
+_TRAINING_PER_CHECKPOINT = 50
+"""A checkpoint waits until it would take a fiftieth of the time."""
 
 
 @dataclass(frozen=True)
@@ -44,38 +48,49 @@ class _Plan:
 def train(recipe: Recipe, out: Path, *, resume: bool = False, export: bool = True, started: float | None = None) -> Run:
     """`started` is when the budget began, on the monotonic clock. Nothing is written until all input is checked."""
     started = time.monotonic() if started is None else started
-    run = Run(out)
+    run, dataset = Run(out), None
     is_resumed = resume and run.is_started
     if is_resumed:
         recipe = run.recipe.changed(data=recipe.data, device=recipe.device)
     else:
-        run.check_free()
+        run.check_free(resume)
     if export and not (find_spec("openvino") and find_spec("onnxruntime")):
         raise BlemishError("Exporting needs OpenVINO and ONNX Runtime. Install them, or pass --no-export.")
-    if not (is_resumed and run.weights_file.is_file()):
-        hardware = choose_hardware(recipe.device)
-        has_checkpoint = is_resumed and run.checkpoint_file.is_file()
-        plan = _resumed_plan(run, recipe, hardware) if has_checkpoint else _new_plan(recipe, hardware)
-        if out.resolve() == plan.prepared.dataset.root.resolve():
-            raise BlemishError(f"{out} is the data folder. Give another --out.")
-        if export and str(plan.recipe.model).startswith("timm:"):
-            from blemish.training.onnx_graph import float_graph
-
-            float_graph(plan.network, plan.origin.design.input_size)  # not all of timm exports: find out now
-        for line in (*_summary(plan, hardware), *plan.origin.notes):
-            note(line)
-        if not has_checkpoint:
-            run.begin(plan.recipe, plan.prepared.dataset)
-        _fit(run, plan, hardware, started, export)
-        dataset = plan.prepared.dataset
-        run.unreadable = [problem.file for problem in dataset.problems if problem.kind == UNREADABLE_IMAGE]
-    else:
-        dataset = None
+    hardware = choose_hardware(recipe.device)
+    needs_training = not (is_resumed and run.weights_file.is_file())
+    has_checkpoint = is_resumed and run.checkpoint_file.is_file()
+    with joining_team(hardware) as team:
+        run.is_helper = not team.leads
+        if needs_training:
+            plan = _resumed_plan(run, recipe, hardware) if has_checkpoint else _new_plan(recipe, hardware)
+            _check_plan(plan, out, export, team)
+            team.wait()  # all have seen the folder as it was
+            dataset = plan.prepared.dataset
+            if team.leads:
+                note("\n".join((*_summary(plan, hardware), *plan.origin.notes)))
+                if not has_checkpoint:
+                    run.begin(plan.recipe, dataset)
+                run.unreadable = [problem.file for problem in dataset.problems if problem.kind == UNREADABLE_IMAGE]
+            _fit(run, plan, hardware, team, started, export)
+    if run.is_helper:
+        return run
+    run.tidy()
     if export and not run.is_finished:
         from blemish.training.finishing import finish
 
         finish(run, dataset, recipe.precision, recipe.data)
     return run
+
+
+def _check_plan(plan: _Plan, out: Path, export: bool, team: Team) -> None:
+    if out.resolve() == plan.prepared.dataset.root.resolve():
+        raise BlemishError(f"{out} is the data folder. Give another --out.")
+    if (plan.recipe.batch or 0) < 2 * team.size:
+        raise BlemishError(f"A batch of {plan.recipe.batch} is too small for {team.size} processes. Set `batch`.")
+    if export and not entry(plan.origin.design.name).surely_exports:
+        from blemish.training.onnx_graph import float_graph
+
+        float_graph(plan.network, plan.origin.design.input_size)  # find out now, not after training
 
 
 def _new_plan(recipe: Recipe, hardware: Hardware) -> _Plan:
@@ -87,7 +102,14 @@ def _new_plan(recipe: Recipe, hardware: Hardware) -> _Plan:
     if earlier and recipe.classes is None and (names := _inherited_classes(dataset, earlier.card)):
         recipe = recipe.changed(classes=names)
         dataset = read_data(recipe)
+    if earlier and recipe.rules == Rules():
+        inherited = earlier.card.rules
+        sizes = {name: size for name, size in inherited.min_size.items() if name in dataset.classes}
+        recipe = recipe.changed(rules=msgspec.structs.replace(inherited, min_size=sizes))
+    if dataset.task == "classify" and (region := recipe.rules.region):
+        check_region(dataset, region)
     recipe = planning.plan_network(recipe, dataset, earlier)
+    recipe = recipe.changed(group_pattern=recipe.group_pattern or recipe.rules.part_pattern)
     seen = earlier.images if earlier else {}
     prepared = split_for_training(screened(dataset, recipe), recipe, planning.input_size(recipe), seen)
     recipe = planning.plan_training(recipe, prepared.dataset.part("train"), earlier, hardware, keeps_network)
@@ -107,9 +129,13 @@ def _resumed_plan(run: Run, recipe: Recipe, hardware: Hardware) -> _Plan:
 
 def _with_network(recipe: Recipe, prepared: Prepared, hardware: Hardware) -> _Plan:
     dataset = prepared.dataset
-    design = planning.design_of(recipe, len(dataset.classes))
+    design = planning.design_of(recipe, dataset.classes)
     torch.manual_seed(recipe.seed)
-    network = build(design, recipe.pretrained)
+    network, notes = build(design, recipe.pretrained), list(prepared.notes)
+    if recipe.pretrained and entry(design.name).is_compact:
+        known = load_base(network, dataset.classes, recipe.good).images
+        if seen := sum(sample.split != "train" and sample.digest in known for sample in dataset.samples):
+            notes.append(f"The base weights trained on {seen} of the held-out images, so these figures flatter them.")
     weights = earlier_run(recipe.start)
     if recipe.start is not None:
         load_start(network, dataset.classes, Path(recipe.start), weights)
@@ -117,21 +143,12 @@ def _with_network(recipe: Recipe, prepared: Prepared, hardware: Hardware) -> _Pl
     images: dict[str, Split] = {digest: split for digest, split in earlier.items() if split == "train"}
     for split in SPLITS:  # training comes first: an image that any run trained on stays marked so
         images |= {s.digest: split for s in dataset.part(split).samples if s.digest not in images}
-    card = Card(
-        task=dataset.task,
-        network=design.name,
-        classes=dataset.classes,
-        input_size=design.input_size,
-        bit_depth=recipe.bit_depth,
-        good_class=recipe.good,
-        source_classes=recipe.classes or {},
-        group_pattern=recipe.group_pattern,
-    )
+    card = planning.card_of(recipe, dataset.part("train"))
     return _Plan(
         recipe,
         prepared,
         network,
-        Origin(design=design, card=card, images=images, hardware=str(hardware), notes=prepared.notes),
+        Origin(design=design, card=card, images=images, hardware=str(hardware), notes=notes),
     )
 
 
@@ -142,6 +159,8 @@ def _summary(plan: _Plan, hardware: Hardware) -> list[str]:
         f"Data: {splits} images; classes {', '.join(dataset.classes)}.",
         f"Training {recipe.model} at {width}x{height} on {hardware} for {recipe.budget_in_words()}.",
     ]
+    if recipe.tile:
+        lines.append(f"Images are cut into tiles of {recipe.tile} pixels, so that small defects stay in sight.")
     if dataset.task == "classify":
         lines.append(
             f"Images of class {recipe.good} will pass."
@@ -151,34 +170,34 @@ def _summary(plan: _Plan, hardware: Hardware) -> list[str]:
     return lines
 
 
-def _fit(run: Run, plan: _Plan, hardware: Hardware, started: float, export: bool) -> None:
+def _fit(run: Run, plan: _Plan, hardware: Hardware, team: Team, started: float, export: bool) -> None:
     recipe, dataset, size = plan.recipe, plan.prepared.dataset, plan.origin.design.input_size
     state = State(plan.network, recipe, hardware)
     if run.checkpoint_file.is_file():
         state.restore(run.checkpoint_file)
     else:
         state.progress.notes = plan.origin.notes
-    feed = Feed(Images(dataset.part("train"), size), recipe)
-    objective = objective_for(state.network, size, recipe)
-    loop = Loop(state, feed, Images(for_validation(dataset), size), objective, recipe, hardware)
-    saved_at = time.monotonic()
+    feed = Feed(Images(views(dataset.part("train"), recipe), size), recipe, team)
+    objective = objective_for(state.network, plan.origin.design, recipe)
+    loop = Loop(
+        state, feed, Images(for_validation(views(dataset.part("val"), recipe)), size), objective, recipe, hardware, team
+    )
+    next_save = 0.0
 
     def on_validated() -> None:
-        nonlocal saved_at
+        nonlocal next_save
         run.write_history(state.progress.history)
-        if state.progress.done < 1 and time.monotonic() - saved_at >= _SECONDS_BETWEEN_CHECKPOINTS:
+        if state.progress.done < 1 and (before := time.monotonic()) >= next_save:
             state.save(run.checkpoint_file)
-            saved_at = time.monotonic()
+            next_save = before + _TRAINING_PER_CHECKPOINT * (time.monotonic() - before)
 
     loop.run(_budget(plan, loop, started, export), on_validated)
-    record = state.progress
-    assert record.best is not None
-    card = msgspec.structs.replace(
-        plan.origin.card, score_threshold=record.threshold, validation={objective.metric: record.best[0]}
-    )
-    origin = msgspec.structs.replace(plan.origin, card=card, best_epoch=record.best_epoch, notes=record.notes)
-    write_tensors(run.weights_file, state.best_weights, origin)
-    run.checkpoint_file.unlink(missing_ok=True)
+    if team.leads:
+        origin = msgspec.structs.replace(plan.origin, best_epoch=state.progress.best_epoch, notes=state.progress.notes)
+        if not export:
+            card = judged_in_pytorch(Weights(state.best_weights, origin), dataset, recipe)
+            origin = msgspec.structs.replace(origin, card=card)
+        write_tensors(run.weights_file, state.best_weights, origin)
 
 
 def _budget(plan: _Plan, loop: Loop, started: float, export: bool) -> Budget:
@@ -189,10 +208,13 @@ def _budget(plan: _Plan, loop: Loop, started: float, export: bool) -> Budget:
         # Loaded now, so that the time it takes is known.
         from blemish.training.finishing import seconds_to_finish
 
+    tiles = tiles_per_image(plan.prepared.dataset, recipe)
+
     def reserve(pace: float) -> float:
         last_validation = 1.0 + len(loop.validation) * (pace / 2 + plan.prepared.decoding_seconds)
+        judging = (SHOWN_IMAGES + len(loop.validation) * tiles) * pace / 2
         return last_validation + (
-            seconds_to_finish(plan.prepared, plan.network, pace, loop.hardware) if export else 0.0
+            seconds_to_finish(plan.prepared, plan.network, tiles, pace, loop.hardware) if export else judging
         )
 
     return Deadline(started + 60 * recipe.minutes * (1 - record.done), reserve, record.done)

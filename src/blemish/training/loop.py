@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from statistics import median
 
@@ -15,12 +15,13 @@ from blemish.core.console import progress
 from blemish.core.errors import BlemishError
 from blemish.core.threads import map_ahead, opencv_on_one_thread
 from blemish.training.budget import Budget
-from blemish.training.feed import Batch, Feed, Images
+from blemish.training.feed import Batch, Batches, Images
 from blemish.training.hardware import Hardware, reusing_memory
-from blemish.training.objectives import Objective, Score
+from blemish.training.objectives import Objective
 from blemish.training.optimisers import rate_factor
 from blemish.training.recipe import Recipe
 from blemish.training.state import State
+from blemish.training.team import Team
 
 _GRADIENT_LIMIT = 10.0
 _TRAINING_PER_VALIDATION = 20
@@ -31,11 +32,12 @@ _LONGEST_WITHOUT_VALIDATION = 300.0
 @dataclass
 class Loop:
     state: State
-    feed: Feed
+    feed: Batches
     validation: Images
     objective: Objective
     recipe: Recipe
     hardware: Hardware
+    team: Team = field(default_factory=Team)
 
     def run(self, budget: Budget, on_validated: Callable[[], None]) -> None:
         """Trains until the budget is spent. `state.best_weights` then holds the best on validation data."""
@@ -46,13 +48,19 @@ class Loop:
         since_validation: list[Tensor] = []
         status, batches = "", self._batches(record.step)
         record.done = budget.done(record.step, 0.0)
+        self.state.enter_training_mode()
+        network = self.team.sharing_gradients(self.state.network)
         with reusing_memory(), opencv_on_one_thread(), progress("Training") as advance:
             while record.done < 1:
                 step_started = time.monotonic()
-                since_validation.append(self._step(next(batches)))
+                since_validation.append(self._step(network, next(batches)))
                 now = time.monotonic()
                 step_seconds.append(now - step_started)
-                record.done = max(record.done, budget.done(record.step, median(step_seconds) / self.feed.batch_size))
+                pace = median(step_seconds) / self.feed.batch_size
+                record.done = self.team.leaders(max(record.done, budget.done(record.step, pace)))
+                if not self.team.leads:
+                    since_validation.clear()
+                    continue
                 if self._is_validation_due(now - validated_at, validation_seconds):
                     status = self._validate_and_record(since_validation, started)
                     since_validation.clear()
@@ -69,15 +77,15 @@ class Loop:
             else map_ahead(self.feed.batch, count(first_step), ahead=2)
         )
 
-    def _step(self, batch: Batch) -> Tensor:
+    def _step(self, network: torch.nn.Module, batch: Batch) -> Tensor:
         """Returns the batch's loss and accuracy."""
         state, record = self.state, self.state.progress
         epoch, place = divmod(record.step, self.feed.steps_per_epoch)
         if place == 0:
             torch.manual_seed((self.recipe.seed * 1_000_003 + epoch) % 2**63)  # for dropout, resumed or not
         if not state.network.training:
-            state.network.train()
-        raw, targets = self._forward(state.network, batch)
+            state.enter_training_mode()
+        raw, targets = self._forward(network, batch)
         loss = self.objective.loss(raw, targets)
         loss.backward()
         gradient = torch.nn.utils.clip_grad_norm_(state.network.parameters(), _GRADIENT_LIMIT, foreach=True)
@@ -114,14 +122,14 @@ class Loop:
         row = {"epoch": epoch, "seconds": record.seconds, "train_loss": train_loss, "val_loss": loss}
         if not math.isnan(train_accuracy):
             row["train_accuracy"] = train_accuracy
-        record.history.append({**row, f"val_{metric}": score.value})
-        if record.best is None or (score.value, -loss) > record.best:
-            record.best, record.best_epoch, record.threshold = (score.value, -loss), epoch, score.threshold
+        record.history.append({**row, f"val_{metric}": score})
+        if record.best is None or not self.recipe.keep_best or (score, -loss) > record.best:
+            record.best, record.best_epoch = (score, -loss), epoch
             self.state.keep_as_best()
-        return f"best {metric} {record.best[0]:.3f}"
+        return f"{metric} {score:.3f}"
 
     @torch.no_grad()
-    def _validate(self) -> tuple[Score, float]:
+    def _validate(self) -> tuple[float, float]:
         network, total, size = self.state.averaged.eval(), len(self.validation), self.feed.batch_size
         losses = []
 

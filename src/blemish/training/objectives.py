@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -10,20 +10,17 @@ from torch.nn import functional
 
 from blemish.core.arrays import Size
 from blemish.core.boxes import Boxes
-from blemish.metrics.detection import best_f1_score, precision_curve, rank_coco
+from blemish.metrics.detection import precision_curve, rank_coco
 from blemish.networks.base import Network
+from blemish.networks.catalogue import Design
 from blemish.networks.compact import CompactDetector
 from blemish.networks.yolov4 import YOLOv4
 from blemish.runtime.model_file import NMS_IOU
 from blemish.runtime.suppression import LOWEST_SCORE, suppress
+from blemish.training.feed import ANY_DEFECT
 from blemish.training.losses.aligned import aligned_loss
 from blemish.training.losses.anchored import anchored_loss
 from blemish.training.recipe import Recipe
-
-
-class Score(NamedTuple):
-    value: float
-    threshold: float = 0.0
 
 
 class Objective(Protocol):
@@ -36,7 +33,7 @@ class Objective(Protocol):
         """On one training batch; not a number where that has no cheap meaning."""
         ...
 
-    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Score:
+    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
         """From the raw outputs and the targets of a whole split."""
         ...
 
@@ -44,17 +41,24 @@ class Objective(Protocol):
 @dataclass(frozen=True)
 class Classifying:
     label_smoothing: float
+    good_index: int | None
     metric = "accuracy"
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
-        return functional.cross_entropy(raw, targets, label_smoothing=self.label_smoothing)
+        losses = functional.cross_entropy(
+            raw, targets.clamp(min=0), label_smoothing=self.label_smoothing, reduction="none"
+        )
+        if self.good_index is not None:
+            defects = torch.cat((raw[:, : self.good_index], raw[:, self.good_index + 1 :]), 1).logsumexp(1)
+            losses = torch.where(targets == ANY_DEFECT, raw.logsumexp(1) - defects, losses)
+        return losses.mean()
 
     def accuracy(self, raw: Tensor, targets: Tensor) -> Tensor:
-        return (raw.argmax(1) == targets).float().mean()
+        return (raw.argmax(1) == targets).sum() / (targets != ANY_DEFECT).sum().clamp(min=1)
 
-    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Score:
+    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
         right = torch.cat([raw.argmax(1) == targets for raw, targets in batches])
-        return Score(int(right.sum()) / len(right))
+        return int(right.sum()) / len(right)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Detecting:
     def accuracy(self, raw: Tensor, targets: Tensor) -> Tensor:
         return raw.new_tensor(torch.nan)
 
-    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Score:
+    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
         found, truth, class_count = [], [], 0
         for raw, targets in batches:
             corners, scores = (output.cpu().numpy() for output in self.network.decode(raw, self.size))
@@ -85,10 +89,10 @@ class Detecting:
                 truth.append(Boxes(rows[:, :4], rows[:, 4].astype(int), rows[:, 4] * 0 + 1))
         rankings = rank_coco(found, truth, class_count)
         precisions = [float(precision_curve(ranking).mean()) for ranking in rankings if ranking.truths.any()]
-        return Score(sum(precisions) / max(1, len(precisions)), best_f1_score(rankings))
+        return sum(precisions) / max(1, len(precisions))
 
 
-def objective_for(network: Network, size: Size, recipe: Recipe) -> Objective:
+def objective_for(network: Network, design: Design, recipe: Recipe) -> Objective:
     if isinstance(network, CompactDetector | YOLOv4):
-        return Detecting(network, size, recipe)
-    return Classifying(recipe.label_smoothing)
+        return Detecting(network, design.input_size, recipe)
+    return Classifying(recipe.label_smoothing or 0.0, design.good_index)

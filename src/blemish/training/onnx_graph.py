@@ -1,39 +1,30 @@
 """A trained network as an ONNX graph, in float or INT8."""
 
+import copy
 import io
 import logging
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
 from onnxruntime import quantization
-from torch import Tensor, nn
 
 from blemish.core.arrays import Floats, Pixels, Size
 from blemish.core.errors import BlemishError
 from blemish.networks.base import Network
+from blemish.training.deployed import FEATURES_NAME, Deployed
 
 INPUT_NAME = "image"
 
 _OPSET = 17
 _FEWEST_INT8_CHANNELS = 8
 _WEIGHT_LEVELS = 64  # either side of zero, under `reduce_range`
-
-
-class Deployed(nn.Module):
-    """(1, H, W, 3) uint8 RGB to the model file's outputs."""
-
-    def __init__(self, network: Network, size: Size) -> None:
-        super().__init__()
-        self.network, self.size = network, size
-
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        return self.network.decode(self.network(image.float().permute(0, 3, 1, 2)), self.size)
 
 
 @contextmanager
@@ -56,7 +47,7 @@ def float_graph(network: Network, size: Size) -> bytes:
             (example,),
             out,  # type: ignore[arg-type]
             input_names=[INPUT_NAME],
-            output_names=list(network.output_names),
+            output_names=[*network.output_names, FEATURES_NAME],
             opset_version=_OPSET,
             dynamo=False,
         )
@@ -104,7 +95,24 @@ def int8_graph(graph: bytes, images: Iterable[Pixels], float_tail: int = 0) -> b
     finally:
         logging.disable(logging.NOTSET)
     del quantised.metadata_props[:]
+    _pool_quantised_maps(quantised)
     return bytes(quantised.SerializeToString())
+
+
+def _pool_quantised_maps(model: onnx.ModelProto) -> None:
+    """A second reader of a float map would keep OpenVINO from writing that map as bytes in the first place."""
+    nodes = list(model.graph.node)
+    sources = {node.output[0]: node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
+    restorers = {sources[n.input[0]]: n for n in nodes if n.op_type == "DequantizeLinear" and n.input[0] in sources}
+    for node in nodes:
+        if node.op_type == "GlobalAveragePool" and (restorer := restorers.get(node.input[0])):
+            node.input[0] = restorer.output[0]
+    # ONNX wants every node after those that feed it.
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    needs = {index: [makers[name] for name in node.input if name in makers] for index, node in enumerate(nodes)}
+    ordered = [copy.deepcopy(nodes[index]) for index in TopologicalSorter(needs).static_order()]
+    del model.graph.node[:]
+    model.graph.node.extend(ordered)
 
 
 def snapped(kernel: Floats) -> Floats:

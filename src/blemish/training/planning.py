@@ -1,38 +1,62 @@
 """Settling every choice that the user left open, from the data, the network and the machine."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
 from blemish.core.results import Task
-from blemish.data.classes import good_class
+from blemish.data.classes import good_class, is_good_only
 from blemish.data.dataset import Dataset
-from blemish.data.sizes import box_sides, head_strides, natural_size, stepped, with_long_side
+from blemish.data.sizes import (
+    SIZE_STEP,
+    box_sides,
+    head_strides,
+    natural_size,
+    natural_tile,
+    smallest_defect,
+    stepped,
+    typical_size,
+    with_long_side,
+)
+from blemish.evaluation.calibration import checked_rules
 from blemish.metrics.anchors import fit_anchors
 from blemish.networks import catalogue
 from blemish.networks.catalogue import Design, Options
+from blemish.runtime.model_file import Card, Thresholds, located
+from blemish.runtime.tiling import FAR_LARGER
 from blemish.training.copies import settled
 from blemish.training.hardware import Hardware
 from blemish.training.optimisers import DEFAULT_RATES
 from blemish.training.recipe import Recipe
+from blemish.training.views import tile_size, views
 from blemish.training.weights import Origin
 
 DEFAULT_MINUTES: dict[Task, float] = {"classify": 3.0, "detect": 15.0}
 
-_FINE_TUNING_RATE = 0.3
+_RATE_FROM_A_RUN, _RATE_FROM_THE_BASE = 0.3, 0.6
+_FROZEN_STAGES = 2
+_CPU_BATCHES: dict[Task, int] = {"classify": 16, "detect": 8}
+_MARKED_SHARE, _MARKED_SHARE_ALONE = 0.35, 0.6
+"""Of good images: beside real defects, and without any."""
+_Value = TypeVar("_Value")
 _TASK_WORDS = {"classify": "classifies whole images", "detect": "finds boxes"}
 _DATA_WORDS = {"classify": "has one class for each image", "detect": "is labelled with boxes"}
 
 
 def with_start(recipe: Recipe) -> Recipe:
-    """A `model` that is a path means: that run's network, from that run's weights."""
+    """A `model` that is a path or a bundled model means: that run's network, from that run's weights."""
     if recipe.model is not None and not catalogue.is_network_name(recipe.model):
-        if not Path(recipe.model).exists():
+        if not located(recipe.model).exists():
             catalogue.entry(recipe.model)  # raises, with the nearest name
         recipe = recipe.changed(model=None, start=recipe.model)
-    return recipe.changed(start=str(Path(recipe.start).resolve())) if recipe.start else recipe
+    if recipe.start is None or located(recipe.start) != Path(recipe.start):
+        return recipe
+    return recipe.changed(start=str(Path(recipe.start).resolve()))
 
 
 def plan_network(recipe: Recipe, dataset: Dataset, earlier: Origin | None) -> Recipe:
@@ -44,11 +68,13 @@ def plan_network(recipe: Recipe, dataset: Dataset, earlier: Origin | None) -> Re
             f"{name} {_TASK_WORDS[entry.task]}, but {dataset.root} {_DATA_WORDS[dataset.task]}. "
             f"Leave out --model, or choose one such as {catalogue.DEFAULTS[dataset.task]}."
         )
+    recipe = recipe.changed(tile=_tile(recipe, dataset, earlier, entry.is_compact))
+    seen = views(dataset, recipe)
     size = recipe.size or (earlier.design.input_size if earlier else None)
     if size is None:
-        size = natural_size(dataset) if entry.sizes_itself else (entry.side, entry.side)
+        size = natural_size(seen) if entry.is_compact else (entry.side, entry.side)
     elif isinstance(size, int):
-        size = with_long_side(dataset, size) if entry.sizes_itself else (size, size)
+        size = with_long_side(seen, size) if entry.is_compact else (size, size)
     inherited_good = earlier.card.good_class if earlier and earlier.card.good_class in dataset.classes else None
     return recipe.changed(
         data=str(dataset.root.resolve()),
@@ -60,45 +86,107 @@ def plan_network(recipe: Recipe, dataset: Dataset, earlier: Origin | None) -> Re
     )
 
 
+def _tile(recipe: Recipe, dataset: Dataset, earlier: Origin | None, chooses: bool) -> int:
+    if recipe.tile and dataset.task == "classify":
+        raise BlemishError("A class does not say which tile holds the defect. Label boxes, or leave out --tile.")
+    if recipe.tile and recipe.tile < SIZE_STEP:
+        raise BlemishError(f"A tile must be at least {SIZE_STEP} pixels, or 0 for no tiles, not {recipe.tile}.")
+    if recipe.tile is not None or dataset.task == "classify":
+        return recipe.tile or 0
+    width, height = typical_size(dataset)
+    if earlier and earlier.card.image_size and width * height >= (earlier.card.tile_from or math.inf):
+        tile = max(earlier.card.image_size)
+        if smallest_defect(dataset, (width, height)) < tile / 2:  # else it is the same scene in finer pixels
+            return tile
+    return natural_tile(dataset) if chooses and recipe.size is None else 0
+
+
 def input_size(recipe: Recipe) -> Size:
     assert isinstance(recipe.size, tuple), "the recipe is not planned yet"
     return recipe.size[0], recipe.size[1]
 
 
-def design_of(recipe: Recipe, class_count: int) -> Design:
-    return catalogue.completed(Design(str(recipe.model), class_count, input_size(recipe), recipe.network))
+def design_of(recipe: Recipe, classes: Sequence[str]) -> Design:
+    good = classes.index(recipe.good) if recipe.good else None
+    return catalogue.completed(Design(str(recipe.model), len(classes), input_size(recipe), recipe.network, good))
+
+
+def card_of(recipe: Recipe, training: Dataset) -> Card:
+    """All that a model file will say, apart from what is measured after training."""
+    tile, image_size = tile_size(recipe), typical_size(training)
+    largest = max(math.prod(sample.size) for sample in training.samples)
+    tile_from = 1.5 * math.prod(tile) if tile else max(FAR_LARGER * math.prod(image_size), 1.5 * largest)
+    card = Card(
+        task=training.task,
+        network=str(recipe.model),
+        classes=training.classes,
+        input_size=input_size(recipe),
+        image_size=tile or image_size,
+        tile_from=round(tile_from) if training.task == "detect" else None,
+        bit_depth=recipe.bit_depth,
+        good_class=recipe.good,
+        good_only=is_good_only(training, recipe.good),
+        thresholds=Thresholds(max_escape=recipe.max_escape, max_overkill=recipe.max_overkill),
+        source_classes=recipe.classes or {},
+        group_pattern=recipe.group_pattern,
+    )
+    return card.changed(rules=checked_rules(recipe.rules, card))
 
 
 def plan_training(
     recipe: Recipe, training: Dataset, earlier: Origin | None, hardware: Hardware, keeps_network: bool
 ) -> Recipe:
     """Settles the rest, from the training split alone. `keeps_network` continues with the earlier run's own options."""
-    entry, size = catalogue.entry(str(recipe.model)), input_size(recipe)
-    options = recipe.network
-    if earlier is not None:
-        inherited = earlier.design.options.given()
-        shared = inherited if keeps_network else ("width", "strides", "anchors", "centre_scales")
-        options = options.over(
-            Options(**{k: inherited[k] for k in shared if k in inherited and k in entry.options.given()})
-        )
-    if entry.options.strides and options.strides is None:
-        options = msgspec.structs.replace(options, strides=head_strides(training, size))
-    anchors = recipe.anchors or ("keep" if options.anchors else "kmeans++")
-    if entry.options.anchors and anchors != "keep":
-        fitted = fit_anchors(box_sides(training, size), anchors, recipe.seed).round(2).clip(min=0.01)
-        options = msgspec.structs.replace(options, anchors=tuple((width, height) for width, height in fitted.tolist()))
-    pretrained = recipe.pretrained and entry.has_pretrained and recipe.start is None
-    if pretrained and options.width not in (None, 1):
+    entry = catalogue.entry(str(recipe.model))
+    training = views(training, recipe)
+    options = _options(recipe, training, earlier, keeps_network)
+    is_full_width = options.width in (None, 1)
+    pretrained = (
+        recipe.pretrained and recipe.start is None and (entry.has_pretrained or (entry.is_compact and is_full_width))
+    )
+    if pretrained and not is_full_width:
         raise BlemishError(f"The pretrained weights of {recipe.model} fit its full width only. Pass --no-pretrained.")
     optimiser = recipe.optimiser or (
-        "adamw" if pretrained or str(recipe.model).startswith(("vgg", "timm:")) else "muon"
+        "muon" if entry.takes_muon and not (pretrained and entry.has_pretrained) else "adamw"
     )
-    batch = 16 if not entry.sizes_itself else 12 if hardware.device.type == "cpu" else 64
+    is_warm = recipe.start is not None or (pretrained and entry.is_compact)
+    batch = 16 if not entry.is_compact else _CPU_BATCHES[training.task] if hardware.device.type == "cpu" else 64
+    marks = _MARKED_SHARE if recipe.good and entry.is_compact else 0.0
+    if is_good_only(training, recipe.good):
+        marks = _MARKED_SHARE_ALONE
+    augmentation = recipe.augmentation
     return recipe.changed(
-        network=design_of(recipe.changed(network=options), len(training.classes)).options,
+        network=design_of(recipe.changed(network=options), training.classes).options,
         pretrained=pretrained,
         minutes=recipe.minutes or (None if recipe.epochs else DEFAULT_MINUTES[training.task]),
         batch=recipe.batch or max(4, min(batch, len(training.samples) // 8)),
         optimiser=optimiser,
-        learning_rate=recipe.learning_rate or DEFAULT_RATES[optimiser] * (_FINE_TUNING_RATE if recipe.start else 1),
+        learning_rate=recipe.learning_rate
+        or DEFAULT_RATES[optimiser] * (_RATE_FROM_A_RUN if recipe.start else _RATE_FROM_THE_BASE if is_warm else 1),
+        # Smoothing would level the low risks, which are the ones that the pass threshold must tell apart.
+        label_smoothing=_either(recipe.label_smoothing, 0.0 if recipe.good else 0.05),
+        frozen_stages=_either(recipe.frozen_stages, _FROZEN_STAGES if is_warm and entry.is_compact else 0),
+        # A falling rate ends on its best weights, and picking by validation images would flatter the thresholds.
+        keep_best=_either(recipe.keep_best, recipe.schedule != "linear"),
+        augmentation=msgspec.structs.replace(augmentation, marks=_either(augmentation.marks, marks)),
     )
+
+
+def _either(given: _Value | None, otherwise: _Value) -> _Value:
+    return otherwise if given is None else given
+
+
+def _options(recipe: Recipe, training: Dataset, earlier: Origin | None, keeps_network: bool) -> Options:
+    own, options, size = catalogue.entry(str(recipe.model)).options, recipe.network, input_size(recipe)
+    if earlier is not None:
+        inherited = earlier.design.options.given()
+        shared = inherited if keeps_network else ("width", "strides", "anchors", "centre_scales")
+        options = options.over(Options(**{k: inherited[k] for k in shared if k in inherited and k in own.given()}))
+    if own.strides and training.task == "detect" and recipe.network.strides is None:
+        strides = {*(options.strides or ()), *head_strides(training, size)}
+        options = msgspec.structs.replace(options, strides=tuple(sorted(strides)))
+    anchors = recipe.anchors or ("keep" if options.anchors else "kmeans++")
+    if own.anchors and anchors != "keep":
+        fitted = fit_anchors(box_sides(training, size), anchors, recipe.seed).round(2).clip(min=0.01)
+        options = msgspec.structs.replace(options, anchors=tuple((width, height) for width, height in fitted.tolist()))
+    return options

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
-from blemish.data.classes import choose_classes
+from blemish.data.classes import ANOMALY, choose_classes, for_good_only, is_good_only
 from blemish.data.dataset import FEW_EXAMPLES, Dataset, Split
 from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset, problem_notes
@@ -26,13 +26,15 @@ class Prepared:
 
 
 def read_data(recipe: Recipe) -> Dataset:
-    dataset = load_dataset(recipe.data or "", recipe.bit_depth)
+    dataset = load_dataset(recipe.data or "", recipe.bit_depth, recipe.good)
     if recipe.classes is not None:
         dataset = choose_classes(dataset, recipe.classes)
+    dataset = for_good_only(dataset, recipe.good)
     if dataset.task == "classify" and len(dataset.classes) < 2:
         raise BlemishError(
             f"There is only one class ({dataset.classes[0]}), and a classifier needs two or more. "
-            "Put each class in its own folder, or add label files with boxes."
+            "Put each class in its own folder, or add label files with boxes. If all the parts are good, say so "
+            f"with --good {dataset.classes[0]}."
         )
     if not dataset.classes:
         raise BlemishError(f"The label files in {dataset.root} hold no boxes. Label at least one defect.")
@@ -75,7 +77,7 @@ def split_for_training(prepared: Prepared, recipe: Recipe, size: Size, earlier: 
         )
     if seen := sum(s.split != "train" and earlier.get(s.digest) == "train" for s in dataset.samples):
         notes.append(f"The starting model trained on {seen} of the held-out images, so these figures flatter it.")
-    notes += _check_split(dataset)
+    notes += _check_split(dataset, recipe.good)
     if not copies_come_first:
         multiplied = _multiplied(dataset, recipe, size).samples
         dataset = dataset.with_samples(
@@ -97,19 +99,26 @@ def _multiplied(dataset: Dataset, recipe: Recipe, size: Size) -> Dataset:
     )
 
 
-def _check_split(dataset: Dataset) -> list[str]:
+def _check_split(dataset: Dataset, good: str | None) -> list[str]:
     trained, validated = dataset.part("train").counts(), dataset.part("val").counts()
-    if sum(map(bool, trained.values())) < (2 if dataset.task == "classify" else 1) or not any(validated.values()):
+    if good_only := is_good_only(dataset.part("train"), good) and dataset.classes[1:] == (ANOMALY,):
+        del trained[ANOMALY], validated[ANOMALY]
+    if sum(map(bool, trained.values())) < (2 if dataset.task == "classify" and not good_only else 1) or not any(
+        validated.values()
+    ):
         groups = len({sample.group for sample in dataset.samples if sample.labels})
         raise BlemishError(
             f"{dataset.root} has too few labelled images to train on some and validate on others: {groups} independent "
             "ones, counting copies of one picture once. Add more; a class needs three to appear in every split."
         )
-    notes = []
+    notes = [
+        "There are only good parts to train on, so the model learns from generated defects, and passes or asks for "
+        "review. Its escape rate is known only as far as real defects are tested."
+    ] * good_only
     if few := [f"{name} ({count})" for name, count in trained.items() if count < FEW_EXAMPLES]:
         notes.append(f"Classes with under {FEW_EXAMPLES} training examples will be learned poorly: {', '.join(few)}.")
     if absent := [name for name, count in validated.items() if not count]:
         notes.append(f"Figures mean little for classes that are missing from validation: {', '.join(absent)}.")
     if not dataset.part("test").samples:
-        notes.append("There is no test split. Figures on the validation images, which chose the weights, run high.")
+        notes.append("There is no test split. Figures on the validation images, which set the thresholds, run high.")
     return notes

@@ -11,11 +11,13 @@ from msgspec import Meta
 from blemish.core.errors import BlemishError
 from blemish.data.documents import read_toml
 from blemish.networks.catalogue import Options
+from blemish.runtime.model_file import MAX_ESCAPE, MAX_OVERKILL, Rules
 
 SHIPPED = Path(__file__).with_name("recipes")
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Positive = Annotated[float, Meta(gt=0, lt=1e9)]
+_Rate = Annotated[float, Meta(gt=0, lt=1)]
 _Count = Annotated[int, Meta(ge=1)]
 _Side = Annotated[int, Meta(ge=32, le=4096)]
 # Not `tuple[_Side, _Side]`: msgspec 0.23 crashes on a fixed tuple in a union with a constrained number.
@@ -38,6 +40,10 @@ class Augmentation(_Settings, kw_only=True, frozen=True):
     saturation: _Fraction = 0.0
     mosaic: _Fraction = 0.5
     """The share of detection images pieced together from four."""
+    quarter_turns: dict[str, str] | None = None
+    """Turns detection images by quarters. Each pair of classes in the table exchanges names when turned."""
+    marks: _Fraction | None = None
+    """The share of a classifier's good images that get a generated defect."""
 
 
 class Copies(_Settings, kw_only=True, frozen=True):
@@ -61,6 +67,10 @@ class Recipe(_Settings, kw_only=True, frozen=True):
     anchors: Literal["kmeans++", "kmeans", "keep"] | None = None
     size: _Side | _Sides | None = None
     """The input's long side, or its width and height; rounded to a multiple of 32, and at least 64."""
+    tile: Annotated[int, Meta(ge=0, le=16384)] | None = None
+    """A tile's long side in the images' own pixels; 0 for no tiles."""
+    frozen_stages: Annotated[int, Meta(ge=0, le=5)] | None = None
+    """How many of a compact network's first stages keep their weights."""
 
     classes: dict[str, str] | None = None
     good: str | None = None
@@ -81,8 +91,10 @@ class Recipe(_Settings, kw_only=True, frozen=True):
     schedule: Literal["linear", "constant", "exponential"] = "linear"
     """Linear warms up and then falls to nothing; exponential multiplies by 0.94 each epoch."""
     averaging: bool = True
+    keep_best: bool | None = None
+    """Keep the weights that did best on validation images, in place of the last ones."""
     balance: bool = True
-    label_smoothing: _Fraction = 0.05
+    label_smoothing: _Fraction | None = None
     anchor_match: _Fraction = 0.213
     """YOLOv4: a box trains its best anchor, and every other whose shape has more than this IoU with it."""
     ignore_iou: _Fraction = 0.7
@@ -90,6 +102,9 @@ class Recipe(_Settings, kw_only=True, frozen=True):
     augmentation: Augmentation = msgspec.field(default_factory=Augmentation)
     copies: Copies | None = None
 
+    max_escape: _Rate = MAX_ESCAPE
+    max_overkill: _Rate = MAX_OVERKILL
+    rules: Rules = msgspec.field(default_factory=Rules)
     precision: Literal["auto", "int8", "float"] = "auto"
 
     def changed(self, **changes: Any) -> "Recipe":

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import write_file
+from blemish.core.files import remove_partial_files, write_file
 from blemish.core.tables import csv_text
 from blemish.data.dataset import Dataset
 from blemish.data.documents import read_table, read_toml
@@ -31,6 +31,8 @@ class Run:
     folder: Path
     unreadable: list[str] = field(default_factory=list)
     """Images that this call had to leave out."""
+    is_helper: bool = False
+    """Under `torchrun`, true in every process but the one that writes the run."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -78,14 +80,21 @@ class Run:
     def is_finished(self) -> bool:
         return self.model_file.is_file() and (self.folder / METRICS_FILE).is_file()
 
-    def check_free(self) -> None:
+    def check_free(self, resuming: bool) -> None:
         if self.folder.exists() and not self.folder.is_dir():
             raise BlemishError(f"{self.folder} is a file. Give a new folder for the run.")
         own = (_CONFIG, _SPLIT, _HISTORY, _CHECKPOINT, MODEL_FILE, WEIGHTS_FILE, METRICS_FILE, REPORT_FILE)
         if self.is_started:
             resume = "" if self.is_finished else ", or pass --resume to go on with it"
             raise BlemishError(f"{self.folder} already holds a run. Choose another --out{resume}.")
-        if taken := [name for name in own if (self.folder / name).exists()]:
+        taken = [name for name in own if (self.folder / name).exists()]
+        if (
+            resuming
+            and taken == [_SPLIT]
+            and (self.folder / _SPLIT).read_bytes().startswith(csv_text([_SPLIT_COLUMNS]).encode())
+        ):
+            return  # stopped between its first two files
+        if taken:
             raise BlemishError(
                 f"{self.folder} already holds {taken[0]}, which a run would replace. Choose another --out."
             )
@@ -95,6 +104,11 @@ class Run:
             self.folder / _SPLIT, csv_text([_SPLIT_COLUMNS, *((s.name, s.split, s.group) for s in dataset.samples)])
         )
         write_file(self.folder / _CONFIG, recipe.to_toml())
+
+    def tidy(self) -> None:
+        """Once the weights are safe: removes the checkpoint, and what a killed process left half written."""
+        self.checkpoint_file.unlink(missing_ok=True)
+        remove_partial_files(self.folder)
 
     def write_history(self, history: Sequence[dict[str, float]]) -> None:
         write_file(

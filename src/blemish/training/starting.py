@@ -7,11 +7,14 @@ import torch
 
 from blemish.core.errors import BlemishError
 from blemish.data.classes import named
+from blemish.data.marks import MARKS
 from blemish.networks.base import Network
 from blemish.networks.darknet import load_darknet
 from blemish.networks.yolov4 import ANCHORS_PER_CELL, YOLOv4
-from blemish.runtime.model_file import WEIGHTS_FILE
-from blemish.training.weights import Weights, load_weights, read_state
+from blemish.runtime.model_file import SHIPPED_WEIGHTS, WEIGHTS_FILE
+from blemish.training.weights import Origin, Weights, load_weights, read_state
+
+BASE_FILE = SHIPPED_WEIGHTS / "base.safetensors"
 
 _LEAST_SHARE_TAKEN = 0.25
 
@@ -23,6 +26,19 @@ def earlier_run(start: str | None) -> Weights | None:
     path = Path(start)
     is_foreign = path.is_file() and path.suffix.lower() != ".onnx" and path.name != WEIGHTS_FILE
     return None if is_foreign else load_weights(path)
+
+
+def load_base(network: Network, classes: Sequence[str], good: str | None) -> Origin:
+    """A classifier of good and bad parts starts out suspecting whatever looks like a generated defect."""
+    base = load_weights(BASE_FILE)
+    with torch.no_grad():
+        for layer in network.class_layers if good else ():
+            rows = [base.origin.card.classes.index(name) for name in MARKS]
+            for name, tensor in network.get_submodule(layer).named_parameters():
+                if (source := base.tensors.get(f"{layer}.{name}")) is not None:
+                    tensor.copy_(source[rows].float().mean(0))
+    load_start(network, classes, BASE_FILE, base)
+    return base.origin
 
 
 def load_start(network: Network, classes: Sequence[str], start: Path, earlier: Weights | None) -> None:

@@ -22,7 +22,6 @@ class Progress(msgspec.Struct):
     best: tuple[float, float] | None = None
     """The best validation figure, and minus its loss, which breaks ties."""
     best_epoch: float = 0.0
-    threshold: float = 0.0
     notes: list[str] = []
     """From the checks of the data, which a resumed run does not repeat."""
 
@@ -30,6 +29,9 @@ class Progress(msgspec.Struct):
 class State:
     def __init__(self, network: Network, recipe: Recipe, hardware: Hardware) -> None:
         self.network = network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._frozen = network.early_stages()[: recipe.frozen_stages or 0]
+        for stage in self._frozen:
+            stage.requires_grad_(False)
         self.averaged: Network = copy.deepcopy(network).eval() if recipe.averaging else network
         self.optimisers = make_optimisers(network, recipe, hardware.bfloat16)
         self.best_weights: dict[str, Tensor] = {}
@@ -38,6 +40,11 @@ class State:
             [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
             for module in (network, self.averaged)
         )
+
+    def enter_training_mode(self) -> None:
+        self.network.train()
+        for stage in self._frozen:
+            stage.eval()
 
     def update_average(self) -> None:
         """Over about the last twentieth of the steps so far, however long the run."""

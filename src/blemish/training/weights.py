@@ -17,7 +17,7 @@ from blemish.core.files import write_file
 from blemish.data.dataset import Split
 from blemish.networks.base import Network
 from blemish.networks.catalogue import Design, build
-from blemish.runtime.model_file import CARD_KEY, FORMAT_VERSION, WEIGHTS_FILE, Card, parse_metadata
+from blemish.runtime.model_file import CARD_KEY, FORMAT_VERSION, WEIGHTS_FILE, Card, located, parse_metadata
 
 Metadata = TypeVar("Metadata")
 
@@ -44,7 +44,7 @@ class Weights:
 
 
 def load_weights(run: str | os.PathLike[str]) -> Weights:
-    path = Path(run) / WEIGHTS_FILE if Path(run).is_dir() else Path(run)
+    path = located(run) / WEIGHTS_FILE if located(run).is_dir() else Path(run)
     if path.suffix.lower() == ".onnx":
         raise BlemishError(f"{run} holds no trainable weights. Give the run folder that it came from.")
     if not path.is_file():

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from blemish.core.files import is_image_name
-from blemish.data.dataset import class_key
+from blemish.core.tables import csv_text
+from blemish.data.dataset import Dataset, class_key
 from blemish.data.documents import BrokenFileError, number, read_pairs, read_table
 from blemish.data.formats.annotation import Annotation, enclosing, pairs
 from blemish.data.inventory import Inventory, split_in_file_name, split_named
@@ -63,3 +64,8 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
             raise BrokenFileError(f"{written} has several labels, and an image can have only one class")
         elif labelled:
             yield Annotation(image, written, label=labelled[0]["label"], split=split)
+
+
+def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """For classes. Unlike class folders, a table holds any name."""
+    yield "labels.csv", csv_text([("image", "label"), *((sample.name, sample.label) for sample in dataset.samples)])

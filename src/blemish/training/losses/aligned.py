@@ -16,7 +16,7 @@ _BOX_WEIGHT = 2.0
 
 def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: Size) -> Tensor:
     boxes, logits = network.boxes(raw, size), raw[..., 4:]
-    cells = cell_centres(size, network.strides).to(raw.device)
+    cells = cell_centres(size, network.strides, device=raw.device)
     owner, share, quality = assign(boxes.detach(), logits.detach().sigmoid(), cells, targets)
     matched = targets.gather(1, owner[..., None].expand(-1, -1, 5))
     wanted = torch.zeros_like(logits).scatter_(2, matched[..., 4:].long().clamp(min=0), (share * quality)[..., None])

@@ -1,0 +1,72 @@
+"""Commands for a production line."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import blemish
+from blemish.cli.options import (
+    BitDepth,
+    MaxEscape,
+    MaxOverkill,
+    MinSize,
+    ModelPath,
+    PartPattern,
+    Region,
+    Tile,
+    rules_from,
+)
+from blemish.cli.printing import say
+
+
+def calibrate(
+    model: ModelPath,
+    out: Annotated[Path, Option(metavar="FILE", help="The .onnx file to write.")],
+    data: Annotated[Path | None, Argument(metavar="[DATA]", help="Labelled images to set the thresholds on.")] = None,
+    max_escape: MaxEscape = None,
+    max_overkill: MaxOverkill = None,
+    region: Region = None,
+    min_size: MinSize = None,
+    part_pattern: PartPattern = None,
+) -> None:
+    """Set a model's thresholds and rules again, without training."""
+    rules = rules_from(region, min_size, part_pattern)
+    limits = blemish.calibrate(
+        model, out, data, max_escape=max_escape, max_overkill=max_overkill, **rules
+    ).card.thresholds
+    failing = "never fails" if limits.fail_from is None else f"fails from {limits.fail_from:.4g}"
+    say(f"{out} passes a risk below {limits.pass_below:.4g} and {failing}.")
+    say(f"That rests on {limits.evidence.defective_groups} defective and {limits.evidence.good_groups} good parts.")
+
+
+def serve(
+    model: ModelPath,
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    watch: Annotated[Path | None, Option(metavar="DIR", help="Inspect each image that appears in this folder.")] = None,
+    log: Annotated[Path, Option(metavar="DIR", help="Where the inspection log and its pictures go.")] = Path(
+        "blemish-log"
+    ),
+    notify: Annotated[str | None, Option(metavar="URL", help="POST each verdict here as JSON.")] = None,
+    host: Annotated[str, Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[str | None, Option(envvar="BLEMISH_TOKEN", help="What clients must send.")] = None,
+    keep_mb: Annotated[float, Option(min=0, max=1e9, help="Disk for stored pictures.")] = 5000,
+    upload_mb: Annotated[float, Option(min=0.01, max=1024, help="The largest upload.")] = 32,
+    queue: Annotated[int, Option(min=1, help="Requests in hand before the answer is 503.")] = 64,
+    tile: Tile = None,
+    bit_depth: BitDepth = None,
+) -> None:
+    """Judge images over HTTP or from a camera's folder, log each verdict, and show a page for review."""
+    from blemish.serve import server
+
+    settings = server.Settings(log, host, port, token, watch, notify, keep_mb, upload_mb, queue)
+    server.serve(blemish.load(model, bit_depth=bit_depth, tile=tile), settings)
+
+
+def corrections(
+    log: Annotated[Path, Argument(metavar="LOG", help="The --log folder of `blemish serve`.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the data set.")],
+    merge: Annotated[Path | None, Option(metavar="DATA", help="Copy this data set in too, to train on both.")] = None,
+) -> None:
+    """Write the reviewed pictures as a data set that `train` reads."""
+    say(f"{len(blemish.corrections(log, out, merge=merge).samples)} images are in {out}")

@@ -1,0 +1,60 @@
+"""Setting a model's thresholds and rules again, without training."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from blemish.core.console import note
+from blemish.core.errors import BlemishError
+from blemish.core.files import write_file
+from blemish.evaluation.calibration import checked_rules, with_thresholds
+from blemish.evaluation.folder import labelled_images
+from blemish.evaluation.parts import evidence_of, judged_parts, under_rules
+from blemish.evaluation.scoring import find_all
+from blemish.runtime.model import Model
+from blemish.runtime.model_file import WEIGHTS_FILE, Rules, with_metadata
+
+
+def adjust(
+    model: Model,
+    out: Path,
+    data: str | os.PathLike[str] | None,
+    max_escape: float | None,
+    max_overkill: float | None,
+    rules: Mapping[str, Any],
+) -> Model:
+    """Without `data`, the thresholds come from the validation risks that the model file holds."""
+    if out.suffix.lower() != ".onnx":
+        raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
+    if out.resolve() == model.path.resolve() or (out.name == model.path.name and out.with_name(WEIGHTS_FILE).exists()):
+        raise BlemishError(f"{out} is the model that its report describes. Choose another --out.")
+    card, known = model.card, dict(model.known_images)
+    try:
+        wanted = checked_rules(msgspec.convert(msgspec.to_builtins(card.rules) | dict(rules), Rules), card)
+    except msgspec.ValidationError as error:
+        raise BlemishError(f"A rule is wrong: {error}.") from error
+    if card.task == "classify" and wanted.region != card.rules.region:
+        raise BlemishError("A classifier learns its region. Train again with --region.")
+    limits, evidence = card.thresholds, card.thresholds.evidence
+    model = model.with_card(card := card.changed(rules=wanted))
+    if data is not None:
+        samples = [
+            under_rules(card, sample)
+            for sample in labelled_images(model, data, None, None, preferred="val").dataset.samples
+        ]
+        if not (samples := [sample for sample in samples if known.get(sample.digest) != "train"]):
+            raise BlemishError(f"The model trained on all of {data}. Thresholds need images that it has not seen.")
+        evidence = evidence_of(judged_parts(card, samples, find_all(model, samples)))
+        known |= {sample.digest: "val" for sample in samples}
+    elif rules:
+        note("The thresholds still rest on parts judged under the old rules. Give DATA to set them under the new.")
+    rates = (
+        limits.max_escape if max_escape is None else max_escape,
+        limits.max_overkill if max_overkill is None else max_overkill,
+    )
+    content = with_metadata(model.content[: card.graph_bytes], with_thresholds(card, evidence, *rates), known)
+    write_file(out, content)
+    return Model.parse(content, out)

@@ -1,0 +1,47 @@
+"""Learning what the training images look like, so that others can be told apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from blemish.core.arrays import Floats, Pixels
+from blemish.core.threads import map_ahead
+from blemish.runtime.engine import Engine
+from blemish.runtime.familiarity import brightness, compressed, sharpness
+from blemish.runtime.model_file import Familiar
+
+_FOLDS = 5
+_RIDGE = 0.005
+_LEAST_SPREAD = 0.02
+_USUAL_SHARE = 0.95
+_MARGIN = 1.5
+_DARKER, _BRIGHTER = 0.6, 1.35
+"""Training changes brightness by a quarter either way; these go a little further."""
+
+
+def fit_familiar(engine: Engine, views: Sequence[Pixels], groups: Sequence[str]) -> Familiar:
+    """A Gaussian over the views' features. Its limit comes from groups that were held out of the fit in turn."""
+    features = compressed(np.array(list(map_ahead(lambda view: engine.run(view, one_core=True)[-1], views)), float))
+    folds = np.unique(groups, return_inverse=True)[1] % _FOLDS
+    distances = []
+    for fold in np.unique(folds):
+        mean, whitening = _gaussian(features[folds != fold] if folds.any() else features)
+        distances += (((features[folds == fold] - mean) @ whitening.T) ** 2).sum(1).tolist()
+    mean, whitening = _gaussian(features)
+    whitening /= np.sqrt(max(_MARGIN * np.quantile(distances, _USUAL_SHARE), 1.0))
+    levels = [brightness(view) for view in views]
+    sharpnesses = [sharpness(view) for view in views[:100]]
+    return Familiar(
+        mean=mean.round(5).tolist(),
+        whitening=whitening.round(5).tolist(),
+        brightness=(round(_DARKER * min(levels), 1), round(_BRIGHTER * max(levels) + 1, 1)),
+        least_sharpness=round(float(np.quantile(sharpnesses, 0.02)), 5),
+    )
+
+
+def _gaussian(features: Floats) -> tuple[Floats, Floats]:
+    mean, spread = features.mean(0), np.hypot(features.std(0), _LEAST_SPREAD)
+    standard = (features - mean) / spread
+    correlation = standard.T @ standard / len(features) + _RIDGE * np.eye(len(mean))
+    # Triangular, so that half of it is stored as zeros.
+    return mean, np.tril(np.linalg.inv(np.linalg.cholesky(correlation))) / spread

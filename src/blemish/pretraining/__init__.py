@@ -1,0 +1,1 @@
+"""Making the weights that ship with Blemish: `python -m blemish.pretraining --help`."""

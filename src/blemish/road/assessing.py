@@ -1,0 +1,237 @@
+"""The quick pass: from the scanned frames to distresses and sections."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from blemish.core.arrays import Flags, Floats
+from blemish.road.lane import Lane
+from blemish.road.layout import Direction, Layout, lay_out
+from blemish.road.measuring import Measured, measured
+from blemish.road.positions import Positions, PositionTable, along_track, filled, filled_places, heading
+from blemish.road.scanning import read_frames
+from blemish.road.sections import NOT_SURVEYED, Coverage, Distress, Section, Sections
+from blemish.road.standard import Kind, Standard
+from blemish.road.tracking import tracks
+from blemish.runtime.model_file import Card
+
+_MOSTLY = 0.5
+
+
+@dataclass(frozen=True)
+class Method:
+    """How frames become metres, and distress an index."""
+
+    standard: Standard
+    kinds: Sequence[Kind | None]
+    metres_per_pixel: float | None
+    table: PositionTable | None
+    spacing: float | None
+    start: float
+    section: float
+    direction: Direction | None
+    lane: Lane | None
+    accept_unfamiliar: bool
+
+
+@dataclass
+class Survey:
+    """What `blemish.survey` returns."""
+
+    frames: int
+    surveyed_frames: int
+    distresses: list[Distress]
+    sections: list[Section]
+    skipped: Mapping[str, str]
+    """Why, by frame, for each that was not surveyed."""
+    unreadable: int
+    notes: list[str]
+    route: Floats
+    """(N, 3): chainage, longitude and latitude, by rising chainage."""
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+class _Frames:
+    """All but the boxes, which stay on disk."""
+
+    def __init__(self, path: Path, accept_unfamiliar: bool) -> None:
+        count = sum(1 for _ in read_frames(path))
+        self.names: list[str] = []
+        self.sizes, self.shifts, self.places = np.full((3, count, 2), math.nan)
+        self.skipped: dict[int, str] = {}
+        self.unreadable = self.unfamiliar = self.tiled = 0
+        for number, frame in enumerate(read_frames(path)):
+            self.names.append(frame.name)
+            self.shifts[number], self.places[number] = frame.shift or math.nan, frame.place or math.nan
+            self.sizes[number] = math.nan if frame.error else frame.size
+            self.unreadable += bool(frame.error)
+            self.unfamiliar += bool(frame.objection)
+            self.tiled += bool(frame.tiles)
+            if reason := frame.error or (None if accept_unfamiliar else frame.objection):
+                self.skipped[number] = reason
+        unknown = np.isnan(self.sizes[:, 0])
+        self.sizes[unknown] = 1 if unknown.all() else np.median(self.sizes[~unknown], 0)
+
+
+def assess(path: Path, card: Card, method: Method, every: int) -> Survey:
+    frames, scale = _Frames(path, method.accept_unfamiliar), method.metres_per_pixel
+    notes = _footage_notes(frames, card, method)
+    positions, source = _positions(frames, method, every, notes)
+    chainage, sign = positions.chainage, heading(positions.chainage, frames.names)
+    steps = sign * np.diff(chainage, prepend=math.nan) / (scale or math.nan)
+    uncertainty = positions.uncertainty / (scale or math.inf)
+    layout = lay_out(partial(read_frames, path), frames.sizes, frames.shifts, steps, uncertainty, method.direction)
+    if np.isnan(chainage).all() and scale:
+        chainage, source = method.start + scale * layout.origins[:, 1], "the frames' own overlap"
+        if layout.measured.mean() < _MOSTLY:
+            source = "frames laid end to end"
+            notes.append(
+                "No positions were given and the frames show no overlap, so they are taken to follow end to end. "
+                "Give --positions or --spacing."
+            )
+    has_chainage = not np.isnan(chainage).all()
+    if has_chainage:
+        frames.skipped = (
+            dict.fromkeys(np.flatnonzero(np.isnan(chainage)).tolist(), "it has no position") | frames.skipped
+        )
+    surveyed: Flags = np.ones(len(chainage), bool)
+    surveyed[list(frames.skipped)] = False
+    if not scale and layout.measured.mean() < _MOSTLY:
+        notes.append("The frames' overlap is unknown, so a distress that two of them show may be counted twice.")
+    route = np.column_stack((chainage, positions.places))
+    route = route[~np.isnan(route).any(1)]
+    route = route[np.argsort(route[:, 0], kind="stable")]
+    strong = [t for t in tracks(read_frames(path), layout, surveyed, method.lane) if t.score >= card.score_threshold]
+    place = partial(_distress, frames.names, card, method, layout, chainage, sign, route)
+    distresses = [place(found) for found in measured(strong, method.kinds)]
+    if has_chainage:
+        sides = layout.sides * (scale or 0) * (method.lane.share if method.lane else 1, 1)
+        coverage = Coverage(chainage, surveyed, sign, *((sides[:, 1], sides[:, 0]) if scale else (None, None)))
+        sections = Sections(coverage, method.section).rated(distresses, _standard_if_usable(card, method, notes))
+        notes += _coverage_notes(sections)
+    else:
+        _standard_if_usable(card, method, notes)
+        sections = [
+            Section(None, None, int(surveyed.sum()), len(distresses), grade=None if surveyed.any() else NOT_SURVEYED)
+        ]
+    facts = {
+        "Positions": source,
+        "Scale": f"{1000 * scale:g} mm a pixel" if scale else "not given",
+        "Direction": f"{layout.direction}; {layout.measured.sum()} steps were measured from the frames' overlap",
+        "Lane": f"{method.lane.share:.0%} of the frame" if method.lane else "the whole frame",
+    }
+    skipped = {frames.names[number]: reason for number, reason in sorted(frames.skipped.items())}
+    return Survey(
+        len(chainage), int(surveyed.sum()), distresses, sections, skipped, frames.unreadable, notes, route, facts
+    )
+
+
+def _footage_notes(frames: _Frames, card: Card, method: Method) -> list[str]:
+    notes, readable = [], len(frames.names) - frames.unreadable
+    if frames.unfamiliar > _MOSTLY * readable and not method.accept_unfamiliar:
+        frames.skipped = dict.fromkeys(range(len(frames.names)), "the footage is unfamiliar") | frames.skipped
+        notes.append(
+            f"This footage is unlike the model's training images in {frames.unfamiliar} of {readable} frames, so it is "
+            "not graded. A forward-facing camera does that, and so does another scale or surface. Fine-tune the model "
+            "on frames like these, or check its boxes with `blemish predict --draw` and pass --accept-unfamiliar."
+        )
+    elif frames.unfamiliar:
+        fate = "are graded all the same, as asked" if method.accept_unfamiliar else "count as not surveyed"
+        notes.append(f"{frames.unfamiliar} frames are unlike the model's training images, and {fate}.")
+    if frames.unreadable:
+        notes.append(f"{frames.unreadable} frames could not be read, and count as not surveyed.")
+    if frames.tiled:
+        notes.append(f"{frames.tiled} frames were cut into overlapping tiles.")
+    return notes
+
+
+def _positions(frames: _Frames, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
+    count = len(frames.names)
+    listed = (
+        method.table.positions(frames.names) if method.table else Positions(np.full(count, math.nan), frames.places)
+    )
+    places = filled_places(frames.places if np.isnan(listed.places).all() else listed.places)
+    if not np.isnan(listed.chainage).all():
+        chainage = filled(listed.chainage)
+        if missing := int(np.isnan(listed.chainage).sum()):
+            outside = int(np.isnan(chainage).sum())
+            notes.append(
+                f"The positions file lacks {missing} frames: {missing - outside} are placed evenly between their "
+                f"neighbours, and {outside} at the ends count as not surveyed."
+            )
+        return Positions(chainage, places, listed.uncertainty), "the positions file"
+    if method.spacing is not None:
+        return Positions(
+            method.start + method.spacing * every * np.arange(count), places
+        ), f"a frame every {abs(method.spacing):g} m"
+    if np.isnan(places).all():
+        return listed, "not given"
+    track = along_track(places)
+    return Positions(method.start + track.chainage, places, track.uncertainty), "distance along the GPS track"
+
+
+def _standard_if_usable(card: Card, method: Method, notes: list[str]) -> Standard | None:
+    if method.metres_per_pixel is None:
+        notes.append("Without the scale there are counts, but no lengths, areas or index. Give --mm-per-pixel.")
+        return None
+    if unknown := [name for name, kind in zip(card.classes, method.kinds, strict=True) if kind is None]:
+        notes.append(
+            f"There is no index, since these classes have no weight: {', '.join(unknown)}. Map each to one of "
+            f"{', '.join(method.standard.kinds)}, as in --classes {unknown[0]}=crack."
+        )
+        return None
+    return method.standard
+
+
+def _coverage_notes(sections: Sequence[Section]) -> list[str]:
+    grades = Counter(section.grade for section in sections)
+    notes = [f"{grades[NOT_SURVEYED]} of {len(sections)} sections were not surveyed."] * bool(grades[NOT_SURVEYED])
+    if thin := sum(
+        s.pci is not None and (s.surveyed_m or 0) < _MOSTLY * ((s.end_m or 0) - (s.start_m or 0)) for s in sections
+    ):
+        notes.append(f"In {thin} sections the frames cover under half the length; the index stands for that part only.")
+    return notes
+
+
+def _distress(
+    names: Sequence[str],
+    card: Card,
+    method: Method,
+    layout: Layout,
+    chainage: Floats,
+    sign: int,
+    route: Floats,
+    found: Measured,
+) -> Distress:
+    track, scale, kind = found.track, method.metres_per_pixel or 0.0, method.kinds[found.track.index]
+    reach = (track.extent[3] - track.extent[1]) / 2
+    middle = float(chainage[track.frame] + sign * scale * (track.extent[1] + reach - layout.origins[track.frame, 1]))
+    area = scale * found.length * method.standard.crack_width if found.area is None else scale**2 * found.area
+    place = None
+    if len(route) and route[0, 0] <= chainage[track.frame] <= route[-1, 0]:
+        place = place_at(route, middle)
+    x0, y0, x1, y1 = (round(corner, 1) for corner in track.box)
+    return Distress(
+        frame=names[track.frame],
+        label=card.classes[track.index],
+        score=track.score,
+        box=(x0, y0, x1, y1),
+        chainage_m=None if math.isnan(middle) else round(middle, 2),
+        length_m=round(scale * found.length, 3) if scale else None,
+        area_m2=round(area, 4) if scale else None,
+        place=place,
+        reach_m=scale * reach,
+        weight=kind.weight if kind else 0.0,
+        frame_number=track.frame,
+    )
+
+
+def place_at(route: Floats, chainage: float) -> tuple[float, float]:
+    near = route[max(0, (after := int(route[:, 0].searchsorted(chainage))) - 1) : after + 1]
+    longitude, latitude = (float(np.interp(chainage, near[:, 0], near[:, axis])) for axis in (1, 2))
+    return round((longitude + 180) % 360 - 180, 7), round(latitude, 7)

@@ -1,0 +1,72 @@
+"""A survey's tables and map layers."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from blemish.core.files import replacing
+from blemish.core.tables import csv_text
+from blemish.road.assessing import Survey, place_at
+from blemish.road.sections import Distress, Section
+
+TABLE_FILES = ("distress.csv", "sections.csv", "skipped.csv", "distress.geojson", "sections.geojson")
+
+_DISTRESS = ("frame", "label", "score", "x0", "y0", "x1", "y1", "chainage_m", "length_m", "area_m2")
+_SECTION = ("start_m", "end_m", "frames", "damage_ratio", "pci", "grade", "surveyed_m2", "distresses")
+_POINTS_PER_SECTION = 50
+
+
+def write_tables(survey: Survey, out: Path) -> None:
+    distress, sections, skipped, distress_layer, section_layer = (out / name for name in TABLE_FILES)
+    names = (text for found in survey.distresses for text in (found.frame, found.label))
+    _write_csv(distress, _DISTRESS, map(_distress_row, survey.distresses), names)
+    _write_csv(sections, _SECTION, map(_section_row, survey.sections), (s.grade or "" for s in survey.sections))
+    _write_csv(skipped, ("frame", "reason"), survey.skipped.items(), survey.skipped)
+    _write_layer(
+        distress_layer,
+        (_feature("Point", d.place, zip(_DISTRESS, _distress_row(d), strict=True)) for d in survey.distresses),
+    )
+    _write_layer(
+        section_layer,
+        (
+            _feature("LineString", line_of(s, survey), zip(_SECTION, _section_row(s), strict=True))
+            for s in survey.sections
+        ),
+    )
+
+
+def line_of(section: Section, survey: Survey) -> list[tuple[float, float]] | None:
+    route, start, end = survey.route, section.start_m, section.end_m
+    if start is None or end is None or not len(route) or end <= route[0, 0] or start >= route[-1, 0]:
+        return None
+    inner = route[slice(*route[:, 0].searchsorted((start, end))), 0]
+    return [place_at(route, at) for at in (start, *inner[1 :: 1 + len(inner) // _POINTS_PER_SECTION], end)]
+
+
+def _distress_row(d: Distress) -> tuple[object, ...]:
+    return d.frame, d.label, d.score, *d.box, d.chainage_m, d.length_m, d.area_m2
+
+
+def _section_row(section: Section) -> tuple[object, ...]:
+    return tuple(getattr(section, column) for column in _SECTION)
+
+
+def _write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]], texts: Iterable[str]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        # Excel takes a file for UTF-8 only by this mark, which plain ASCII is better without.
+        file.write((b"" if all(text.isascii() for text in texts) else codecs.BOM_UTF8) + csv_text([header]).encode())
+        file.writelines(csv_text([row]).encode() for row in rows)
+
+
+def _feature(kind: str, coordinates: object, properties: Iterable[tuple[str, object]]) -> bytes:
+    geometry = {"type": kind, "coordinates": coordinates} if coordinates else None
+    return msgspec.json.encode({"type": "Feature", "geometry": geometry, "properties": dict(properties)})
+
+
+def _write_layer(path: Path, features: Iterator[bytes]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(b'{"type":"FeatureCollection","features":[\n' + next(features, b""))
+        file.writelines(b",\n" + feature for feature in features)
+        file.write(b"\n]}\n")

@@ -1,0 +1,134 @@
+"""A survey's frames, from a folder or a video."""
+
+import io
+import math
+import sys
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count, islice
+from pathlib import Path
+from typing import Protocol, cast
+
+import cv2
+from PIL import ExifTags, Image
+
+from blemish.core.arrays import Pixels
+from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.files import find_images, spelled
+from blemish.runtime.spreading import Source
+
+_VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".ts", ".wmv")
+_MOST_LOST_IN_A_ROW = 300
+_ESTIMATE_ERROR = 2
+"""Frames by which a header's count may be over."""
+
+Place = tuple[float, float]
+"""Longitude and latitude in degrees."""
+
+
+class Footage(Protocol):
+    total: int
+    """Frames; for a video, as many as its header promises."""
+    names: Sequence[str]
+    """Where they are known in advance."""
+
+    def frames(self, start: int) -> Iterator[tuple[str, Source]]:
+        """Each frame's name and source, from the one at that place on."""
+        ...
+
+    def chosen(self, places: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
+        """The frames at some places, which must rise."""
+        ...
+
+
+def open_footage(path: Path, every: int) -> Footage:
+    if path.is_dir():
+        return _Folder(path, every)
+    if not path.is_file():
+        raise BlemishError(f"{path} does not exist. Give a folder of frames or a video.")
+    # Other files that FFmpeg reads, such as playlists, can name further files and addresses.
+    if path.suffix.lower() not in _VIDEO_SUFFIXES:
+        raise BlemishError(f"{path} is not a video. Give a folder of frames, or one of: {' '.join(_VIDEO_SUFFIXES)}.")
+    return _Video(path, every)
+
+
+class _Folder:
+    def __init__(self, folder: Path, every: int) -> None:
+        self._paths = list(islice(find_images([folder]), 0, None, every))
+        self.names: Sequence[str] = [spelled(Path(path).relative_to(folder).as_posix()) for path in self._paths]
+        self.total = len(self._paths)
+        if not self._paths:
+            raise BlemishError(f"No images were found in {folder}. Give JPEG, PNG, BMP, TIFF or WebP frames.")
+
+    def frames(self, start: int) -> Iterator[tuple[str, Source]]:
+        return islice(zip(self.names, self._paths, strict=True), start, None)
+
+    def chosen(self, places: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
+        return ((place, (self.names[place], self._paths[place])) for place in places)
+
+
+class _Video:
+    """Frames are named by their number, from 0."""
+
+    names: Sequence[str] = ()
+
+    def __init__(self, path: Path, every: int) -> None:
+        self._path, self._every = path, every
+        with self._opened() as video:
+            self._promised = max(0, round(video.get(cv2.CAP_PROP_FRAME_COUNT)))
+            if not video.grab():
+                raise BlemishError(f"{path} cannot be read as a video. Copy it again, or give its frames as images.")
+        self.total = max(1, math.ceil(self._promised / every))
+
+    @contextmanager
+    def _opened(self) -> Iterator[cv2.VideoCapture]:
+        video = cv2.VideoCapture(str(self._path.resolve()), cv2.CAP_FFMPEG)
+        try:
+            yield video
+        finally:
+            video.release()
+
+    def frames(self, start: int) -> Iterator[tuple[str, Source]]:
+        return self._decoded(range(start * self._every, sys.maxsize, self._every))
+
+    def chosen(self, places: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
+        return zip(places, self._decoded({place * self._every for place in places}), strict=False)
+
+    def _decoded(self, wanted: Container[int]) -> Iterator[tuple[str, Source]]:
+        """From the beginning, since seeking is exact in few formats."""
+        lost: list[int] = []
+        damage = UnreadableImageError("the video is cut short or damaged here")
+        with self._opened() as video:
+            for number in count():
+                if video.grab():
+                    yield from ((str(n), damage) for n in lost if n in wanted)
+                    lost = []
+                    if number in wanted:
+                        yield str(number), cast(Pixels, cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB))
+                elif number < self._promised and len(lost) < _MOST_LOST_IN_A_ROW:
+                    lost.append(number)
+                else:
+                    break
+        if len(lost) > _ESTIMATE_ERROR:
+            yield from ((str(n), damage) for n in lost if n in wanted)
+
+
+def place_in_exif(content: bytes) -> Place | None:
+    """For a file that has been read as an image."""
+    try:
+        gps = Image.Image.getexif(Image.open(io.BytesIO(content))).get_ifd(ExifTags.IFD.GPSInfo)
+        longitude, latitude = (
+            sum(float(part) / 60**power for power, part in enumerate(gps[tag]))
+            * (-1 if gps.get(side) == negative else 1)
+            for tag, side, negative in (
+                (ExifTags.GPS.GPSLongitude, ExifTags.GPS.GPSLongitudeRef, "W"),
+                (ExifTags.GPS.GPSLatitude, ExifTags.GPS.GPSLatitudeRef, "S"),
+            )
+        )
+    except (KeyError, TypeError, ValueError, ZeroDivisionError, OSError, SyntaxError):
+        return None
+    return (longitude, latitude) if is_on_earth(longitude, latitude) and (longitude or latitude) else None
+
+
+def is_on_earth(longitude: float, latitude: float) -> bool:
+    return abs(longitude) <= 180 and abs(latitude) <= 90

@@ -1,0 +1,39 @@
+"""The part of each frame that is lane."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from blemish.core.arrays import Floats, Size
+from blemish.core.boxes import Boxes
+from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.images import read_image
+
+
+class Lane:
+    """From a picture that is white on the lane and black elsewhere. It is stretched over each frame."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._mask = (read_image(path, grey=True).pixels > 127).astype(np.uint8)
+        except UnreadableImageError as error:
+            raise BlemishError(f"The mask {path} cannot be read: {error}.") from error
+        self.share = float(self._mask.mean())
+        if not self.share:
+            raise BlemishError(f"The mask {path} is all black. Paint the lane white.")
+        self._at = lru_cache(maxsize=2)(
+            lambda size: cv2.resize(self._mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        )
+
+    def within(self, boxes: Boxes, size: Size) -> tuple[Boxes, Floats]:
+        """Each box cut down to the lane, and the share of it that then is lane."""
+        corners, shares = boxes.corners.copy(), np.zeros(len(boxes))
+        for index, (x0, y0, x1, y1) in enumerate(boxes.corners.round().astype(int).tolist()):
+            inside = self._at(size)[y0:y1, x0:x1]
+            if lane := np.count_nonzero(inside):
+                left, top, width, height = cv2.boundingRect(inside)
+                corners[index] = x0 + left, y0 + top, x0 + left + width, y0 + top + height
+                shares[index] = lane / (width * height)
+        return Boxes(corners, boxes.classes, boxes.scores)[shares > 0], shares[shares > 0]

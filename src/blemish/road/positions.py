@@ -1,0 +1,196 @@
+"""Where along the road, and on the map, each frame was taken."""
+
+import math
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from blemish.core.arrays import Floats
+from blemish.core.errors import BlemishError
+from blemish.core.files import is_image_name
+from blemish.data.dataset import class_key
+from blemish.data.documents import BrokenFileError, read_table
+from blemish.data.formats.table import IMAGE_HEADINGS
+from blemish.road.footage import is_on_earth
+
+_COLUMNS = {
+    "frame": ("frame", "framename", "framenumber", "frameno", "frameid", "帧", *IMAGE_HEADINGS),
+    "chainage": ("chainage", "chainagem", "station", "stationm", "distance", "distancem", "桩号"),
+    "kilometres": ("chainagekm", "stationkm", "distancekm"),
+    "longitude": ("longitude", "lon", "lng", "long", "经度"),
+    "latitude": ("latitude", "lat", "纬度"),
+}
+_STAKE = re.compile(r"[a-z]*\s*(\d+)\s*\+\s*(\d+(?:[.,]\d*)?)", re.IGNORECASE)
+_METRES_PER_DEGREE = 111_195.0
+_GPS_ERROR, _GPS_STRIDE = 3.0, 15.0
+_LONGEST_ROAD = 1e7
+_MOST_BACKING = 10.0
+
+
+@dataclass(frozen=True)
+class Positions:
+    """By frame, with NaN where it is not known."""
+
+    chainage: Floats
+    places: Floats
+    """(frames, 2): longitude and latitude."""
+    uncertainty: float = 0.0
+    """Of a step from one frame to the next, in metres."""
+
+
+class PositionTable:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._values: dict[str, tuple[float, ...]] = {}
+        try:
+            needs = (("frame", "chainage"), ("frame", "kilometres"), ("frame", "longitude", "latitude"))
+            rows = next(filter(None, (read_table(path, _COLUMNS, required) for required in needs)), None)
+            if rows is None:
+                raise BrokenFileError(
+                    "it has no rows under a header with frame, and chainage or latitude and longitude"
+                )
+            rows = [row for row in rows if row["frame"]]
+            marks = _decimal_marks(rows)
+            for row in rows:
+                key, values = _key(row["frame"]), _values(row, marks)
+                if not np.array_equal(self._values.setdefault(key, values), values, equal_nan=True):
+                    raise BrokenFileError(f"frame {row['frame']} has two different rows")
+        except BrokenFileError as error:
+            raise BlemishError(f"{path}: {error}. Correct the file.") from error
+        tails = Counter(posixpath.basename(key) for key in self._values)
+        self._by_tail = {tail: v for key, v in self._values.items() if tails[tail := posixpath.basename(key)] == 1}
+
+    def positions(self, names: Sequence[str]) -> Positions:
+        keys = [_key(name) for name in names]
+        tails = Counter(map(posixpath.basename, keys))
+        unknown = (math.nan,) * 3
+        values = np.array(
+            [
+                self._values.get(key)
+                or (tails[tail := posixpath.basename(key)] == 1 and self._by_tail.get(tail))
+                or unknown
+                for key in keys
+            ]
+        )
+        if np.isnan(values).all():
+            raise BlemishError(
+                f"{self._path} names no frame, such as {names[0]}. Its `frame` column needs each file's name, "
+                "or a video frame's number."
+            )
+        known = values[~np.isnan(values[:, 0]), 0]
+        return Positions(values[:, 0], values[:, 1:], 1.0 if (known == known.round()).all() else 0.1)
+
+
+def _key(name: str) -> str:
+    """A frame is known with or without its suffix and its leading zeros, which spreadsheets drop."""
+    name = class_key(name).replace("\\", "/")
+    name = name.rpartition(".")[0] if is_image_name(name) else name
+    return re.sub(r"(^|/)0*(\d+)([.,]0+)?$", r"\1\2", name)
+
+
+def _decimal_marks(rows: Sequence[dict[str, str]]) -> dict[str, str]:
+    """By column. `1,250` alone could be either, so another value in the file must tell."""
+    marks: dict[str, str] = {}
+    for role in ("longitude", "latitude", "kilometres", "chainage"):
+        cells = [cell for row in rows if (cell := row.get(role, "")) and not _STAKE.fullmatch(cell)]
+        with_comma = [cell for cell in cells if "," in cell]
+        if any(re.search(r",.*[.,]", cell) for cell in with_comma) or not with_comma:
+            marks[role] = "."
+        elif role != "chainage" or any(not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma):
+            marks[role] = ","
+        elif any(re.fullmatch(r"\d{3}(\.\d+)?", cell) for cell in cells):
+            marks[role] = "."
+        elif "," in marks.values():
+            marks[role] = ","
+        else:
+            raise BrokenFileError(
+                f"the comma in the chainage {with_comma[0]} could mark decimals or thousands; "
+                "write it as K1+250 or without the comma"
+            )
+    return marks
+
+
+def _values(row: dict[str, str], marks: dict[str, str]) -> tuple[float, ...]:
+    def value(role: str, unit: float = 1.0) -> float:
+        if not (text := row.get(role, "")):
+            return math.nan
+        if role in ("chainage", "kilometres") and (stake := _STAKE.fullmatch(text)):
+            return 1000 * int(stake[1][:12]) + float(stake[2].replace(",", "."))
+        plain = re.sub(r"\s|m$|°$", "", text)
+        if marks[role] == "," and "," in plain:
+            plain = plain.replace(".", "").replace(",", ".")
+        try:
+            if not math.isfinite(number := float(plain.replace(",", ""))):
+                raise ValueError
+        except ValueError:
+            raise BrokenFileError(f"the {role} of frame {row['frame']} is {text[:40]!r}, not a number") from None
+        return unit * number
+
+    chainage = value("chainage") if "chainage" in row else value("kilometres", 1000)
+    longitude, latitude = value("longitude"), value("latitude")
+    if abs(chainage) > _LONGEST_ROAD:
+        raise BrokenFileError(f"the chainage of frame {row['frame']} is past the limit of 10,000 km")
+    if math.isnan(longitude + latitude) or not (longitude or latitude):  # receivers write zeros until they have a fix
+        return chainage, math.nan, math.nan
+    if not is_on_earth(longitude, latitude):
+        raise BrokenFileError(
+            f"frame {row['frame']} has latitude {latitude:g} and longitude {longitude:g}, which is not on Earth"
+        )
+    return chainage, longitude, latitude
+
+
+def filled(values: Floats) -> Floats:
+    """Unknown values between known ones, in even steps. Those before the first and after the last stay unknown."""
+    known = np.flatnonzero(~np.isnan(values))
+    if not len(known):
+        return values
+    return np.interp(np.arange(len(values)), known, values[known], math.nan, math.nan)
+
+
+def filled_places(places: Floats) -> Floats:
+    """A receiver repeats its last fix until it has a new one, so repeats count as unknown."""
+    places = places.copy()
+    known = np.flatnonzero(~np.isnan(places[:, 0]))
+    places[known, 0] = np.unwrap(places[known, 0], period=360)
+    places[known[1:-1][(places[known[1:-1]] == places[known[:-2]]).all(1)]] = math.nan
+    return np.column_stack([filled(column) for column in places.T])
+
+
+def in_metres(places: Floats, origin: Floats) -> Floats:
+    """East and north of a point nearby."""
+    return cast(Floats, (places - origin) * _METRES_PER_DEGREE * np.array((math.cos(math.radians(origin[1])), 1)))
+
+
+def along_track(places: Floats) -> Positions:
+    """Chainage from 0, measured in long strides, over which a receiver's jitter adds nothing."""
+    chainage, known = np.full(len(places), math.nan), np.flatnonzero(~np.isnan(places[:, 0])).tolist()
+    start, travelled = known[0], 0.0
+    chainage[start] = 0.0
+    for index in known[1:]:
+        stride = in_metres(places[index], places[start])
+        if (length := float(np.hypot(*stride))) >= _GPS_STRIDE or index == known[-1]:
+            along = in_metres(places[start : index + 1], places[start]) @ stride / max(length, 1e-9)
+            chainage[start : index + 1] = travelled + np.maximum.accumulate(along.clip(0, length))
+            start, travelled = index, travelled + length
+    return Positions(chainage, places, _GPS_ERROR)
+
+
+def heading(chainage: Floats, names: Sequence[str]) -> int:
+    """1 if chainage rises as the vehicle goes, and -1 if it falls."""
+    known = np.flatnonzero(~np.isnan(chainage))
+    if not len(known):
+        return 1
+    sign = -1 if chainage[known[-1]] < chainage[known[0]] else 1
+    onward = sign * chainage[known]
+    if (backing := np.maximum.accumulate(onward) - onward > _MOST_BACKING).any():
+        raise BlemishError(
+            f"The chainage turns back at frame {names[known[backing.argmax()]]}. Correct its position, or survey each "
+            "pass from a folder of its own."
+        )
+    return sign

@@ -1,0 +1,79 @@
+"""How far the camera moved between two frames, from the texture that both show."""
+
+from functools import lru_cache
+from typing import NamedTuple, cast
+
+import cv2
+import numpy as np
+
+from blemish.core.arrays import Floats, Pixels, Size
+from blemish.core.images import fit_within, resize
+
+_SIDE = 192
+_LEAST_OVERLAP = 0.08
+_LEAST_CORRELATION, _LEAST_LEAD = 0.2, 1.5
+_STANDING_STILL = 0.85
+_PEAK = 3
+
+
+class Texture(NamedTuple):
+    spectrum: Floats
+    small: Size
+    size: Size
+
+
+def thumbnail(pixels: Pixels, size: Size) -> Pixels:
+    """`pixels` may be stretched; the thumbnail has the shape of `size`."""
+    return resize(cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)), fit_within(size, _SIDE))
+
+
+def texture(small: Pixels, size: Size) -> Texture:
+    """Fine detail at even strength, so that neither shading nor one bright line can lead the match."""
+    grey = small.astype(np.float32)
+    detail = grey - cv2.GaussianBlur(grey, (0, 0), 1.5)
+    detail /= np.sqrt(cv2.blur(detail * detail, (7, 7)) + 0.05)
+    height, width = small.shape
+    padded = np.zeros((cv2.getOptimalDFTSize(2 * height), cv2.getOptimalDFTSize(2 * width)), np.float32)
+    padded[:height, :width] = detail / max(float(detail.std()), 1e-3)
+    return Texture(cast(Floats, cv2.dft(padded, nonzeroRows=height)), (width, height), size)
+
+
+def shift_between(before: Texture, after: Texture) -> tuple[float, float] | None:
+    """Where the later frame's corner lies in the earlier frame, in pixels; None unless one place clearly fits."""
+    if before.size != after.size:
+        return None
+    products = cv2.mulSpectrums(before.spectrum, after.spectrum, 0, conjB=True)
+    sums = cast(Floats, np.fft.fftshift(cv2.idft(products, flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)))
+    counts, weights = _overlaps(sums.shape, before.small)
+    centre = (sums.shape[0] // 2, sums.shape[1] // 2)
+    if sums[centre] / counts[centre] > _STANDING_STILL:
+        return 0.0, 0.0
+    significance = sums * weights
+    _blank(significance, *centre)  # dirt on the lens and the vehicle's shadow do not move
+    row, column = np.unravel_index(significance.argmax(), significance.shape)
+    peak = significance[row, column]
+    _blank(significance, int(row), int(column))
+    if peak <= _LEAST_LEAD * max(0, significance.max()) or sums[row, column] < _LEAST_CORRELATION * counts[row, column]:
+        return None
+    x = column - centre[1] + _between(sums[row, column - 1 : column + 2])
+    y = row - centre[0] + _between(sums[row - 1 : row + 2, column])
+    return round(float(x) * before.size[0] / before.small[0], 1), round(float(y) * before.size[1] / before.small[1], 1)
+
+
+@lru_cache(maxsize=4)
+def _overlaps(shape: tuple[int, int], small: Size) -> tuple[Floats, Floats]:
+    """At each shift: the pixels that overlap, and what turns a sum over them into standard deviations."""
+    rows, columns = ((side - abs(np.arange(n) - n // 2)).clip(0) for n, side in zip(shape, small[::-1], strict=True))
+    counts = np.outer(rows, columns).astype(np.float32)
+    return counts, (counts >= _LEAST_OVERLAP * counts.max()) / np.sqrt(counts + 1)
+
+
+def _blank(values: Floats, row: int, column: int) -> None:
+    values[max(0, row - _PEAK) : row + _PEAK + 1, max(0, column - _PEAK) : column + _PEAK + 1] = 0
+
+
+def _between(three: Floats) -> float:
+    """The top of the parabola through three neighbours."""
+    if len(three) < 3 or (curvature := 2 * three[1] - three[0] - three[2]) <= 0:
+        return 0.0
+    return float(np.clip((three[2] - three[0]) / (2 * curvature), -0.5, 0.5))

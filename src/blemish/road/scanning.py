@@ -1,0 +1,121 @@
+"""The slow pass: what the model finds in each frame, appended to a file that a stopped survey goes on with."""
+
+import os
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from blemish.core.arrays import Pixels, Size
+from blemish.core.boxes import Boxes
+from blemish.core.console import progress
+from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.images import read_bytes
+from blemish.road.footage import Footage, Place, place_in_exif
+from blemish.road.registration import Texture, shift_between, texture, thumbnail
+from blemish.runtime.model import Model
+from blemish.runtime.model_file import FORMAT_VERSION, parse_metadata
+from blemish.runtime.spreading import Source, spread
+
+FRAMES_FILE = "frames.jsonl"
+
+_PIECE_SHARE = 0.6
+"""Of the model's threshold: a weaker box can still carry a crack on through a frame."""
+
+
+class Scan(msgspec.Struct, frozen=True):
+    """The file's first line: what decides its rows."""
+
+    model: str
+    tile: int | None
+    bit_depth: int | None
+    every: int
+    format_version: int = FORMAT_VERSION
+
+
+class Frame(msgspec.Struct, omit_defaults=True):
+    name: str
+    size: Size = (0, 0)
+    boxes: list[tuple[int, float, float, float, float, float]] = []
+    """Class, score and corners."""
+    tiles: int = 0
+    shift: tuple[float, float] | None = None
+    """Of its corner, from the frame before."""
+    place: Place | None = None
+    objection: str | None = None
+    error: str | None = None
+
+    def found(self) -> Boxes:
+        rows = np.array(self.boxes, float).reshape(-1, 6)
+        return Boxes(rows[:, 2:], rows[:, 0].astype(int), rows[:, 1])
+
+
+def read_frames(path: Path) -> Iterator[Frame]:
+    """Without a torn last line."""
+    decoder = msgspec.json.Decoder(Frame)
+    with path.open("rb") as file:
+        file.readline()
+        try:
+            yield from (decoder.decode(line) for line in file if line.endswith(b"\n"))
+        except msgspec.DecodeError as error:
+            raise BlemishError(f"{path} is damaged: {error}. Survey again into a new folder.") from error
+
+
+def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str | None) -> None:
+    settings = Scan(model.checksum, model.tile, model.bit_depth, every)
+    done, last_name, whole_bytes = _progress(path, settings)
+    # The last frame that is done is looked at again, since the next one is measured from it.
+    frames = footage.frames(max(0, done - 1))
+    first = next(frames, None)
+    if first is None or (done and first[0] != last_name):
+        raise BlemishError(f"{path.parent} holds a survey of other frames. Choose another --out.")
+    seen, before = spread(model, _look, chain([first], frames), scheduler), None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file, progress("Surveying") as advance:
+        os.truncate(path, whole_bytes)
+        if not whole_bytes:
+            file.write(msgspec.json.encode(settings) + b"\n")
+        for number, (frame, small) in enumerate(seen, max(0, done - 1)):
+            current: Texture | None = None if small is None else texture(small, frame.size)
+            if number >= done:
+                frame.shift = before and current and shift_between(before, current)
+                file.write(msgspec.json.encode(frame) + b"\n")
+                file.flush()
+            before = current
+            advance((number + 1) / footage.total, f"{number + 1} frames")
+
+
+def _progress(path: Path, settings: Scan) -> tuple[int, str, int]:
+    """Frames done, the last one's name, and the length of the file's whole lines."""
+    if not path.is_file():
+        return 0, "", 0
+    with path.open("rb") as file:
+        if not (header := file.readline()).endswith(b"\n"):
+            return 0, "", 0
+        whole_bytes = len(header) + sum(len(line) for line in file if line.endswith(b"\n"))
+    if parse_metadata(header.decode(errors="replace"), path, Scan) != settings:
+        raise BlemishError(
+            f"{path.parent} holds a survey with another model, --tile or --every. Repeat those, or change --out."
+        )
+    done, name = 0, ""
+    for frame in read_frames(path):
+        done, name = done + 1, frame.name
+    return done, name, whole_bytes
+
+
+def _look(model: Model, name: str, source: Source) -> tuple[Frame, Pixels | None]:
+    try:
+        source = read_bytes(source) if isinstance(source, str) else source
+        picture = model.read(source)
+    except UnreadableImageError as error:
+        return Frame(name, error=str(error)), None
+    least = _PIECE_SHARE * model.card.score_threshold
+    finding = model.find_in(picture, least)
+    assert isinstance(finding.found, Boxes)
+    boxes = finding.found[finding.found.scores >= least]
+    rows = zip(boxes.classes.tolist(), boxes.scores.round(4).tolist(), boxes.corners.round(1).tolist(), strict=True)
+    frame = Frame(name, picture.size, [(c, s, x0, y0, x1, y1) for c, s, (x0, y0, x1, y1) in rows], finding.tiles)
+    frame.place, frame.objection = place_in_exif(source) if isinstance(source, bytes) else None, finding.objection
+    return frame, thumbnail(picture.pixels, picture.size)

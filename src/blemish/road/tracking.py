@@ -1,0 +1,89 @@
+"""Following each distress from frame to frame, so that it is counted once."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from blemish.core.arrays import Flags, Floats
+from blemish.core.boxes import Boxes, areas
+from blemish.road.lane import Lane
+from blemish.road.layout import Layout, view_of
+from blemish.road.scanning import Frame
+from blemish.runtime.joining import View, same_defects
+
+Corners = tuple[float, float, float, float]
+
+
+@dataclass(slots=True)
+class Track:
+    index: int
+    """Of its class."""
+    score: float
+    extent: Corners
+    """On the strip."""
+    frame: int
+    """The one that shows most of it."""
+    box: Corners
+    """In that frame."""
+    lane_share: float
+
+
+@dataclass(slots=True)
+class _Open:
+    track: Track
+    last_box: Floats
+    best_area: float
+
+
+def tracks(frames: Iterable[Frame], layout: Layout, surveyed: Flags, lane: Lane | None) -> Iterator[Track]:
+    """Each as soon as the vehicle has left it behind."""
+    by_last_frame: dict[int, list[_Open]] = defaultdict(list)
+    windows = np.hstack((layout.origins, layout.origins + layout.sides))
+    for number, frame in enumerate(frames):
+        if not surveyed[number] or not frame.boxes:
+            continue
+        boxes, shares = lane.within(frame.found(), frame.size) if lane else (frame.found(), np.ones(len(frame.boxes)))
+        view = view_of(boxes, frame.size, layout.direction, layout.origins[number])
+        owners: dict[int, _Open] = {}
+        for earlier in sorted(by_last_frame, reverse=True):
+            candidates = by_last_frame.pop(earlier)
+            if windows[earlier, 3] + view.margin < view.window[1]:
+                yield from (candidate.track for candidate in candidates)
+                continue
+            free = np.array([index for index in range(len(boxes)) if index not in owners], int)
+            pairs = same_defects(_last_view(candidates, windows[earlier]), View(view.boxes[free], view.window))
+            owners |= {int(free[new]): candidates[old] for old, new, _ in pairs}
+            if left := [c for place, c in enumerate(candidates) if place not in {old for old, _, _ in pairs}]:
+                by_last_frame[earlier] = left
+        for index in range(len(boxes)):
+            seen = Track(
+                int(boxes.classes[index]), float(boxes.scores[index]), _corners(view.boxes.corners[index]), number,
+                _corners(boxes.corners[index]), float(shares[index]),
+            )  # fmt: skip
+            by_last_frame[number].append(_extended(owners.get(index), seen))
+    yield from (candidate.track for candidates in by_last_frame.values() for candidate in candidates)
+
+
+def _corners(values: Floats) -> Corners:
+    x0, y0, x1, y1 = values.tolist()
+    return x0, y0, x1, y1
+
+
+def _last_view(candidates: list[_Open], window: Floats) -> View:
+    corners = np.array([candidate.last_box for candidate in candidates])
+    classes, scores = (np.array([getattr(c.track, name) for c in candidates]) for name in ("index", "score"))
+    return View(Boxes(corners, classes, scores), window)
+
+
+def _extended(known: _Open | None, seen: Track) -> _Open:
+    box = np.array(seen.extent)
+    area = float(areas(box))
+    if known is None:
+        return _Open(seen, box, area)
+    before = known.track
+    track = seen if area > known.best_area else before
+    track.score = max(piece.score for piece in (seen, before) if piece.index == track.index)
+    track.extent = _corners(np.concatenate((np.minimum(before.extent, box)[:2], np.maximum(before.extent, box)[2:])))
+    return _Open(track, box, max(area, known.best_area))

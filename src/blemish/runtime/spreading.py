@@ -1,0 +1,101 @@
+"""One job over many images, in order: on this machine's cores, or on a Dask cluster."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from blemish.core.arrays import Pixels
+from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.images import read_bytes
+from blemish.core.threads import map_ahead, usable_cores
+from blemish.runtime.model import Model
+
+Outcome = TypeVar("Outcome")
+Source = str | bytes | Pixels | UnreadableImageError
+Job = Callable[[Model, str, Source], Outcome]
+"""Takes an image's name and source. On a cluster it must be importable."""
+
+_CHUNK_IMAGES, _CHUNK_BYTES = 32, 2 * 2**20
+_CHUNKS_PER_THREAD = 3
+_PATIENCE_SECONDS = 60
+
+
+def spread(
+    model: Model, job: Job[Outcome], images: Iterable[tuple[str, Source]], scheduler: str | None
+) -> Iterator[Outcome]:
+    if scheduler is None:
+        return map_ahead(lambda image: job(model, *image), images, usable_cores() + 1, ahead=4)
+    if not model.content:
+        raise BlemishError("A cluster runs the model file on its CPUs. Leave out --device or --scheduler.")
+    from distributed import Client
+
+    try:
+        client = Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise BlemishError(f"No Dask scheduler answers at {scheduler}. Start one, or correct the address.") from error
+    return _on_cluster(client, model, job, images)
+
+
+def _on_cluster(
+    client: Any, model: Model, job: Job[Outcome], images: Iterable[tuple[str, Source]]
+) -> Iterator[Outcome]:
+    """Files travel as bytes, so workers need no shared disk. The scheduler repeats what a lost worker held."""
+    with client:
+        content = client.submit(bytes, model.content, key=f"blemish-model-{model.checksum}")
+        most = _CHUNKS_PER_THREAD * max(2, sum(client.nthreads().values()))
+        pending: deque[Any] = deque()
+        for chunk in _chunks(images):
+            pending.append(client.submit(_work, content, model.bit_depth, model.tile, job, _Sealed(chunk), pure=False))
+            while pending and (len(pending) >= most or pending[0].done()):
+                yield from _collected(client, pending.popleft())
+        while pending:
+            yield from _collected(client, pending.popleft())
+
+
+class _Sealed:
+    """Keeps Dask from searching a chunk's names and tuples for task keys."""
+
+    def __init__(self, images: list[tuple[str, Source]]) -> None:
+        self.images = images
+
+
+def _chunks(images: Iterable[tuple[str, Source]]) -> Iterator[list[tuple[str, Source]]]:
+    chunk: list[tuple[str, Source]] = []
+    size = 0
+    for name, source in images:
+        try:
+            source = read_bytes(source) if isinstance(source, str | os.PathLike) else source
+            size += len(source) if isinstance(source, bytes) else getattr(source, "nbytes", 0)
+        except UnreadableImageError as error:
+            source = error
+        chunk.append((name, source))
+        if len(chunk) >= _CHUNK_IMAGES or size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _collected(client: Any, future: Any) -> Any:
+    remedy = "Check that its workers run this version of Blemish, then pass --resume."
+    while True:
+        try:
+            return future.result(_PATIENCE_SECONDS)
+        except TimeoutError as error:
+            if not client.nthreads():
+                raise BlemishError(f"The cluster has no workers. {remedy}") from error
+        except Exception as error:  # whatever a worker raised, or the loss of the scheduler
+            raise BlemishError(f"The cluster failed: {error!r}. {remedy}") from error
+
+
+@lru_cache(maxsize=2)
+def _model(content: bytes, bit_depth: int | None, tile: int | None) -> Model:
+    return Model.parse(content, Path("model.onnx"), bit_depth, tile)
+
+
+def _work(content: bytes, bit_depth: int | None, tile: int | None, job: Job[Outcome], chunk: _Sealed) -> list[Outcome]:
+    model = _model(content, bit_depth, tile)
+    return [job(model, name, source) for name, source in chunk.images]

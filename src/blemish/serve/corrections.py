@@ -1,0 +1,83 @@
+"""What reviewers decided, checked on its way in and written out as a data set."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from blemish.core.errors import BlemishError
+from blemish.core.files import check_outside
+from blemish.core.results import Result
+from blemish.data.classes import named
+from blemish.data.convert import write_dataset
+from blemish.data.dataset import Dataset, Sample, Shape
+from blemish.data.groups import grouped
+from blemish.data.loading import load_dataset
+from blemish.evaluation.folder import in_model_classes
+from blemish.runtime.model_file import Card
+from blemish.serve.log import LOG_FILE, REVIEWED, Box, Inspection, Log, Review
+
+
+def checked_review(review: Review, result: Result, card: Card) -> tuple[Review, bool]:
+    """The review with its boxes inside the image, and whether it corrects the model."""
+
+    def spelled(label: str) -> str:
+        return named(label, card.classes) or label.strip()
+
+    if card.task == "classify":
+        if review.label is None or review.boxes is not None:
+            raise BlemishError("This model classifies whole images. Send a `label` and no `boxes`.")
+        return Review(spelled(review.label)), spelled(review.label) != result.label
+    if review.boxes is None or review.label is not None:
+        raise BlemishError("This model finds boxes. Send all the `boxes`, or an empty list for a good part.")
+    boxes, limits = [], (result.width or 0, result.height or 0) * 2
+    for drawn in review.boxes:
+        x0, y0, x1, y1 = (min(max(0.0, value), limit) for value, limit in zip(drawn.box, limits, strict=True))
+        if x0 >= x1 or y0 >= y1:
+            raise BlemishError(f"The box {list(drawn.box)} has no area inside the image.")
+        boxes.append(Box(spelled(drawn.label), (x0, y0, x1, y1)))
+    return Review(boxes=boxes), boxes != [Box(found.label, found.box) for found in result.detections]
+
+
+def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None) -> Dataset:
+    if not (folder / LOG_FILE).is_file():
+        raise BlemishError(f"{folder} holds no {LOG_FILE}. Give the --log folder of `blemish serve`.")
+    log = Log(folder)
+    try:
+        return export_corrections(log, out, data)
+    finally:
+        log.close()
+
+
+def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None = None) -> Dataset:
+    """Every reviewed picture, under its latest review. With `data`, that set is copied in too, in its splits."""
+    if not (reviewed := log.select(f"{REVIEWED} ORDER BY review_time, id")):
+        raise BlemishError("Nothing has been reviewed yet. Review some images on the server's page first.")
+    card = log.card(reviewed[-1].model)
+    models = {model for model in {found.model for found in reviewed} if log.card(model).task == card.task}
+    samples = {found.digest: _sample(found, log.folder) for found in reviewed if found.model in models}
+    earlier: list[Sample] = []
+    if data is not None:
+        check_outside(out, data)
+        dataset = in_model_classes(
+            grouped(load_dataset(data, good=card.good_class if card.good_only else None), (), card.group_pattern),
+            card,
+            None,
+        )[0]
+        # A reviewed copy of one of the set's own images takes that image's place, so that it cannot leak.
+        for sample in dataset.samples:
+            if sample.digest in samples:
+                samples[sample.digest] = replace(samples[sample.digest], split=sample.split, group=sample.group)
+            else:
+                earlier.append(sample)
+    together = (*earlier, *samples.values())
+    classes = tuple(dict.fromkeys((*card.classes, *(label for sample in together for label in sample.labels))))
+    return write_dataset(
+        Dataset(log.folder, card.task, "", classes, together), "voc" if card.task == "detect" else "csv", out
+    )
+
+
+def _sample(found: Inspection, folder: Path) -> Sample:
+    review, result, path = found.review or Review(), found.result, folder / str(found.picture)
+    shapes = tuple(Shape(drawn.label, *drawn.box) for drawn in review.boxes or ())
+    name, size = f"reviewed-{found.id}{path.suffix}", (result.width or 1, result.height or 1)
+    return Sample(name, path, size, found.digest, review.label, shapes, group=result.part or name)

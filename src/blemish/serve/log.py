@@ -1,0 +1,220 @@
+"""The inspection log: one SQLite file, and the pictures in a folder beside it."""
+
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from blemish.core.errors import BlemishError
+from blemish.core.results import Result, Verdict, worst
+from blemish.runtime.model import Model
+from blemish.runtime.model_file import Card
+
+LOG_FILE = "inspections.sqlite"
+LOG_VERSION = 1
+
+_APPLICATION_ID = int.from_bytes(b"BLMS")
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE models (checksum TEXT PRIMARY KEY, name TEXT NOT NULL, card TEXT NOT NULL);
+CREATE TABLE inspections (
+    id INTEGER PRIMARY KEY, time TEXT NOT NULL, model TEXT NOT NULL REFERENCES models, image TEXT,
+    digest TEXT NOT NULL, part TEXT, verdict TEXT NOT NULL, result TEXT NOT NULL,
+    picture TEXT, picture_bytes INTEGER NOT NULL, picture_state TEXT NOT NULL,
+    review TEXT, review_time TEXT, corrected INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX by_part ON inspections (part) WHERE part IS NOT NULL;
+CREATE INDEX waiting ON inspections (verdict, id) WHERE review IS NULL AND picture_state = 'kept';
+CREATE INDEX reviewed ON inspections (corrected, id) WHERE review IS NOT NULL AND picture_state = 'kept';
+CREATE TABLE daily (day TEXT, kind TEXT, name TEXT, count INTEGER NOT NULL, PRIMARY KEY (day, kind, name));
+CREATE TABLE watched (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {LOG_VERSION};
+COMMIT;
+"""
+WAITING = "review IS NULL AND picture_state = 'kept'"
+REVIEWED = "review IS NOT NULL AND picture_state = 'kept'"
+
+PictureState = Literal["kept", "evicted", "no room", "unreadable"]
+_Name = Annotated[str, msgspec.Meta(max_length=100, pattern=r"\A[^\x00-\x1f\x7f]*\S[^\x00-\x1f\x7f]*\Z")]
+
+
+class Box(msgspec.Struct, forbid_unknown_fields=True):
+    label: _Name
+    box: tuple[float, float, float, float]
+
+
+class Review(msgspec.Struct, forbid_unknown_fields=True):
+    """What a person saw: a class for a classifier's image, or all the boxes for a detector's."""
+
+    label: _Name | None = None
+    boxes: Annotated[list[Box], msgspec.Meta(max_length=1000)] | None = None
+
+
+class Inspection(msgspec.Struct):
+    id: int
+    time: str
+    model: str
+    digest: str
+    result: Result
+    picture: str | None
+    picture_state: PictureState
+    review: Review | None
+    corrected: bool
+
+
+class Watched(NamedTuple):
+    path: str
+    stamp: str
+    """Changes when the file does."""
+
+
+@dataclass
+class Entry:
+    """An inspection on its way into the log, which fills in the last three fields."""
+
+    result: Result
+    digest: str
+    picture: str | None
+    picture_bytes: int
+    picture_state: PictureState
+    watched: Watched | None = None
+    id: int | None = None
+    time: str = ""
+    part_verdict: Verdict | None = None
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Log:
+    """Safe to share between threads."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, path = folder, folder / LOG_FILE
+        self._lock, self._waiting = threading.Lock(), deque[Entry]()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._db = sqlite3.connect(path, check_same_thread=False)
+            (owner,), (version,), (tables,) = (
+                self._db.execute(query).fetchone()
+                for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
+            )
+            if tables and owner != _APPLICATION_ID:
+                raise BlemishError(f"{path} is not an inspection log. Choose another folder.")
+            if version > LOG_VERSION:
+                raise BlemishError(
+                    f"{path} has format version {version}, and this Blemish reads up to {LOG_VERSION}. Upgrade Blemish."
+                )
+            self._db.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;" + ("" if tables else _SCHEMA)
+            )
+        except sqlite3.DatabaseError as error:
+            raise BlemishError(f"{path} cannot be opened: {error}. Restore it, or choose another folder.") from error
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._db:
+            yield self._db
+
+    def register(self, model: Model) -> None:
+        card = msgspec.json.encode(model.card.changed(familiar=None)).decode()
+        with self.transaction() as db:
+            db.execute("INSERT OR IGNORE INTO models VALUES (?, ?, ?)", (model.checksum, model.name, card))
+
+    def card(self, checksum: str) -> Card:
+        with self.transaction() as db:
+            (text,) = db.execute("SELECT card FROM models WHERE checksum = ?", (checksum,)).fetchone()
+        return msgspec.json.decode(text, type=Card)
+
+    def record(self, entry: Entry, model: str) -> None:
+        """Returns once the entry is on disk. Entries that arrive during one commit share the next."""
+        self._waiting.append(entry)
+        with self._lock:
+            if self._waiting and not entry.time:
+                batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                for waiting in batch:
+                    waiting.time = now()
+                with self._db:
+                    numbers = [self._insert(waiting, model) for waiting in batch]
+                for waiting, number in zip(batch, numbers, strict=True):
+                    waiting.id = number
+        if entry.id is None:
+            raise sqlite3.OperationalError("the commit that held this inspection failed")
+
+    def _insert(self, entry: Entry, model: str) -> int | None:
+        db, result = self._db, entry.result
+        number = db.execute(
+            "INSERT INTO inspections (time, model, image, digest, part, verdict, result, picture, picture_bytes,"
+            " picture_state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(entry.time, model, result.image, entry.digest, result.part, result.verdict),
+                *(msgspec.json.encode(result).decode(), entry.picture, entry.picture_bytes, entry.picture_state),
+            ),
+        ).lastrowid
+        defects = [found.label for found in result.detections] or [str(result.label)]
+        counted = [("verdict", result.verdict), *(("defect", name) for name in defects if result.verdict == "fail")]
+        db.executemany(
+            "INSERT INTO daily VALUES (?, ?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1",
+            [(date.today().isoformat(), *pair) for pair in counted],
+        )
+        if entry.watched:
+            db.execute("REPLACE INTO watched VALUES (?, ?, ?)", (*entry.watched, entry.digest))
+        if result.part is not None:
+            verdicts = db.execute("SELECT DISTINCT verdict FROM inspections WHERE part = ?", (result.part,))
+            entry.part_verdict = worst(*(verdict for (verdict,) in verdicts))
+        return number
+
+    def select(self, condition: str, *values: object) -> list[Inspection]:
+        """`condition` is SQL of our own; anything from a user goes in `values`."""
+        columns = "id, time, model, digest, result, picture, picture_state, review, corrected"
+        with self.transaction() as db:
+            rows = db.execute(f"SELECT {columns} FROM inspections WHERE {condition}", values).fetchall()
+        decode = msgspec.json.decode
+        return [
+            Inspection(
+                number, time, model, digest, decode(result, type=Result), picture, state,
+                decode(review or "null", type=Review | None), bool(corrected),
+            )
+            for number, time, model, digest, result, picture, state, review, corrected in rows
+        ]  # fmt: skip
+
+    def count(self, condition: str, *values: object) -> int:
+        with self.transaction() as db:
+            return int(db.execute(f"SELECT count(*) FROM inspections WHERE {condition}", values).fetchone()[0])
+
+    def today(self) -> dict[str, dict[str, int]]:
+        """Counts by verdict, and of the defects in failed images, on this machine's date."""
+        counts: dict[str, dict[str, int]] = {"verdict": {}, "defect": {}}
+        with self.transaction() as db:
+            query = "SELECT kind, name, count FROM daily WHERE day = ? ORDER BY count DESC"
+            for kind, name, count in db.execute(query, (date.today().isoformat(),)):
+                counts[kind][name] = count
+        return counts
+
+    def save_review(self, number: int, review: Review, corrected: bool) -> None:
+        with self.transaction() as db:
+            db.execute(
+                "UPDATE inspections SET review = ?, review_time = ?, corrected = ? WHERE id = ?",
+                (msgspec.json.encode(review).decode(), now(), corrected, number),
+            )
+
+    def last_watched(self, path: str) -> tuple[str, str] | None:
+        """The stamp and digest that a watched file had when it was last inspected."""
+        with self.transaction() as db:
+            row: tuple[str, str] | None = db.execute(
+                "SELECT stamp, digest FROM watched WHERE path = ?", (path,)
+            ).fetchone()
+        return row

@@ -1,0 +1,81 @@
+"""Keeping inspected pictures within a disk limit."""
+
+import threading
+import uuid
+from datetime import date
+
+from blemish.core.console import note
+from blemish.core.files import is_image_name
+from blemish.serve.log import REVIEWED, WAITING, Log
+
+_FOLDER = "pictures"
+_EVICTED_AT_ONCE = 0.02
+_EVICTABLE = (f"{WAITING} AND verdict = 'pass'", f"{REVIEWED} AND corrected = 0")
+"""In order: passes, which need no review, then verdicts that a person confirmed."""
+
+
+class Pictures:
+    """A picture that waits for review, or was corrected, is never evicted; new ones are refused instead."""
+
+    def __init__(self, log: Log, limit: int) -> None:
+        self._log, self.limit, self._lock = log, limit, threading.Lock()
+        with log.transaction() as db:
+            rows = db.execute("SELECT picture_state, count(*), sum(picture_bytes) FROM inspections GROUP BY 1")
+            totals = {state: (count, size) for state, count, size in rows}
+        self.used: int = totals.get("kept", (0, 0))[1]
+        self.evicted: int = totals.get("evicted", (0, 0))[0]
+        self.refused: int = totals.get("no room", (0, 0))[0]
+        self.is_full = False
+
+    def keep(self, content: bytes, name: str | None) -> str | None:
+        """The picture's place under the log's folder, or None if there is no room."""
+        with self._lock:
+            if self.used + len(content) > self.limit >= len(content):
+                self._evict(self.used + len(content) - self.limit + round(_EVICTED_AT_ONCE * self.limit))
+            if self.used + len(content) > self.limit:
+                return self._refuse(
+                    f"the limit of {self.limit / 2**20:g} MB is taken by ones that need review or were corrected"
+                )
+            self.used += len(content)
+        suffix = name.rpartition(".")[2].lower() if name and is_image_name(name) else "jpg"
+        place = f"{_FOLDER}/{date.today()}/{uuid.uuid4().hex}.{suffix}"
+        path = self._log.folder / place
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        except OSError as error:
+            self.discard(place, len(content))
+            with self._lock:
+                return self._refuse(str(error.strerror))
+        self.is_full = False
+        return place
+
+    def discard(self, place: str, size: int) -> None:
+        (self._log.folder / place).unlink(missing_ok=True)
+        with self._lock:
+            self.used -= size
+
+    def _refuse(self, cause: str) -> str | None:
+        if not self.is_full:
+            note(f"New pictures are not kept: {cause}. Verdicts are still logged. Raise --keep-mb, or review.")
+        self.is_full, self.refused = True, self.refused + 1
+        return None
+
+    def _evict(self, wanted: int) -> None:
+        places, freed = {}, 0
+        with self._log.transaction() as db:
+            for condition in _EVICTABLE:
+                for number, place, size in db.execute(
+                    f"SELECT id, picture, picture_bytes FROM inspections WHERE {condition} ORDER BY id"
+                ):
+                    if freed >= wanted:
+                        break
+                    places[number], freed = place, freed + size
+            db.executemany(
+                "UPDATE inspections SET picture = NULL, picture_state = 'evicted' WHERE id = ?", [(n,) for n in places]
+            )
+        if places and not self.evicted:
+            note("The disk limit is reached, so the oldest passed and confirmed pictures make room from now on.")
+        for place in places.values():
+            (self._log.folder / place).unlink(missing_ok=True)
+        self.used, self.evicted = self.used - freed, self.evicted + len(places)

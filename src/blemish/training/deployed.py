@@ -1,0 +1,91 @@
+"""A network as the model file presents it, and a way to run that in PyTorch."""
+
+import os
+import threading
+from collections import deque
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from blemish.core.arrays import Floats, Pixels, Size
+from blemish.networks.base import Network
+from blemish.runtime.model import Model
+from blemish.runtime.model_file import MODEL_FILE, located
+from blemish.training.hardware import choose_hardware
+from blemish.training.weights import load_weights
+
+FEATURES_NAME = "features"
+
+_MOST_FEATURES = 128
+"""The first maps tell surfaces apart best; later ones respond to the defects."""
+_PATCH_STRIDE = 8
+
+
+class Deployed(nn.Module):
+    """(B, H, W, 3) uint8 RGB to the model file's outputs.
+
+    The last output is the mean of each channel just before each halving of the map, which describes the surface.
+    """
+
+    def __init__(self, network: Network, size: Size) -> None:
+        super().__init__()
+        self.network, self.size = network, size
+        halving = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.MaxPool2d))
+        self._strides = {
+            m: stride for m in halving if (stride := m.stride if isinstance(m.stride, int) else m.stride[0]) > 1
+        }
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        maps: list[Tensor] = []
+
+        def tap(module: nn.Conv2d | nn.MaxPool2d, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            if inputs[0].shape[1] <= 3:  # the image itself; a transformer has nothing else but its patches
+                maps.extend([output.abs()] if self._strides[module] >= _PATCH_STRIDE else [])
+            elif all(inputs[0] is not known for known in maps):
+                maps.append(inputs[0])
+
+        pixels = image.float().permute(0, 3, 1, 2)
+        with ExitStack() as hooks:
+            for module in self._strides:
+                hooks.enter_context(module.register_forward_hook(tap))
+            raw = self.network(pixels)
+        while len(maps) > 1 and sum(int(features.shape[1]) for features in maps) > _MOST_FEATURES:
+            maps.pop()
+        means = [functional.adaptive_avg_pool2d(features, 1).flatten(1) for features in maps or [pixels]]
+        return *self.network.decode(raw.float(), self.size), torch.cat(means, 1).float()
+
+
+class TorchEngine:
+    """The fused network, in half precision on an NVIDIA GPU. It is untested on one."""
+
+    def __init__(self, network: Network, size: Size, device: torch.device) -> None:
+        self._deployed, self._device = Deployed(network.fused(), size).to(device).eval(), device
+        self._deployed.to(memory_format=torch.channels_last)
+        self._waiting: deque[tuple[Pixels, list[Floats]]] = deque()
+        self._lock = threading.Lock()
+
+    def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]:
+        """Images that other threads bring while the device is busy go through it as one batch."""
+        outputs: list[Floats] = []
+        self._waiting.append((pixels, outputs))
+        with self._lock, torch.no_grad(), torch.autocast("cuda", torch.half, enabled=self._device.type == "cuda"):
+            if not outputs:
+                batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                images = torch.from_numpy(np.stack([image for image, _ in batch])).to(self._device)
+                results = [output.cpu().numpy() for output in self._deployed(images)]
+                for row, (_, own) in enumerate(batch):
+                    own.extend(result[row] for result in results)
+        return outputs
+
+
+def in_pytorch(
+    run: str | os.PathLike[str], device: str, bit_depth: int | None = None, tile: int | None = None
+) -> Model:
+    """A run's weights under its model file's thresholds and rules, or their own before it is exported."""
+    weights, file = load_weights(run), located(run) / MODEL_FILE
+    card = Model.load(file).card if file.is_file() else weights.origin.card
+    engine = TorchEngine(weights.network(), card.input_size, choose_hardware(device).device)
+    return Model(card, engine, file, bit_depth=bit_depth, tile=tile)

@@ -1,0 +1,87 @@
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+import torch
+from conftest import put, run_cli, spawn
+from distributed import Client
+from safetensors.torch import load_file
+
+import blemish
+from blemish.data.loading import load_dataset
+from blemish.report.batch import predict_files
+from blemish.training.feed import Feed, Images
+from blemish.training.recipe import Recipe
+from blemish.training.starting import BASE_FILE
+from blemish.training.team import Team
+
+
+def test_a_team_shares_out_the_batch_of_one_process(box_data):
+    images, recipe = Images(load_dataset(box_data), (64, 64)), Recipe(batch=6)
+    whole = Feed(images, recipe).batch(3).pixels
+    assert all(torch.equal(Feed(images, recipe, Team(rank, 2)).batch(3).pixels, whole[rank::2]) for rank in (0, 1))
+
+
+def test_two_processes_under_torchrun_train_what_one_does(box_data, tmp_path):
+    # With every stage but the heads held still and a large batch, batch norms of half the batch matter little.
+    config = put(tmp_path / "c.toml", 'batch = 24\nepochs = 3\nfrozen_stages = 5\nprecision = "float"')
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    command = [*launch, "-m", "blemish", "train", box_data, "--out", tmp_path / "two", "--config", config]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=300
+    )
+    assert (done.returncode, done.stdout.count("Report:")) == (0, 1), done.stderr
+    one, two = blemish.train(box_data, tmp_path / "one", config=config), blemish.Run(tmp_path / "two")
+    name, start = "heads.16.body.1.conv_kxk.conv.weight", load_file(BASE_FILE)
+    steps = [(load_file(run.weights_file)[name] - start[name]).flatten() for run in (one, two)]
+    assert torch.cosine_similarity(*steps, 0) > 0.85
+    assert two.metrics["map50"] == pytest.approx(one.metrics["map50"], abs=0.08)
+
+
+def test_a_cluster_gives_the_local_rows_even_when_a_worker_is_killed(detector, box_data, tmp_path):
+    frames = shutil.copytree(box_data / "images", tmp_path / "frames")
+    put(frames / "7.jpg", b"torn")
+    inputs, common = (
+        [str(frames), "gone.jpg", str(frames), str(frames)],
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            process = stack.enter_context(
+                spawn("dask", *arguments, *common, "--scheduler-file", tmp_path / "s.json", cwd=tmp_path)
+            )
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", 0)
+        workers = [start("worker", "--no-nanny", "--nthreads", 1) for _ in range(2)]
+        with Client(scheduler_file=str(tmp_path / "s.json")) as client:
+            client.wait_for_workers(2, 60)
+            address = client.scheduler.address
+        seen = []
+
+        def kill_one_midway(result):
+            seen.append(result)
+            if len(seen) == 100:
+                workers[0].kill()
+
+        predict_files(detector.model, inputs, kill_one_midway, out=tmp_path / "cluster.jsonl", scheduler=address)
+        done = run_cli("survey", detector.folder, frames, "--out", tmp_path / "cluster", "--scheduler", address)
+        assert workers[0].poll() is not None and done.returncode == 1, done.stderr
+    predict_files(detector.model, inputs, lambda _: None, out=tmp_path / "local.jsonl")
+    blemish.survey(detector, frames, tmp_path / "local")
+    for name in (".jsonl", "/distress.csv", "/frames.jsonl"):
+        assert (tmp_path / f"cluster{name}").read_bytes() == (tmp_path / f"local{name}").read_bytes()
+    assert len(seen) == 721
