@@ -129,6 +129,7 @@ def test_sections_by_hand(tmp_path):
     assert float(last["damage_ratio"]) == pytest.approx(100 * 0.5 * 0.4 / (4 * 1.28**2), rel=0.01)
     assert float(last["pci"]) == pytest.approx(100 - 15 * float(last["damage_ratio"]) ** 0.412, abs=0.01)
     assert (gap["frames"], gap["damage_ratio"], gap["pci"], gap["grade"]) == ("0", "", "", "not surveyed")
+    assert np.round(found.gaps, 2).tolist()[1:3] == [[1003.28, 1006], [1007.28, 1020]]
     edited = put(
         tmp_path / "s.toml", STANDARD_FILE.read_text("utf-8").replace("crack_width = 0.2", "crack_width = 0.4")
     )
@@ -162,7 +163,7 @@ def test_overlapping_boxes_are_not_counted_twice():
         (1, (0, 50, 100, 150)),
         (2, (20, 0, 22, 300)),
         (3, (0, 200, 90, 202)),
-        (2, (19, 250, 22, 290)),
+        (2, (21.5, 250, 25, 290)),
     ]
     found = {m.track.extent: m for m in measured([Track(index, 1, box, 0, box, 1) for index, box in boxes], kinds)}
     assert [found[box].area for _, box in boxes[:3]] == pytest.approx([10000, 4000, 5000])

@@ -92,6 +92,10 @@ def test_unfamiliar_images_never_pass_and_ordinary_ones_do(name, request):
         and sum(r.verdict == "pass" for r in ordinary) >= 70
     )
     good = [cv2.imdecode(image, cv2.IMREAD_COLOR) for image in good[:20]]
+    resaved = [
+        cv2.imencode(".jpg", (0.85 * p).astype(np.uint8), (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes() for p in good
+    ]
+    assert sum(result.reason.startswith("unfamiliar") for result in model.predict_many(resaved)) <= 2
     strange = {
         "darker": [pixels // 5 for pixels in good],
         "blurred or blank": [*(cv2.GaussianBlur(p, (0, 0), 3) for p in good), np.full_like(good[0], 130)],

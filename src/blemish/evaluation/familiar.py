@@ -1,7 +1,10 @@
 """Learning what the training images look like, so that others can be told apart."""
 
 from collections.abc import Sequence
+from itertools import chain
+from typing import cast
 
+import cv2
 import numpy as np
 
 from blemish.core.arrays import Floats, Pixels
@@ -21,8 +24,10 @@ _DARKER, _BRIGHTER = 0.6, 1.35
 
 def fit_familiar(engine: Engine, views: Sequence[Pixels], groups: Sequence[str]) -> Familiar:
     """A Gaussian over the views' features. Its limit comes from groups that were held out of the fit in turn."""
-    features = compressed(np.array(list(map_ahead(lambda view: engine.run(view, one_core=True)[-1], views)), float))
-    folds = np.unique(groups, return_inverse=True)[1] % _FOLDS
+    rng, varied = np.random.default_rng(0), slice(len(views) // 3 + 1)
+    shown = chain(views, (_harmlessly_changed(view, rng) for view in views[varied]))
+    features = compressed(np.array(list(map_ahead(lambda view: engine.run(view, one_core=True)[-1], shown)), float))
+    folds = np.unique([*groups, *groups[varied]], return_inverse=True)[1] % _FOLDS
     distances = []
     for fold in np.unique(folds):
         mean, whitening = _gaussian(features[folds != fold] if folds.any() else features)
@@ -37,6 +42,15 @@ def fit_familiar(engine: Engine, views: Sequence[Pixels], groups: Sequence[str])
         brightness=(round(_DARKER * min(levels), 1), round(_BRIGHTER * max(levels) + 1, 1)),
         least_sharpness=round(float(np.quantile(sharpnesses, 0.02)), 5),
     )
+
+
+def _harmlessly_changed(view: Pixels, rng: np.random.Generator) -> Pixels:
+    """A lamp ages and a file is saved again. A line whose images hardly vary must not stop for that."""
+    relit = cv2.convertScaleAbs(view, alpha=rng.uniform(0.8, 1.2))
+    if rng.random() < 0.5:
+        return cast(Pixels, relit)
+    _, saved = cv2.imencode(".jpg", relit, (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(70, 96))))
+    return cast(Pixels, cv2.imdecode(saved, cv2.IMREAD_COLOR))
 
 
 def _gaussian(features: Floats) -> tuple[Floats, Floats]:

@@ -17,7 +17,9 @@ from blemish.training.recipe import Recipe, make_recipe, read_settings
 from blemish.training.starting import BASE_FILE
 from blemish.training.weights import write_tensors
 
-_BASE_SHARE, _COARSE_SHARE = 52 / 112, 38 / 112
+_BASE_SHARE = 52 / 129
+_ROAD_STEPS = ((320, 38 / 129, 0.01), (384, 22 / 129, 0.0045), (448, 17 / 129, 0.0035))
+"""Input size, share of the time and learning rate. Epochs are cheap when small, and faint cracks show when large."""
 
 
 def rebuild(
@@ -25,7 +27,7 @@ def rebuild(
     steel: Annotated[Path, typer.Argument(help="X-SDD, split likewise.")],
     work: Annotated[Path, typer.Option(help="Checkpoints go here, and a stopped job goes on from them.")],
     out: Annotated[Path, typer.Option(help="By default the package's own weights are replaced.")] = SHIPPED_WEIGHTS,
-    minutes: Annotated[float, typer.Option(help="Of training, for all three steps.")] = 112,
+    minutes: Annotated[float, typer.Option(help="Of training, for all steps together.")] = 129,
     generated: Annotated[int, typer.Option(min=8, help="How many surfaces to generate.")] = 1500,
     export: Annotated[bool, typer.Option(help="Without it, run this again where OpenVINO is, to finish.")] = True,
 ) -> None:
@@ -39,15 +41,14 @@ def rebuild(
         lessons = recipe.changed(optimiser="muon")
         datasets = prepared(recipe), prepared(Recipe(data=str(steel)))
         write_tensors(base, *distil(*datasets, lessons, generated, work, choose_hardware(None)))
-    # Most of the learning is done at a smaller size, where an epoch takes two thirds of the time.
-    coarse = recipe.changed(start=str(base), size=(320, 320), learning_rate=0.01, minutes=minutes * _COARSE_SHARE)
-    start = train(coarse, work / "pavement-320", resume=True, export=False)
-    fine = recipe.changed(start=str(start.folder), minutes=minutes * (1 - _BASE_SHARE - _COARSE_SHARE))
-    run = train(fine, work / "pavement", resume=True, export=export)
+    start = base
+    for side, share, rate in _ROAD_STEPS:
+        step = recipe.changed(start=str(start), size=(side, side), learning_rate=rate, minutes=minutes * share)
+        start = train(step, work / f"pavement-{side}", resume=True, export=export and side == _ROAD_STEPS[-1][0]).folder
     if export:
         write_file(out / BASE_FILE.name, base.read_bytes())
         for name in (MODEL_FILE, WEIGHTS_FILE):
-            write_file(out / "pavement" / name, (run.folder / name).read_bytes())
+            write_file(out / "pavement" / name, (start / name).read_bytes())
 
 
 if __name__ == "__main__":

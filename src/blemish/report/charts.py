@@ -68,10 +68,12 @@ def strip_chart(
     heights: Sequence[float],
     kinds: Sequence[str],
     colours: Mapping[str, str],
+    blanks: Sequence[tuple[float, float]],
+    blank_kind: str,
     y_label: str,
     tick: Callable[[float], str],
 ) -> Figure:
-    """Bars between `edges`, coloured by their kind."""
+    """Bars between `edges`, coloured by their kind. `blanks`, each a start and a length, are painted over them."""
     with _style():
         figure = Figure((10.5, 2.8), layout="constrained")
         axes = figure.subplots()
@@ -79,6 +81,9 @@ def strip_chart(
             if kind in kinds:
                 own = [height if other == kind else 0 for height, other in zip(heights, kinds, strict=True)]
                 axes.stairs(own, edges, fill=True, color=colour, label=kind, linewidth=0)
+        if blanks:
+            label = None if blank_kind in kinds else blank_kind
+            axes.broken_barh(blanks, (0, max(heights)), color=colours[blank_kind], label=label, zorder=2)
         axes.set(xlabel="chainage", ylabel=y_label, xmargin=0)
         axes.xaxis.set_major_formatter(lambda value, _place: tick(value))
         if any(kinds):

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +53,9 @@ class Survey:
     notes: list[str]
     route: Floats
     """(N, 3): chainage, longitude and latitude, by rising chainage."""
-    facts: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, str]
+    gaps: list[tuple[float, float]]
+    """Longer stretches of chainage that were not surveyed."""
 
 
 class _Frames:
@@ -109,13 +111,15 @@ def assess(path: Path, card: Card, method: Method, every: int) -> Survey:
     strong = [t for t in tracks(read_frames(path), layout, surveyed, method.lane) if t.score >= card.score_threshold]
     place = partial(_distress, frames.names, card, method, layout, chainage, sign, route)
     distresses = [place(found) for found in measured(strong, method.kinds)]
+    standard = _standard_if_usable(card, method, notes)
     if has_chainage:
         sides = layout.sides * (scale or 0) * (method.lane.share if method.lane else 1, 1)
         coverage = Coverage(chainage, surveyed, sign, *((sides[:, 1], sides[:, 0]) if scale else (None, None)))
-        sections = Sections(coverage, method.section).rated(distresses, _standard_if_usable(card, method, notes))
+        stretches = Sections(coverage, method.section)
+        sections, gaps = stretches.rated(distresses, standard), stretches.gaps()
         notes += _coverage_notes(sections)
     else:
-        _standard_if_usable(card, method, notes)
+        gaps = []
         sections = [
             Section(None, None, int(surveyed.sum()), len(distresses), grade=None if surveyed.any() else NOT_SURVEYED)
         ]
@@ -127,7 +131,7 @@ def assess(path: Path, card: Card, method: Method, every: int) -> Survey:
     }
     skipped = {frames.names[number]: reason for number, reason in sorted(frames.skipped.items())}
     return Survey(
-        len(chainage), int(surveyed.sum()), distresses, sections, skipped, frames.unreadable, notes, route, facts
+        len(chainage), int(surveyed.sum()), distresses, sections, skipped, frames.unreadable, notes, route, facts, gaps
     )
 
 

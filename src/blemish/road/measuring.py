@@ -12,6 +12,8 @@ from blemish.road.tracking import Corners, Track
 
 _SAME_LINE = 0.6
 """Two cracks that share this much of the narrower one's width are one, where they run together."""
+_THIN = 5
+"""Boxes this many times as long as wide need only touch, since a model places them no finer than their width."""
 _REPEAT = 0.3
 """With less of it left over, a box is a second sighting of one of its own class."""
 _UNKNOWN = Kind(1.0)
@@ -66,9 +68,9 @@ def _cover(box: Corners, kind: Kind, under: Corners, under_kind: Kind) -> Corner
     sides, under_sides = _sides(box), _sides(under)
     narrow = int(sides[1] < sides[0])
     shared = min(box[narrow + 2], under[narrow + 2]) - max(box[narrow], under[narrow])
-    is_same_line = narrow == int(under_sides[1] < under_sides[0]) and shared >= _SAME_LINE * min(
-        sides[narrow], under_sides[narrow]
-    )
+    are_thin = all(max(own) >= _THIN * min(own) for own in (sides, under_sides))
+    needed = 0 if are_thin else _SAME_LINE * min(sides[narrow], under_sides[narrow])
+    is_same_line = narrow == int(under_sides[1] < under_sides[0]) and shared >= needed
     if not (under_kind.linear and is_same_line):
         return None
     return (box[0], -math.inf, box[2], math.inf) if narrow else (-math.inf, box[1], math.inf, box[3])

@@ -63,7 +63,7 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
         grades=Counter(section.grade for section in survey.sections),
         colours=colours,
         totals=totals,
-        strip=_strip(survey.sections, bool(graded), colours),
+        strip=_strip(survey, bool(graded), colours),
         route=_route(survey, colours),
         listed=ranked[:_LISTED_SECTIONS],
         worst=list(zip(worst, _pictures(survey, worst, footage, model), strict=True)),
@@ -71,7 +71,8 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
     )
 
 
-def _strip(sections: Sequence[Section], is_graded: bool, colours: Mapping[str, str]) -> str | None:
+def _strip(survey: Survey, is_graded: bool, colours: Mapping[str, str]) -> str | None:
+    sections = survey.sections
     if sections[0].start_m is None:
         return None
     top = 100 if is_graded else max(1, *(section.distresses for section in sections))
@@ -81,7 +82,8 @@ def _strip(sections: Sequence[Section], is_graded: bool, colours: Mapping[str, s
     edges = [*(section.start_m or 0 for section in sections), sections[-1].end_m or 0]
     kinds = [section.grade or "" for section in sections]
     name = "estimated PCI" if is_graded else "distresses"
-    return chart_uri(strip_chart(edges, heights, kinds, {**colours, "": _UNGRADED}, name, stake))
+    blanks = [(start, end - start) for start, end in survey.gaps]
+    return chart_uri(strip_chart(edges, heights, kinds, {**colours, "": _UNGRADED}, blanks, NOT_SURVEYED, name, stake))
 
 
 def _route(survey: Survey, colours: Mapping[str, str]) -> str | None:

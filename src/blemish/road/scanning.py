@@ -37,7 +37,7 @@ class Scan(msgspec.Struct, frozen=True):
 
 class Frame(msgspec.Struct, omit_defaults=True):
     name: str
-    size: Size = (0, 0)
+    size: Size
     boxes: list[tuple[int, float, float, float, float, float]] = []
     """Class, score and corners."""
     tiles: int = 0
@@ -110,7 +110,7 @@ def _look(model: Model, name: str, source: Source) -> tuple[Frame, Pixels | None
         source = read_bytes(source) if isinstance(source, str) else source
         picture = model.read(source)
     except UnreadableImageError as error:
-        return Frame(name, error=str(error)), None
+        return Frame(name, (0, 0), error=str(error)), None
     least = _PIECE_SHARE * model.card.score_threshold
     finding = model.find_in(picture, least)
     assert isinstance(finding.found, Boxes)

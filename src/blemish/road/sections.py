@@ -120,6 +120,15 @@ class Sections:
                 section.grade = standard.grade(section.pci)
         return sections
 
+    def gaps(self) -> list[tuple[float, float]]:
+        """Stretches of a twentieth of a section or more that no surveyed frame shows."""
+        if self._coverage.lengths is None:
+            return []
+        order = np.flatnonzero(self._coverage.surveyed)[np.argsort(self._low[self._coverage.surveyed])]
+        starts = np.maximum.accumulate([self._edges[0], *self._high[order]]).tolist()
+        ends = [*self._low[order].tolist(), float(self._edges[-1])]
+        return [(start, end) for start, end in zip(starts, ends, strict=True) if end - start >= self._length / 20]
+
     def _spread(self, totals: Floats, low: float, high: float, amount: float) -> None:
         first, last = self.number(low), self.number(high)
         if first == last:

@@ -24,7 +24,7 @@ from blemish.runtime.model import Model
 from blemish.runtime.model_file import MODEL_FILE, Card, Precision, with_metadata
 from blemish.runtime.scores import least_box_score
 from blemish.runtime.verdicts import Finding
-from blemish.training.deployed import Deployed
+from blemish.training.deployed import FEATURES_NAME, Deployed
 from blemish.training.judging import Shown, with_familiar
 from blemish.training.onnx_graph import float_graph, int8_graph
 from blemish.training.weights import Weights
@@ -103,11 +103,11 @@ def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: st
 
 def _check(engine: OpenVinoEngine, network: Network, card: Card, images: Sequence[Pixels]) -> None:
     """The fused graph in OpenVINO against the unfused network in PyTorch."""
-    trained = Deployed(network, card.input_size)
+    trained, names = Deployed(network, card.input_size), (*network.output_names, FEATURES_NAME)
     for image in images:
         with torch.no_grad():
             expected = trained(torch.from_numpy(image.copy())[None])
-        for name, got, wanted in zip(network.output_names, engine.run(image, one_core=True), expected, strict=False):
+        for name, got, wanted in zip(names, engine.run(image, one_core=True), expected, strict=True):
             if not np.allclose(got, wanted[0].numpy(), rtol=_TOLERANCE, atol=_TOLERANCE):
                 gap = float(np.abs(got - wanted[0].numpy()).max())
                 raise BlemishError(

@@ -45,9 +45,7 @@ def seconds_to_finish(prepared: Prepared, network: Network, tiles: int, pace: fl
     )
     matching = _SECONDS_TO_MATCH_AN_IMAGE * (dataset.task == "detect")
     parameters = sum(parameter.numel() for parameter in network.parameters())
-    running = (
-        scored * (tiles * (pace / 3 + matching) + prepared.decoding_seconds) + (2 * CALIBRATION_IMAGES + 30) * pace
-    )
+    running = scored * (tiles * (pace / 5 + matching) + prepared.decoding_seconds) + (CALIBRATION_IMAGES + 30) * pace
     return _SECONDS_FIXED + parameters * _SECONDS_PER_PARAMETER + running
 
 
