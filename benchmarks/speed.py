@@ -13,7 +13,7 @@ import blemish
 from blemish.runtime.tiling import OVERLAP
 
 ROUNDS = 3
-# Float exports are slower than these. Bits, batch, and whether the network keeps its usual output or is made free of NMS.
+# Bits, batch, and whether the network keeps its usual output or is made free of NMS. Float exports are slower.
 FORMS = [(8, 1, "default"), (8, 8, "default")]
 OURS = """
 import sys, time, blemish

@@ -11,9 +11,9 @@ import blemish
 from blemish import BlemishError
 from blemish.data.synthetic import DEFECTS, surface_with_defects, write_class_folders, write_voc
 from blemish.metrics import anchors
-from blemish.metrics.seeds import difference, mean_estimate
 from blemish.studies import runner
 from blemish.studies.definition import shipped_studies
+from blemish.studies.seeds import difference, mean_estimate
 from blemish.studies.tables import Row, Table
 
 

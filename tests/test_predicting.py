@@ -184,7 +184,7 @@ def python(code, *arguments, **settings):
 def test_using_a_model_needs_no_training_library(detector, box_data, tmp_path):
     code = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "onnx", "onnxruntime", "safetensors", "timm"]))
+sys.modules.update(dict.fromkeys(["torch", "onnx", "onnxruntime", "safetensors", "scipy", "timm"]))
 import blemish
 run, data, out = sys.argv[1:]
 rows = list(blemish.load(run).predict_many(data))

@@ -10,13 +10,14 @@ import blemish
 from blemish import BlemishError
 from blemish.core.boxes import Boxes
 from blemish.data.synthetic import surface_with_defects, write_class_folders, write_voc
-from blemish.evaluation.calibration import _box_calibration, _class_calibration, with_thresholds
+from blemish.evaluation.thresholds import with_thresholds
 from blemish.metrics.intervals import exact_bound, exact_interval, parts_to_promise
 from blemish.metrics.thresholds import high_cut, low_cut
 from blemish.pretraining.surfaces import generated_surface
 from blemish.runtime.model_file import Card, Evidence, Thresholds
 from blemish.runtime.scores import box_chances, least_box_score
 from blemish.runtime.verdicts import Finding, judge
+from blemish.training.calibration import _box_calibration, _class_calibration
 
 CARD = Card(task="classify", network="", classes=("pit", "good", "dent"), input_size=(64, 64), good_class="good")
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _EXTRAS = {
-    **dict.fromkeys(("torch", "torchvision", "timm", "onnx", "onnxruntime", "safetensors", "tomli_w"), "train"),
+    **dict.fromkeys(
+        ("torch", "torchvision", "timm", "onnx", "onnxruntime", "safetensors", "scipy", "tomli_w"), "train"
+    ),
     **dict.fromkeys(("dask", "distributed"), "cluster"),
 }
 

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from blemish.core.errors import BlemishError
 from blemish.core.files import matched, spelled
 from blemish.data.dataset import Dataset, Problem
 from blemish.data.documents import BrokenFileError, read_table
 from blemish.data.formats.table import IMAGE_HEADINGS
 from blemish.data.inventory import Inventory
+from blemish.data.joined_sets import JoinedSets
 from blemish.data.labels import BROKEN_LABEL
 from blemish.data.loading import refuse_broken_labels
 
@@ -33,7 +32,7 @@ def with_groups(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str 
             title[sample.name] = group
     if pattern is not None and dataset.samples and not any(matched(pattern, sample.name) for sample in dataset.samples):
         raise BlemishError(f"The group pattern {pattern!r} matches no file name, such as {dataset.samples[0].name}.")
-    sets = DisjointSet(sample.name for sample in dataset.samples)
+    sets = JoinedSets(sample.name for sample in dataset.samples)
     for names in (*members.values(), *copies):
         present = [name for name in names if name in sets]
         for name in present[1:]:

@@ -12,10 +12,10 @@ from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from blemish.core.arrays import Floats, Ints, Pixels
 from blemish.core.threads import map_ahead
+from blemish.data.joined_sets import JoinedSets
 
 SIDE = 64
 """Of the grey thumbnails that are compared."""
@@ -107,7 +107,7 @@ def near_copies(thumbnails: Pixels) -> list[list[int]]:
     nearest = neighbours.similarities[:, :_CANDIDATES]
     is_candidate = (_lead(nearest, ordinary) >= _LEAST_LEAD_COARSE) | (nearest >= _IDENTICAL)
 
-    sets = DisjointSet(range(count))
+    sets = JoinedSets(range(count))
     textures = lru_cache(_CACHED_TEXTURES)(lambda image: _Texture(thumbnails[searched[image]]))
     for image in np.flatnonzero(is_candidate.any(1)).tolist():
         others, turns = neighbours.indices[image].tolist(), neighbours.orientations[image].tolist()

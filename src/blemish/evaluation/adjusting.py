@@ -10,10 +10,10 @@ import msgspec
 from blemish.core.console import note
 from blemish.core.errors import BlemishError
 from blemish.core.files import write_file
-from blemish.evaluation.calibration import checked_rules, with_thresholds
 from blemish.evaluation.folder import labelled_images
 from blemish.evaluation.parts import evidence_of, judged_parts, under_rules
 from blemish.evaluation.scoring import find_all
+from blemish.evaluation.thresholds import checked_rules, with_thresholds
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import WEIGHTS_FILE, Rules, with_metadata
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from statistics import NormalDist
 
 import numpy as np
-from scipy.special import betaincinv
 
 from blemish.core.arrays import Floats, Ints
 
@@ -43,8 +42,20 @@ def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, co
 
 
 def exact_bound(rate: float, count: int, confidence: float = 0.95) -> float:
-    """Clopper and Pearson's one-sided upper bound, for a rate seen in `count` independent parts."""
-    return 1.0 if rate >= 1 else float(betaincinv(rate * count + 1, (1 - rate) * count, confidence))
+    """Clopper and Pearson's one-sided upper bound, for a rate seen in `count` independent parts.
+
+    A fraction of a part, from some of its shots, counts as a whole one.
+    """
+    if (seen := math.ceil(rate * count - 1e-9)) >= count:
+        return 1.0
+    hits = np.arange(seen + 1)
+    log_ways = np.append(0, np.log((count - hits[:-1]) / hits[1:]).cumsum())
+    low, high = 0.0, 1.0
+    for _ in range(45):
+        middle = (low + high) / 2
+        as_few = np.exp(log_ways + hits * math.log(middle) + (count - hits) * math.log1p(-middle)).sum()
+        low, high = (middle, high) if as_few > 1 - confidence else (low, middle)
+    return high
 
 
 def exact_interval(rate: float, count: int) -> Interval:

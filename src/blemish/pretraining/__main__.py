@@ -17,8 +17,8 @@ from blemish.training.recipe import Recipe, make_recipe, read_settings
 from blemish.training.starting import BASE_FILE
 from blemish.training.weights import write_tensors
 
-_BASE_SHARE = 52 / 129
-_ROAD_STEPS = ((320, 38 / 129, 0.01), (384, 22 / 129, 0.0045), (448, 17 / 129, 0.0035))
+_BASE_SHARE = 52 / 112
+_ROAD_STEPS = ((320, 38 / 112, 0.01), (384, 22 / 112, 0.0045))
 """Input size, share of the time and learning rate. Epochs are cheap when small, and faint cracks show when large."""
 
 
@@ -27,7 +27,7 @@ def rebuild(
     steel: Annotated[Path, typer.Argument(help="X-SDD, split likewise.")],
     work: Annotated[Path, typer.Option(help="Checkpoints go here, and a stopped job goes on from them.")],
     out: Annotated[Path, typer.Option(help="By default the package's own weights are replaced.")] = SHIPPED_WEIGHTS,
-    minutes: Annotated[float, typer.Option(help="Of training, for all steps together.")] = 129,
+    minutes: Annotated[float, typer.Option(help="Of training, for all steps together.")] = 112,
     generated: Annotated[int, typer.Option(min=8, help="How many surfaces to generate.")] = 1500,
     export: Annotated[bool, typer.Option(help="Without it, run this again where OpenVINO is, to finish.")] = True,
 ) -> None:

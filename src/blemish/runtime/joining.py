@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+from lap import lapjv
 
 from blemish.core.arrays import Flags, Floats
 from blemish.core.boxes import Boxes, areas, pairwise_iou, pairwise_overlap
@@ -70,8 +70,8 @@ def same_defects(first: View, second: View) -> list[tuple[int, int, float]]:
         return []
     # As many pairs as can be, which keeps cracks that run side by side in their order.
     agreement = fits * (1 + same_class + iou + first.boxes.scores[:, None] * second.boxes.scores)
-    rows, columns = linear_sum_assignment(agreement, maximize=True)
-    return [(i, j, float(agreement[i, j])) for i, j in zip(rows.tolist(), columns.tolist(), strict=True) if fits[i, j]]
+    partners = lapjv(agreement.max() - agreement, extend_cost=True)[1].tolist()
+    return [(i, j, float(agreement[i, j])) for i, j in enumerate(partners) if j >= 0 and fits[i, j]]
 
 
 def joined(views: Sequence[View]) -> Boxes:

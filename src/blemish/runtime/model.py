@@ -22,6 +22,7 @@ from blemish.core.threads import map_ahead, usable_cores
 from blemish.runtime import model_file, tiling
 from blemish.runtime.engine import Engine, NotAModelError, OpenVinoEngine
 from blemish.runtime.familiarity import Familiarity
+from blemish.runtime.joining import JOINED_FROM, View, joined
 from blemish.runtime.model_file import Card
 from blemish.runtime.scores import box_chances, class_chances, least_box_score
 from blemish.runtime.suppression import LOWEST_SCORE, suppress
@@ -179,8 +180,6 @@ class Model:
         return Finding(suppress(outputs[0], outputs[1], size, least, self.card.nms_iou), size, objection)
 
     def _tiled(self, picture: Picture, least: float, one_core: bool) -> Finding:
-        from blemish.runtime.joining import JOINED_FROM  # here, since SciPy is slow to load
-
         scaled, size = (picture.pixels.shape[1], picture.pixels.shape[0]), self.card.input_size
         windows = tiling.windows(scaled, size)
         tiles = [self._whole(cut_out(picture.pixels, w), size, min(least, JOINED_FROM), one_core) for w in windows]
@@ -191,8 +190,6 @@ class Model:
         return Finding(found, picture.size, objection, len(tiles))
 
     def _combined(self, found: Sequence[Floats | Boxes], windows: Sequence[Window], scale: Floats) -> Floats | Boxes:
-        from blemish.runtime.joining import View, joined
-
         views = [
             View(boxes.moved(*window[:2]), np.array(window, float))
             for boxes, window in zip(found, windows, strict=True)

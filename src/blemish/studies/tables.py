@@ -7,8 +7,8 @@ from pathlib import Path
 
 from blemish.core.files import write_file
 from blemish.core.tables import csv_text
-from blemish.metrics.seeds import Estimate, difference, mean_estimate
 from blemish.report.names import FIGURE_NAMES
+from blemish.studies.seeds import Estimate, difference, mean_estimate
 
 _PLAIN_NUMBERS = {"images_per_second": 0, "squared_error": 1, "closest_centres": 2}
 """Decimals of the figures that are not fractions."""

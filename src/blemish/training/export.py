@@ -15,7 +15,6 @@ from blemish.core.errors import BlemishError
 from blemish.data.dataset import Dataset, Sample
 from blemish.data.split import for_validation, some
 from blemish.data.synthetic import surface_with_defects
-from blemish.evaluation.calibration import calibrated
 from blemish.evaluation.scoring import find_all
 from blemish.metrics.detection import coco_figures, rank_coco
 from blemish.networks.base import Network
@@ -24,6 +23,7 @@ from blemish.runtime.model import Model
 from blemish.runtime.model_file import MODEL_FILE, Card, Precision, with_metadata
 from blemish.runtime.scores import least_box_score
 from blemish.runtime.verdicts import Finding
+from blemish.training.calibration import calibrated
 from blemish.training.deployed import FEATURES_NAME, Deployed
 from blemish.training.judging import Shown, with_familiar
 from blemish.training.onnx_graph import float_graph, int8_graph

@@ -8,13 +8,13 @@ import torch
 from blemish.core.arrays import Pixels, Size
 from blemish.data.dataset import Dataset
 from blemish.data.split import for_validation, lot, some
-from blemish.evaluation.calibration import calibrated
 from blemish.evaluation.familiar import fit_familiar
 from blemish.evaluation.scoring import find_all
 from blemish.runtime.engine import Engine
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import MODEL_FILE, Card
 from blemish.runtime.tiling import windows
+from blemish.training.calibration import calibrated
 from blemish.training.deployed import TorchEngine
 from blemish.training.feed import Images
 from blemish.training.recipe import Recipe

@@ -23,7 +23,7 @@ from blemish.data.sizes import (
     typical_size,
     with_long_side,
 )
-from blemish.evaluation.calibration import checked_rules
+from blemish.evaluation.thresholds import checked_rules
 from blemish.metrics.anchors import fit_anchors
 from blemish.networks import catalogue
 from blemish.networks.catalogue import Design, Options

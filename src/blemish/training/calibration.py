@@ -9,21 +9,17 @@ from scipy.optimize import minimize
 
 from blemish.core.arrays import Floats, Ints
 from blemish.core.boxes import Boxes
-from blemish.core.errors import BlemishError
-from blemish.core.files import matched
-from blemish.data.classes import named
 from blemish.data.dataset import Sample
 from blemish.evaluation.parts import evidence_of, judged_parts, under_rules
+from blemish.evaluation.thresholds import with_thresholds
 from blemish.metrics.detection import best_f1_score, coco_figures, rank_coco
-from blemish.metrics.thresholds import high_cut, low_cut
-from blemish.runtime.model_file import Card, Evidence, Rules, Thresholds
+from blemish.runtime.model_file import Card
 from blemish.runtime.scores import Calibration, box_chances, class_chances
 from blemish.runtime.suppression import LOWEST_SCORE
 from blemish.runtime.verdicts import Finding
 
 _SLOPES, _OFFSETS = (0.4, 2.5), (-3.0, 3.0)
 _FITTED_FROM = 0.02
-_GOOD_ONLY_REVIEW = 0.05
 
 
 def calibrated(card: Card, samples: Sequence[Sample], findings: Sequence[Finding]) -> Card:
@@ -48,44 +44,6 @@ def calibrated(card: Card, samples: Sequence[Sample], findings: Sequence[Finding
         card = card.changed(calibration=calibration, score_threshold=listed, validation=coco_figures(rankings, listed))
     parts = judged_parts(card, samples, [replace(f, found=new) for f, new in zip(findings, found, strict=True)])
     return with_thresholds(card, evidence_of(parts), card.thresholds.max_escape, card.thresholds.max_overkill)
-
-
-def with_thresholds(card: Card, evidence: Evidence, max_escape: float, max_overkill: float) -> Card:
-    for name, rate in (("escape", max_escape), ("overkill", max_overkill)):
-        if not 0 < rate < 1:
-            raise BlemishError(f"The {name} rate must lie between 0 and 1, not {rate:g}. For 5%, give 0.05.")
-    # Whatever escapes are allowed, nothing passes that the model itself takes for a defect.
-    pass_below = even = card.score_threshold if card.task == "detect" else 0.5
-    fail_from: float | None = even
-    if evidence.good:
-        fail_from = max(even, high_cut(evidence.good, evidence.good_groups, max_overkill))
-    if evidence.defective:
-        pass_below = min(even, low_cut(evidence.defective, evidence.defective_groups, max_escape))
-    elif evidence.good:
-        pass_below = min(even, high_cut(evidence.good, evidence.good_groups, _GOOD_ONLY_REVIEW))
-    thresholds = Thresholds(
-        pass_below=pass_below,
-        fail_from=None if card.good_only else fail_from,
-        max_escape=max_escape,
-        max_overkill=max_overkill,
-        evidence=evidence,
-    )
-    return card.changed(thresholds=thresholds)
-
-
-def checked_rules(rules: Rules, card: Card) -> Rules:
-    """With each class spelled as the model has it."""
-    matched(rules.part_pattern, "")  # raises if it is no pattern
-    if (region := rules.region) and not (region[0] < region[2] and region[1] < region[3]):
-        raise BlemishError(f"The region {list(region)} is empty. Give x0,y0,x1,y1 in pixels.")
-    if rules.min_size and card.task == "classify":
-        raise BlemishError("A classifier finds no boxes, so it has no smallest size. Train a detector for that.")
-    sizes = {}
-    for name, size in rules.min_size.items():
-        if (own := named(name, card.classes)) is None:
-            raise BlemishError(f"The model has no class {name!r}. Its classes are: {', '.join(card.classes)}.")
-        sizes[own] = size
-    return Rules(region=rules.region, min_size=sizes, part_pattern=rules.part_pattern)
 
 
 def _best(loss: Callable[[Calibration], float], offsets: tuple[float, float]) -> Calibration:
