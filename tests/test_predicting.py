@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import threading
 from itertools import count, islice
 from pathlib import Path
 
@@ -245,14 +244,14 @@ def test_the_model_file_example_in_the_docs_matches_predict(name, request, tmp_p
 
 def test_threads_take_turns_at_their_first_inference(classifier, monkeypatch):
     """Two first uses of OpenVINO's bindings at once can deadlock."""
-    run, seen, was_guarded = engine._Request.run, set(), []
+    run, was_guarded = engine._Request.run, {}
 
     def watched(request, pixels):
-        if threading.get_ident() not in seen:
-            seen.add(threading.get_ident())
-            was_guarded.append(engine._first_use.locked())
+        was_guarded.setdefault(request, engine._first_use.locked())
         return run(request, pixels)
 
     monkeypatch.setattr(engine._Request, "run", watched)
-    list(blemish.load(classifier).predict_many([surface()] * 50))
-    assert len(was_guarded) > 1 and all(was_guarded)
+    model = blemish.load(classifier)
+    for _ in range(3):
+        list(model.predict_many([surface()] * 50))
+    assert 1 <= len(was_guarded) <= usable_cores() and all(was_guarded.values())

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, cast
 
 import cv2
@@ -66,10 +65,17 @@ def is_unfinished(data: bytes) -> bool:
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     with _as_unreadable():
-        file = Path(path)
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise UnreadableImageError(f"the file is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-        return file.read_bytes()
+        # Every call to the system gives up the interpreter lock and must queue for it again, so these are few.
+        file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            if (size := os.fstat(file).st_size) > MAX_FILE_BYTES:
+                raise UnreadableImageError(f"the file is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+            content = os.read(file, size)
+            while len(content) < size and (more := os.read(file, size - len(content))):
+                content += more
+            return content
+        finally:
+            os.close(file)
 
 
 def read_image(

@@ -5,12 +5,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import count, islice, takewhile
 from typing import TypeVar
 
 import cv2
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+_LONGEST_RUN = 24
 
 
 def usable_cores() -> int:
@@ -46,3 +49,11 @@ def map_ahead(
                 yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_in_runs(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    """For small items that are all at hand. Runs of them save hand-overs, and grow so that a short job still spreads."""
+    workers, remaining = usable_cores(), iter(items)
+    runs = (list(islice(remaining, min(_LONGEST_RUN, 1 + number // (2 * workers)))) for number in count())
+    for outcomes in map_ahead(lambda run: list(map(work, run)), takewhile(bool, runs), workers, ahead=3):
+        yield from outcomes

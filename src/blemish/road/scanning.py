@@ -71,7 +71,7 @@ def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str 
     first = next(frames, None)
     if first is None or (done and first[0] != last_name):
         raise BlemishError(f"{path.parent} holds a survey of other frames. Choose another --out.")
-    seen, before = spread(model, _look, chain([first], frames), scheduler), None
+    seen, before = spread(model, _look, chain([first], frames), scheduler, bool(footage.names)), None
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file, progress("Surveying") as advance:
         os.truncate(path, whole_bytes)

@@ -1,14 +1,17 @@
 """Running an ONNX graph on the CPU with OpenVINO."""
 
 import threading
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Protocol
 
 from blemish.core.arrays import Floats, Pixels
 from blemish.core.threads import usable_cores
 
 # OpenVINO's bindings let go of the interpreter lock while they fill a static table on first use. A second thread that
-# arrives then waits for the table while holding that lock, and both hang. So each thread's first run takes its turn.
+# arrives then waits for the table while holding that lock, and both hang. So first runs take turns.
 _first_use = threading.Lock()
+_KEPT_MEMORY = 24 * 2**20
 
 
 class NotAModelError(Exception):
@@ -20,7 +23,7 @@ class Engine(Protocol):
 
 
 class _Request:
-    """One thread's input and output buffers."""
+    """A compiled network with its input and output buffers."""
 
     def __init__(self, compiled: Any) -> None:
         self._request = compiled.create_infer_request()
@@ -31,6 +34,12 @@ class _Request:
         self._input[:] = pixels
         self._request.infer(share_outputs=True)
         return [output.copy() for output in self._outputs]
+
+
+@dataclass
+class _Slot:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    request: _Request | None = None
 
 
 class OpenVinoEngine:
@@ -45,8 +54,10 @@ class OpenVinoEngine:
             self._graph = self._core.read_model(content)
         except RuntimeError as error:
             raise NotAModelError from error
-        self._compiled: dict[bool, Any] = {}
-        self._local = threading.local()
+        self._per_core, self._all_cores = [_Slot() for _ in range(usable_cores())], [_Slot()]
+        self._local, self._turns = threading.local(), count()
+        # Once glibc has freed a block this large, it keeps freed images for the next, in place of faulting them in.
+        bytes(_KEPT_MEMORY)
 
     def metadata(self, key: str) -> str | None:
         place = ["framework", key]
@@ -60,23 +71,27 @@ class OpenVinoEngine:
 
         All cores on one image give the soonest answer; one core each on several images gives the most answers.
         """
-        requests: dict[str, _Request] = vars(self._local)
-        key = str(one_core)
-        if key in requests:
-            return requests[key].run(pixels)
-        with _first_use:
-            requests[key] = request = _Request(self._compile(one_core))
-            return request.run(pixels)
+        slots = self._per_core if one_core else self._all_cores
+        # A thread keeps to one copy, whose weights are then in its core's cache, unless that one is busy.
+        own = getattr(self._local, "slot", None)
+        if own is None:
+            own = self._local.slot = next(self._turns)
+        slot = slots[own % len(slots)]
+        if slot.lock.locked():
+            slot = next((other for other in slots if not other.lock.locked()), slot)
+        with slot.lock:
+            if slot.request is not None:
+                return slot.request.run(pixels)
+            with _first_use:
+                slot.request = _Request(self._compile(one_core))
+                return slot.request.run(pixels)
 
     def _compile(self, one_core: bool) -> Any:
-        if one_core not in self._compiled:
-            settings = {
-                # Left alone, OpenVINO computes in bfloat16 where it can, which shifts boxes by whole pixels.
-                "INFERENCE_PRECISION_HINT": "f32",
-                "ENABLE_CPU_PINNING": False,
-                "PERFORMANCE_HINT": "THROUGHPUT" if one_core else "LATENCY",
-            }
-            if one_core:
-                settings |= {"NUM_STREAMS": usable_cores(), "INFERENCE_NUM_THREADS": usable_cores()}
-            self._compiled[one_core] = self._core.compile_model(self._graph, "CPU", settings)
-        return self._compiled[one_core]
+        """A copy for each core runs in its caller's thread, where streams of one copy would hand the work over."""
+        settings = {
+            # Left alone, OpenVINO computes in bfloat16 where it can, which shifts boxes by whole pixels.
+            "INFERENCE_PRECISION_HINT": "f32",
+            "ENABLE_CPU_PINNING": False,
+            **({"NUM_STREAMS": 1, "INFERENCE_NUM_THREADS": 1} if one_core else {"PERFORMANCE_HINT": "LATENCY"}),
+        }
+        return self._core.compile_model(self._graph, "CPU", settings)

@@ -18,7 +18,7 @@ from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import find_images
 from blemish.core.images import BIT_DEPTHS, MAX_PIXELS, ImageSource, Picture, cut_out, read_image, resize
 from blemish.core.results import Result, Verdict, worst
-from blemish.core.threads import map_ahead, usable_cores
+from blemish.core.threads import map_ahead, map_in_runs
 from blemish.runtime import model_file, tiling
 from blemish.runtime.engine import Engine, NotAModelError, OpenVinoEngine
 from blemish.runtime.familiarity import Familiarity
@@ -109,8 +109,13 @@ class Model:
             isinstance(images, np.ndarray) and images.ndim < 4
         )
         sources = _each_image([images] if is_one else images)  # type: ignore[arg-type, list-item]
-        # One worker more than there are cores fills the gaps while another waits for the interpreter.
-        return map_ahead(lambda image: self.inspect(image, _name_of(image), min_score), sources, usable_cores() + 1)
+        # A camera's frames must not wait for later ones, and large arrays must not pile up.
+        are_files = isinstance(images, str | os.PathLike) or (
+            isinstance(images, Sequence) and all(map(_name_of, images))
+        )
+        return (map_in_runs if are_files else map_ahead)(
+            lambda image: self.inspect(image, _name_of(image), min_score), sources
+        )
 
     def predict_part(self, shots: Iterable[ImageSource]) -> Part:
         """One verdict for several images of one part."""
@@ -207,7 +212,7 @@ def checked_score(min_score: float | None) -> float | None:
     return min_score
 
 
-def _name_of(image: ImageSource) -> str | None:
+def _name_of(image: object) -> str | None:
     return os.fspath(image) if isinstance(image, str | os.PathLike) else None
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from blemish.core.arrays import Pixels
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.images import read_bytes
-from blemish.core.threads import map_ahead, usable_cores
+from blemish.core.threads import map_ahead, map_in_runs
 from blemish.runtime.model import Model
 
 Outcome = TypeVar("Outcome")
@@ -24,10 +24,10 @@ _PATIENCE_SECONDS = 60
 
 
 def spread(
-    model: Model, job: Job[Outcome], images: Iterable[tuple[str, Source]], scheduler: str | None
+    model: Model, job: Job[Outcome], images: Iterable[tuple[str, Source]], scheduler: str | None, are_files: bool = True
 ) -> Iterator[Outcome]:
     if scheduler is None:
-        return map_ahead(lambda image: job(model, *image), images, usable_cores() + 1, ahead=4)
+        return (map_in_runs if are_files else map_ahead)(lambda image: job(model, *image), images)
     if not model.content:
         raise BlemishError("A cluster runs the model file on its CPUs. Leave out --device or --scheduler.")
     from distributed import Client

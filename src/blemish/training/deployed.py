@@ -54,8 +54,13 @@ class Deployed(nn.Module):
             raw = self.network(pixels)
         while len(maps) > 1 and sum(int(features.shape[1]) for features in maps) > _MOST_FEATURES:
             maps.pop()
-        means = [functional.adaptive_avg_pool2d(features, 1).flatten(1) for features in maps or [pixels]]
+        means = [_channel_means(features) for features in maps or [pixels]]
         return *self.network.decode(raw.float(), self.size), torch.cat(means, 1).float()
+
+
+def _channel_means(features: Tensor) -> Tensor:
+    """Row by row first: for one mean of the whole map, OpenVINO would transpose it, at a third of the network's time."""
+    return functional.avg_pool2d(features, (1, int(features.shape[3]))).mean((2, 3))
 
 
 class TorchEngine:

@@ -105,7 +105,7 @@ def _pool_quantised_maps(model: onnx.ModelProto) -> None:
     sources = {node.output[0]: node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
     restorers = {sources[n.input[0]]: n for n in nodes if n.op_type == "DequantizeLinear" and n.input[0] in sources}
     for node in nodes:
-        if node.op_type == "GlobalAveragePool" and (restorer := restorers.get(node.input[0])):
+        if node.op_type == "AveragePool" and (restorer := restorers.get(node.input[0])):
             node.input[0] = restorer.output[0]
     # ONNX wants every node after those that feed it.
     makers = {name: index for index, node in enumerate(nodes) for name in node.output}

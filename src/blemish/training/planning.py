@@ -40,6 +40,7 @@ DEFAULT_MINUTES: dict[Task, float] = {"classify": 3.0, "detect": 15.0}
 
 _RATE_FROM_A_RUN, _RATE_FROM_THE_BASE = 0.3, 0.6
 _FROZEN_STAGES = 2
+_SMALL_INPUT, _MANY_IMAGES = 128 * 128, 640
 _CPU_BATCHES: dict[Task, int] = {"classify": 16, "detect": 8}
 _MARKED_SHARE, _MARKED_SHARE_ALONE = 0.35, 0.6
 """Of good images: beside real defects, and without any."""
@@ -151,6 +152,9 @@ def plan_training(
     )
     is_warm = recipe.start is not None or (pretrained and entry.is_compact)
     batch = 16 if not entry.is_compact else _CPU_BATCHES[training.task] if hardware.device.type == "cpu" else 64
+    is_many_and_small = len(training.samples) >= _MANY_IMAGES and math.prod(input_size(recipe)) <= _SMALL_INPUT
+    if batch == _CPU_BATCHES["classify"] and entry.is_compact and is_many_and_small:
+        batch *= 2  # else the optimiser's step would take as long as the images
     marks = _MARKED_SHARE if recipe.good and entry.is_compact else 0.0
     if is_good_only(training, recipe.good):
         marks = _MARKED_SHARE_ALONE
