@@ -52,7 +52,7 @@ def map_ahead(
 
 
 def map_in_runs(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
-    """For small items that are all at hand. Runs of them save hand-overs, and grow so that a short job still spreads."""
+    """For small items that are all at hand. Runs of them save hand-overs, and grow, so a short job still spreads."""
     workers, remaining = usable_cores(), iter(items)
     runs = (list(islice(remaining, min(_LONGEST_RUN, 1 + number // (2 * workers)))) for number in count())
     for outcomes in map_ahead(lambda run: list(map(work, run)), takewhile(bool, runs), workers, ahead=3):

@@ -41,8 +41,11 @@ class Pictures:
         place = f"{_FOLDER}/{date.today()}/{uuid.uuid4().hex}.{suffix}"
         path = self._log.folder / place
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            try:
+                path.write_bytes(content)
+            except FileNotFoundError:  # the day's first; making sure for every picture would slow the server
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
         except OSError as error:
             self.discard(place, len(content))
             with self._lock:

@@ -59,7 +59,7 @@ class Deployed(nn.Module):
 
 
 def _channel_means(features: Tensor) -> Tensor:
-    """Row by row first: for one mean of the whole map, OpenVINO would transpose it, at a third of the network's time."""
+    """Row by row first: for one mean of the whole map, OpenVINO would transpose it, which is slow."""
     return functional.avg_pool2d(features, (1, int(features.shape[3]))).mean((2, 3))
 
 
