@@ -34,6 +34,13 @@ def named(wanted: str, classes: Iterable[str]) -> str | None:
     return next((name for name in classes if class_key(name) == class_key(wanted)), None)
 
 
+def model_class(wanted: str, classes: Sequence[str]) -> str:
+    """As the model spells it."""
+    if (own := named(wanted, classes)) is None:
+        raise BlemishError(f"The model has no class {wanted!r}. Its classes are: {', '.join(classes)}.")
+    return own
+
+
 def choose_classes(dataset: Dataset, choice: ClassChoice) -> Dataset:
     names = {}
     for old, new in parse_classes(choice).items():

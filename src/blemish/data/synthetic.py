@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import cast
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from blemish.core.arrays import Floats, Pixels, Size
+from blemish.core.arrays import Pixels, Size
 from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.formats import voc
+from blemish.data.marks import noise
 
 GOOD = "good"
 
@@ -53,18 +53,13 @@ def _stain(mask: Pixels, rng: np.random.Generator) -> float:
 DEFECTS: dict[str, _Painter] = {"crack": _crack, "pit": _pit, "scratch": _scratch, "stain": _stain}
 
 
-def _noise(size: Size, grain: tuple[int, int], rng: np.random.Generator) -> Floats:
-    coarse = rng.standard_normal((size[1] // grain[1] + 2, size[0] // grain[0] + 2), np.float32)
-    return cast(Floats, cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC))
-
-
 def surface_with_defects(
     size: Size, defects: int | Sequence[str], rng: np.random.Generator
 ) -> tuple[Pixels, list[Shape]]:
     """`defects` names them, or says how many to draw at random. Fewer appear if there is no room."""
     names = rng.choice(list(DEFECTS), defects).tolist() if isinstance(defects, int) else defects
-    texture = 0.05 * _noise(size, (96, 96), rng) + 0.025 * _noise(size, (40, 2), rng) + 0.02 * _noise(size, (6, 6), rng)
-    grey = rng.uniform(105, 165) * (1 + texture + 0.015 * _noise(size, (1, 1), rng))
+    texture = 0.05 * noise(size, (96, 96), rng) + 0.025 * noise(size, (40, 2), rng) + 0.02 * noise(size, (6, 6), rng)
+    grey = rng.uniform(105, 165) * (1 + texture + 0.015 * noise(size, (1, 1), rng))
     taken, shapes = np.zeros(grey.shape, bool), []
     for name in names:
         side = round(min(size) * rng.uniform(0.25, 0.45))

@@ -39,7 +39,8 @@ def adjust(
     if card.task == "classify" and wanted.region != card.rules.region:
         raise BlemishError("A classifier learns its region. Train again with --region.")
     limits, evidence = card.thresholds, card.thresholds.evidence
-    model = model.with_card(card := card.changed(rules=wanted))
+    card = card.changed(rules=wanted)
+    model = Model(card, model.engine, model.path, model.content, model.bit_depth, model.tile)
     if data is not None:
         samples = [
             under_rules(card, sample)

@@ -29,7 +29,7 @@ class Promise(msgspec.Struct, frozen=True):
     good_pass_rate: float | None
     escape_bound: float | None
     """With 95% confidence, the escape rate is below this."""
-    more_defective_parts: int | None
+    more_defective_parts: int
     """How many more must be tested, with none escaping, to bring the bound down to `max_escape`."""
     statement: str
 

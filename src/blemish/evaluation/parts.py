@@ -48,7 +48,11 @@ def independent(parts: Sequence[JudgedPart]) -> int:
     return len({part.group for part in parts})
 
 
+def good_and_defective(parts: Sequence[JudgedPart]) -> tuple[list[JudgedPart], list[JudgedPart]]:
+    return [part for part in parts if not part.is_defective], [part for part in parts if part.is_defective]
+
+
 def evidence_of(parts: Sequence[JudgedPart]) -> Evidence:
-    good, defective = ([part for part in parts if part.is_defective == kind] for kind in (False, True))
+    good, defective = good_and_defective(parts)
     risks = (sorted(part.risk for part in kind) for kind in (good, defective))
     return Evidence(next(risks), next(risks), independent(good), independent(defective))

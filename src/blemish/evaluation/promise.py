@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from blemish.data.dataset import FEW_EXAMPLES
 from blemish.evaluation.outcome import Evaluation, Promise
-from blemish.evaluation.parts import JudgedPart, evidence_of, independent
+from blemish.evaluation.parts import JudgedPart, evidence_of, good_and_defective, independent
 from blemish.metrics.intervals import exact_bound, exact_interval, parts_to_promise
 from blemish.runtime.model_file import Card
 
@@ -14,7 +14,7 @@ def score_verdicts(evaluation: Evaluation, card: Card, parts: Sequence[JudgedPar
         evaluation.notes.append(f"{strange} of {len(parts)} are unlike the training images, and go to review for that.")
     if card.task == "classify" and card.good_class is None:
         return
-    good, defective = ([part for part in parts if part.is_defective == kind] for kind in (False, True))
+    good, defective = good_and_defective(parts)
     evaluation.risks, evaluation.promise = evidence_of(parts), _promise(card.thresholds.max_escape, good, defective)
     if not good:
         return

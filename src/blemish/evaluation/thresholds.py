@@ -2,7 +2,7 @@
 
 from blemish.core.errors import BlemishError
 from blemish.core.files import matched
-from blemish.data.classes import named
+from blemish.data.classes import model_class
 from blemish.metrics.thresholds import high_cut, low_cut
 from blemish.runtime.model_file import Card, Evidence, Rules, Thresholds
 
@@ -39,9 +39,5 @@ def checked_rules(rules: Rules, card: Card) -> Rules:
         raise BlemishError(f"The region {list(region)} is empty. Give x0,y0,x1,y1 in pixels.")
     if rules.min_size and card.task == "classify":
         raise BlemishError("A classifier finds no boxes, so it has no smallest size. Train a detector for that.")
-    sizes = {}
-    for name, size in rules.min_size.items():
-        if (own := named(name, card.classes)) is None:
-            raise BlemishError(f"The model has no class {name!r}. Its classes are: {', '.join(card.classes)}.")
-        sizes[own] = size
+    sizes = {model_class(name, card.classes): size for name, size in rules.min_size.items()}
     return Rules(region=rules.region, min_size=sizes, part_pattern=rules.part_pattern)

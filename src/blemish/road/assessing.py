@@ -82,7 +82,7 @@ class _Frames:
 
 def assess(path: Path, card: Card, method: Method, every: int) -> Survey:
     frames, scale = _Frames(path, method.accept_unfamiliar), method.metres_per_pixel
-    notes = _footage_notes(frames, card, method)
+    notes = _footage_notes(frames, method)
     positions, source = _positions(frames, method, every, notes)
     chainage, sign = positions.chainage, heading(positions.chainage, frames.names)
     steps = sign * np.diff(chainage, prepend=math.nan) / (scale or math.nan)
@@ -135,7 +135,7 @@ def assess(path: Path, card: Card, method: Method, every: int) -> Survey:
     )
 
 
-def _footage_notes(frames: _Frames, card: Card, method: Method) -> list[str]:
+def _footage_notes(frames: _Frames, method: Method) -> list[str]:
     notes, readable = [], len(frames.names) - frames.unreadable
     if frames.unfamiliar > _MOSTLY * readable and not method.accept_unfamiliar:
         frames.skipped = dict.fromkeys(range(len(frames.names)), "the footage is unfamiliar") | frames.skipped

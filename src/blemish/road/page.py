@@ -39,7 +39,7 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
     ranked = sorted(
         (s for s in survey.sections if s.distresses or s.damage_ratio), key=lambda s: (s.pci or 0, -s.distresses)
     )
-    grades = sorted(standard.grades, key=standard.grades.__getitem__, reverse=True)
+    grades = standard.best_to_worst()
     colours = {g: _BEST_TO_WORST[round(4 * n / max(1, len(grades) - 1))] for n, g in enumerate(grades)} | {
         NOT_SURVEYED: _GREY
     }

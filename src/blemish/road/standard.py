@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from blemish.core.errors import BlemishError
-from blemish.data.classes import named
+from blemish.data.classes import model_class
 from blemish.data.dataset import class_key
 from blemish.data.documents import read_toml
 
@@ -34,8 +34,11 @@ class Standard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """`damage_ratio` is in percent."""
         return max(0.0, 100 - self.factor * float(damage_ratio**self.power))
 
+    def best_to_worst(self) -> list[str]:
+        return sorted(self.grades, key=self.grades.__getitem__, reverse=True)
+
     def grade(self, index: float) -> str:
-        ranked = sorted(self.grades, key=self.grades.__getitem__, reverse=True)
+        ranked = self.best_to_worst()
         return next((grade for grade in ranked if index >= self.grades[grade]), ranked[-1])
 
     def kinds_of(self, classes: Sequence[str], mapped: Mapping[str, str]) -> list[Kind | None]:
@@ -43,8 +46,7 @@ class Standard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         known = {_key(name): kind for title, kind in self.kinds.items() for name in (title, *kind.names)}
         meanings = dict(zip(classes, classes, strict=True))
         for name, meaning in mapped.items():
-            if (own := named(name, classes)) is None:
-                raise BlemishError(f"The model has no class {name!r}. Its classes are: {', '.join(classes)}.")
+            own = model_class(name, classes)
             if _key(meaning) not in known:
                 raise BlemishError(f"{meaning!r} is no kind of distress. Choose from: {', '.join(self.kinds)}.")
             meanings[own] = meaning

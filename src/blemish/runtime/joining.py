@@ -62,10 +62,11 @@ def same_defects(first: View, second: View) -> list[tuple[int, int, float]]:
         leaves & (((view.boxes.corners - shared) * _OUTWARD) <= 0).all(1)
         for view, leaves in ((first, leaves_first), (second, leaves_second))
     ]
+    one_is_stub = is_stub[0][:, None] != is_stub[1]
     same_class = first.boxes.classes[:, None] == second.boxes.classes
-    coincide = (cover >= _LEAST_COVER) & ((iou >= _LEAST_IOU) | (is_stub[0][:, None] != is_stub[1]))
+    coincide = (cover >= _LEAST_COVER) & ((iou >= _LEAST_IOU) | one_is_stub)
     runs_on = (iou > 0) & leaves_first[:, None] & leaves_second
-    fits = np.where(same_class, coincide | runs_on, coincide & (is_stub[0][:, None] != is_stub[1]))
+    fits = np.where(same_class, coincide | runs_on, coincide & one_is_stub)
     if not fits.any():
         return []
     # As many pairs as can be, which keeps cracks that run side by side in their order.

@@ -92,10 +92,6 @@ class Model:
         text = self.engine.metadata(model_file.IMAGES_KEY) if isinstance(self.engine, OpenVinoEngine) else None
         return msgspec.json.decode(text or "{}", type=dict[str, Literal["train", "val", "test"]])
 
-    def with_card(self, card: Card) -> "Model":
-        content = model_file.with_metadata(self.content[: self.card.graph_bytes], card, self.known_images)
-        return Model(card, self.engine, self.path, content, self.bit_depth, self.tile)
-
     def predict(self, image: ImageSource, *, min_score: float | None = None) -> Result:
         """Takes a path, a file's bytes, a PIL image or an RGB array. An unreadable one gives a result with `error`."""
         return self.inspect(image, _name_of(image), checked_score(min_score), one_core=False)
@@ -162,8 +158,7 @@ class Model:
     def tile_for(self, size: Size) -> Size | None:
         card = self.card
         if self.tile:
-            width, height = (round(side * self.tile / max(card.input_size)) for side in card.input_size)
-            return width, height
+            return tiling.tile_shaped_like(card.input_size, self.tile)
         is_large = self.tile is None and card.tile_from is not None and size[0] * size[1] >= card.tile_from
         return card.image_size if is_large else None
 

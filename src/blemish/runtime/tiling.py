@@ -10,6 +10,11 @@ FAR_LARGER = 3.5
 """Times the pixels of a typical training image."""
 
 
+def tile_shaped_like(input_size: Size, long_side: int) -> Size:
+    width, height = (round(side * long_side / max(input_size)) for side in input_size)
+    return width, height
+
+
 def windows(size: Size, tile: Size) -> list[Window]:
     """Evenly spread, row by row. Where the image is narrower than a tile, so is the tile."""
     width, height = min(tile[0], size[0]), min(tile[1], size[1])

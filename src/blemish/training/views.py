@@ -8,7 +8,7 @@ from blemish.core.arrays import Size, Window
 from blemish.core.errors import BlemishError
 from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.split import lot
-from blemish.runtime.tiling import windows
+from blemish.runtime.tiling import tile_shaped_like, windows
 from blemish.training.augment import seen_in
 from blemish.training.recipe import Recipe
 
@@ -19,7 +19,7 @@ def tile_size(recipe: Recipe) -> Size | None:
     if not recipe.tile:
         return None
     sides = recipe.size if isinstance(recipe.size, tuple) else (1, 1)
-    return round(recipe.tile * sides[0] / max(sides)), round(recipe.tile * sides[1] / max(sides))
+    return tile_shaped_like((sides[0], sides[1]), recipe.tile)
 
 
 def check_region(dataset: Dataset, region: Window) -> None:
