@@ -1,4 +1,4 @@
-"""Kills, full disks, and files that earlier releases wrote."""
+"""Kills, full disks, files that are in the way or in use, and files that earlier releases wrote."""
 
 import json
 import resource
@@ -9,12 +9,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import put, run_cli, spawn, surface, wait_for
+from conftest import put, run_cli, snapshot, spawn, surface, wait_for
 from fastapi.testclient import TestClient
 
 import blemish
 from blemish import BlemishError
 from blemish.data.loading import load_dataset
+from blemish.report.anchors import anchor_report
+from blemish.report.batch import predict_files
 from blemish.serve.log import LOG_FILE, Log
 from blemish.serve.server import Settings, make_app
 
@@ -109,3 +111,50 @@ def test_a_newer_damaged_or_foreign_log_is_refused_and_left_alone(tmp_path):
         with pytest.raises(BlemishError, match=cause):
             Log(path.parent)
         assert path.read_bytes() == changed
+
+
+def predict(*paths, **settings):
+    return predict_files(blemish.load(FORMAT_1 / "run"), list(map(str, paths)), lambda _: None, **settings)
+
+
+WRITERS = {
+    "parts.csv": lambda data, out: predict(data, out=out / "rows.csv", parts=out / "parts.csv", resume=True),
+    "rows.jsonl": lambda data, out: predict(data, out=out / "rows.jsonl", resume=True),
+    "1.jpg": lambda data, out: predict(data / "images/1.jpg", draw=out),
+    "report.html": lambda data, out: blemish.evaluate(FORMAT_1 / "run", data, out=out),
+    "metrics.json": lambda data, out: blemish.evaluate(FORMAT_1 / "run", data, out=out),
+    "audit.html": lambda data, out: blemish.audit(data, out=out),
+    "audit.json": lambda data, out: blemish.audit(data, out=out),
+    "m.onnx": lambda _, out: blemish.calibrate(FORMAT_1 / "run", out / "m.onnx"),
+    "frames.jsonl": lambda data, out: blemish.survey(FORMAT_1 / "run", data / "images", out, resume=True),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_command_replaces_its_own_file_and_no_other(name, small, tmp_path):
+    put(tmp_path / "theirs" / name, '{"image": "1.jpg", "note": "a year of work"}')
+    before = snapshot(tmp_path)
+    with pytest.raises(BlemishError, match="Choose another"):
+        WRITERS[name](small["detect"], tmp_path / "theirs")
+    assert snapshot(tmp_path) == before
+    for _ in range(2):
+        WRITERS[name](small["detect"], tmp_path / "own")
+
+
+def test_no_output_takes_the_place_of_another_or_joins_the_input(small, tmp_path):
+    run, data = shutil.copytree(FORMAT_1 / "run", tmp_path / "run"), shutil.copytree(small["detect"], tmp_path / "data")
+    model = blemish.calibrate(run, tmp_path / "copy.onnx")
+    blemish.survey(model, data / "images", tmp_path / "survey")
+    put(tmp_path / "pictures/photo.png", surface())
+    before = snapshot(tmp_path)
+    for refused in (
+        lambda: predict(data, out=tmp_path / "a.csv", parts=tmp_path / "run/../a.csv"),
+        lambda: blemish.calibrate(model.path, run / "model.onnx"),
+        lambda: blemish.evaluate(model, data, out=tmp_path / "survey"),
+        lambda: anchor_report(data, None, 64, None, 0, tmp_path / "pictures/photo.png"),
+        lambda: anchor_report(data, None, 64, None, 0, data / "plots"),
+        lambda: make_app(model, Settings(tmp_path, watch=tmp_path / "pictures")),
+    ):
+        with pytest.raises(BlemishError, match="Choose"):
+            refused()
+    assert snapshot(tmp_path) == before

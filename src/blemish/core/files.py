@@ -49,6 +49,15 @@ def check_outside(out: Path, inputs: str | os.PathLike[str], what: str = "the da
         raise BlemishError(f"{out} is inside {what}. Choose a folder outside it.")
 
 
+def check_replaceable(path: Path, what: str, mark: bytes, within: int = 0) -> None:
+    """Refuses a file that is not `what`, known by a `mark` that begins in its first `within` bytes."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        if mark not in file.read(within + len(mark)):
+            raise BlemishError(f"{path} is not {what}, and would be replaced. Choose another place, or remove it.")
+
+
 def walk(folder: str, in_order: bool = True, _ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
     """Every file under a folder in natural order, without hidden files and other programs' litter."""
     real = os.path.realpath(folder)

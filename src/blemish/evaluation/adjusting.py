@@ -9,13 +9,13 @@ import msgspec
 
 from blemish.core.console import note
 from blemish.core.errors import BlemishError
-from blemish.core.files import write_file
+from blemish.core.files import check_replaceable, write_file
 from blemish.evaluation.folder import labelled_images
 from blemish.evaluation.parts import evidence_of, judged_parts, under_rules
 from blemish.evaluation.scoring import find_all
 from blemish.evaluation.thresholds import checked_rules, with_thresholds
 from blemish.runtime.model import Model
-from blemish.runtime.model_file import WEIGHTS_FILE, Rules, with_metadata
+from blemish.runtime.model_file import MODEL_FILE, WEIGHTS_FILE, Rules, with_metadata
 
 
 def adjust(
@@ -27,10 +27,8 @@ def adjust(
     rules: Mapping[str, Any],
 ) -> Model:
     """Without `data`, the thresholds come from the validation risks that the model file holds."""
-    if out.suffix.lower() != ".onnx":
-        raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
-    if out.resolve() == model.path.resolve() or (out.name == model.path.name and out.with_name(WEIGHTS_FILE).exists()):
-        raise BlemishError(f"{out} is the model that its report describes. Choose another --out.")
+    graph = model.content[: model.card.graph_bytes]
+    _check_out(out, model.path, graph)
     card, known = model.card, dict(model.known_images)
     try:
         wanted = checked_rules(msgspec.convert(msgspec.to_builtins(card.rules) | dict(rules), Rules), card)
@@ -56,6 +54,14 @@ def adjust(
         limits.max_escape if max_escape is None else max_escape,
         limits.max_overkill if max_overkill is None else max_overkill,
     )
-    content = with_metadata(model.content[: card.graph_bytes], with_thresholds(card, evidence, *rates), known)
+    content = with_metadata(graph, with_thresholds(card, evidence, *rates), known)
     write_file(out, content)
     return Model.parse(content, out)
+
+
+def _check_out(out: Path, source: Path, graph: bytes) -> None:
+    if out.suffix.lower() != ".onnx":
+        raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
+    if out.resolve() == source.resolve() or (out.name.lower() == MODEL_FILE and out.with_name(WEIGHTS_FILE).exists()):
+        raise BlemishError(f"{out} is the model that its report describes. Choose another --out.")
+    check_replaceable(out, "a copy of this model", graph)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from blemish.core.errors import BlemishError
+from blemish.core.files import check_outside, is_image_name
 from blemish.data.classes import ClassChoice, choose_classes
 from blemish.data.loading import load_dataset
 from blemish.data.sizes import box_sides
@@ -20,6 +21,11 @@ def anchor_report(
     methods = [name for name in METHOD_NAMES if method in (None, name)]
     if not methods:
         raise BlemishError(f"There is no method {method!r}. Choose from: {', '.join(METHOD_NAMES)}.")
+    plot = plot if plot.suffix.lower() in (".png", ".svg", ".pdf") else plot / "anchors.png"
+    if plot.exists():
+        raise BlemishError(f"{plot} already exists. Choose another --out.")
+    if is_image_name(plot.name):  # it would be read as one more image of the set
+        check_outside(plot, data)
     dataset = load_dataset(data)
     if dataset.task != "detect":
         raise BlemishError(f"{data} has no boxes to fit anchors to. Give data that is labelled with boxes.")
@@ -32,7 +38,6 @@ def anchor_report(
         fit = mean_best_iou(sides, anchors)
         fits[name] = {"anchors": anchors.round(2).tolist(), "mean_best_iou": fit}
         panels[f"{METHOD_NAMES[name]}: mean best IoU {fit:.3f}"] = sides, anchors, 1 - shape_iou(sides, anchors)
-    plot = plot if plot.suffix.lower() in (".png", ".svg", ".pdf") else plot / "anchors.png"
     save_chart(cluster_chart(panels, len(panels), ("width (pixels)", "height (pixels)")), plot)
     summary = {"input_size": [side, side], "boxes": len(sides), "plot": str(plot), "method": methods[-1]}
     return {**summary, **fits[methods[-1]], "methods": fits}

@@ -4,17 +4,20 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from blemish.core.files import write_file
+from blemish.core.files import check_replaceable, write_file
 from blemish.core.results import Detection
 from blemish.data.audit import Audit
-from blemish.report.pages import Thumbnail, thumbnail, write_page
+from blemish.report.pages import Thumbnail, check_page, thumbnail, write_page
 
 AUDIT_PAGE = "audit.html"
 
+_TEMPLATE, _DOCUMENT = "audit.html", "audit.json"
 _PICTURES, _GROUPS, _GROUP_MEMBERS, _ROWS = 12, 6, 6, 100
 
 
 def write_audit(folder: Path, audit: Audit) -> None:
+    check_page(folder / AUDIT_PAGE, _TEMPLATE)
+    check_replaceable(folder / _DOCUMENT, "an earlier audit", b'",\n  "format": "', within=32)
     dataset = audit.dataset
     samples = {sample.name: sample for sample in dataset.samples}
 
@@ -40,7 +43,7 @@ def write_audit(folder: Path, audit: Audit) -> None:
     name = dataset.root.resolve().name
     write_page(
         folder / AUDIT_PAGE,
-        "audit.html",
+        _TEMPLATE,
         name=name,
         audit=document,
         counts=audit.counts(),
@@ -48,4 +51,4 @@ def write_audit(folder: Path, audit: Audit) -> None:
         suspects=suspects,
         rows=_ROWS,
     )
-    write_file(folder / "audit.json", json.dumps(document, ensure_ascii=False, indent=2) + "\n")
+    write_file(folder / _DOCUMENT, json.dumps(document, ensure_ascii=False, indent=2) + "\n")

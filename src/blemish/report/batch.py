@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import find_images, write_file
+from blemish.core.files import check_replaceable, find_images, write_file
 from blemish.core.images import read_image
 from blemish.core.results import Result
 from blemish.core.tables import csv_text
@@ -16,6 +16,8 @@ from blemish.core.threads import map_ahead
 from blemish.runtime.model import Model, checked_score
 from blemish.runtime.rows import RowFile, Tally
 from blemish.runtime.spreading import Source, spread
+
+_PART_COLUMNS = ("part", "verdict", "shots")
 
 
 def require_images(paths: Sequence[str]) -> Iterator[str]:
@@ -43,10 +45,8 @@ def predict_files(
     """The tally includes the rows that a resumed file already had."""
     if resume and out is None:
         raise BlemishError("--resume goes on with a file of rows. Name it with --out.")
-    if parts is not None and model.card.rules.part_pattern is None:
-        raise BlemishError("The model has no pattern for parts. Give it one with `blemish calibrate --part-pattern`.")
-    if parts is not None and (parts == out or (parts.exists() and not resume)):
-        raise BlemishError(f"{parts} is taken. Choose another name for --parts.")
+    if parts is not None:
+        _check_parts(model, parts, out, resume)
     images, rows = require_images(paths), RowFile(out, resume) if out else None
     tally = rows.tally if rows else Tally()
     places: deque[Path] = deque()
@@ -77,10 +77,16 @@ def predict_files(
             tally.add(result.verdict, result.error, result.part, result.tiles)
             on_result(result)
     if parts is not None:
-        write_file(
-            parts, csv_text([("part", "verdict", "shots"), *((name, *row) for name, row in tally.parts.items())])
-        )
+        write_file(parts, csv_text([_PART_COLUMNS, *((name, *row) for name, row in tally.parts.items())]))
     return tally
+
+
+def _check_parts(model: Model, parts: Path, out: Path | None, resume: bool) -> None:
+    if model.card.rules.part_pattern is None:
+        raise BlemishError("The model has no pattern for parts. Give it one with `blemish calibrate --part-pattern`.")
+    if (out is not None and parts.resolve() == out.resolve()) or (parts.exists() and not resume):
+        raise BlemishError(f"{parts} is taken. Choose another name for --parts.")
+    check_replaceable(parts, "an earlier file of parts", csv_text([_PART_COLUMNS]).encode())
 
 
 def _inspect(min_score: float | None, model: Model, name: str, source: Source) -> Result:

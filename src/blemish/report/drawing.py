@@ -10,10 +10,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 from blemish.core.arrays import Floats, Pixels
 from blemish.core.errors import BlemishError
-from blemish.core.files import replacing
+from blemish.core.files import check_replaceable, replacing
 from blemish.core.results import Result
 
 _VERDICT_COLOURS = {"pass": "#1a7f37", "review": "#9a6700", "fail": "#cf222e"}
+_COMMENT = b"Drawn by Blemish"
 
 
 def draw_result(pixels: Pixels, result: Result, with_verdict: bool = True) -> Image.Image:
@@ -61,7 +62,7 @@ class PictureFolder:
         if holds_an_input or any(target.is_relative_to(root.resolve()) for root in self._roots):
             raise BlemishError(f"{folder} overlaps the input images. Choose a separate folder for the pictures.")
 
-    def place(self, image: str, ending: str = ".jpg") -> Path:
+    def place(self, image: str) -> Path:
         """Call once for every input, in order, so that namesakes are numbered alike in every run."""
         path = Path(image)
         root = next(
@@ -75,9 +76,10 @@ class PictureFolder:
             number += 1
             name = f"{base}-{number}"
         self._taken.add(name.casefold())
-        return Path(name + ending)
+        return Path(f"{name}.jpg")
 
 
 def save_picture(image: Image.Image, path: Path) -> None:
+    check_replaceable(path, "a picture that Blemish drew", _COMMENT, within=64)
     with replacing(path, durable=False) as partial:
-        image.save(partial, quality=90)
+        image.save(partial, quality=90, comment=_COMMENT)

@@ -9,19 +9,20 @@ import msgspec
 import numpy as np
 
 from blemish.core.arrays import Floats
-from blemish.core.files import write_file
+from blemish.core.files import check_replaceable, write_file
 from blemish.data.dataset import FEW_EXAMPLES
 from blemish.evaluation.outcome import Evaluation
 from blemish.metrics.detection import RECALL_STEPS
 from blemish.report.charts import Curves, chart_uri, line_chart
 from blemish.report.names import FIGURE_MEANINGS, FIGURE_NAMES
-from blemish.report.pages import Thumbnail, thumbnail, write_page
+from blemish.report.pages import Thumbnail, check_page, thumbnail, write_page
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import Card
 
 REPORT_FILE = "report.html"
 METRICS_FILE = "metrics.json"
 
+_TEMPLATE = "report.html"
 _MISTAKES_SHOWN = 12
 
 History = Sequence[Mapping[str, float]]
@@ -39,6 +40,9 @@ class TrainingStory:
 def write_report(
     folder: Path, evaluation: Evaluation, model: Model, data: Path, story: TrainingStory | None = None
 ) -> None:
+    if story is None:  # a run has claimed its folder already
+        check_page(folder / REPORT_FILE, _TEMPLATE)
+        check_replaceable(folder / METRICS_FILE, "an earlier evaluation", b'",\n  "split": "', within=32)
     charts = []
     if evaluation.curves:
         curves = {name: (RECALL_STEPS, precision) for name, precision in evaluation.curves.items()}
@@ -55,7 +59,7 @@ def write_report(
     ]
     write_page(
         folder / REPORT_FILE,
-        "report.html",
+        _TEMPLATE,
         evaluation=evaluation,
         card=model.card,
         checksum=model.checksum,

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from blemish.core.arrays import Pixels, Size
-from blemish.core.files import write_file
+from blemish.core.files import check_replaceable, write_file
 from blemish.core.images import fit_within, read_image
 from blemish.core.results import Detection
 from blemish.data.dataset import Sample, Shape
@@ -60,4 +60,13 @@ def thumbnail(
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
-    write_file(path, _templates.get_template(template).render(**values))
+    write_file(path, _templates.get_template(template).render(generator=_generator(template), **values))
+
+
+def check_page(path: Path, template: str) -> None:
+    """Refuses to replace anything but an earlier page of the same kind."""
+    check_replaceable(path, "an earlier page of this kind", _generator(template).encode(), within=128)
+
+
+def _generator(template: str) -> str:
+    return f"Blemish {template}"

@@ -93,6 +93,8 @@ def _progress(path: Path, settings: Scan) -> tuple[int, str, int]:
         return 0, "", 0
     with path.open("rb") as file:
         if not (header := file.readline()).endswith(b"\n"):
+            if not msgspec.json.encode(settings).startswith(header):
+                raise BlemishError(f"{path} is not from this survey. Choose another --out.")
             return 0, "", 0
         whole_bytes = len(header) + sum(len(line) for line in file if line.endswith(b"\n"))
     if parse_metadata(header.decode(errors="replace"), path, Scan) != settings:

@@ -92,6 +92,8 @@ class RowFile:
                 if not start.startswith(record[: len(start)]):
                     raise foreign
             if not self._is_whole(record):
+                if not self._is_csv and _is_other_json(record):
+                    raise foreign
                 return
             if self._whole_bytes or not self._is_csv:
                 try:
@@ -122,6 +124,15 @@ class RowFile:
                     record = b""
         if record:
             yield record
+
+
+def _is_other_json(record: bytes) -> bool:
+    """Another program's last line may lack its line break too, but a torn row of ours is no JSON or a whole result."""
+    try:
+        msgspec.json.decode(record, type=Result)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return isinstance(error, msgspec.ValidationError)
+    return False
 
 
 def _key(image: str) -> bytes:

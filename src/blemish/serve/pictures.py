@@ -8,7 +8,8 @@ from blemish.core.console import note
 from blemish.core.files import is_image_name
 from blemish.serve.log import REVIEWED, WAITING, Log
 
-_FOLDER = "pictures"
+PICTURES_FOLDER = "pictures"
+
 _EVICTED_AT_ONCE = 0.02
 _EVICTABLE = (f"{WAITING} AND verdict = 'pass'", f"{REVIEWED} AND corrected = 0")
 """In order: passes, which need no review, then verdicts that a person confirmed."""
@@ -38,7 +39,7 @@ class Pictures:
                 )
             self.used += len(content)
         suffix = name.rpartition(".")[2].lower() if name and is_image_name(name) else "jpg"
-        place = f"{_FOLDER}/{date.today()}/{uuid.uuid4().hex}.{suffix}"
+        place = f"{PICTURES_FOLDER}/{date.today()}/{uuid.uuid4().hex}.{suffix}"
         path = self._log.folder / place
         try:
             try:

@@ -24,6 +24,7 @@ from blemish.serve.desk import operator_routes
 from blemish.serve.guard import Guard, is_loopback
 from blemish.serve.log import Log
 from blemish.serve.notifying import Notifier
+from blemish.serve.pictures import PICTURES_FOLDER
 from blemish.serve.station import Station
 from blemish.serve.watching import Watcher
 
@@ -121,7 +122,7 @@ def _check(settings: Settings) -> None:
     if settings.watch is not None:
         if not settings.watch.is_dir():
             raise BlemishError(f"{settings.watch} is not a folder. Give the folder that the camera writes to.")
-        check_outside(settings.log, settings.watch, "the watched folder")
+        check_outside(settings.log / PICTURES_FOLDER, settings.watch, "the watched folder")
 
 
 @contextmanager
