@@ -11,14 +11,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import cv2
 import httpx
 import pytest
-from conftest import put, run_cli, serving, surface, wait_for
+from conftest import put, run_cli, serving, surface, voc_xml, wait_for
 from fastapi.testclient import TestClient
+from roads import exact_model
 
 import blemish
 from blemish import BlemishError
 from blemish.data.loading import load_dataset
 from blemish.serve import notifying
-from blemish.serve.log import LOG_FILE, Log
+from blemish.serve.log import LOG_FILE, Box, Log, Review
 from blemish.serve.server import Settings, make_app
 from blemish.serve.station import Station
 from blemish.serve.watching import Watcher
@@ -235,3 +236,27 @@ def test_every_answered_request_outlives_a_kill(detector, tmp_path):
     with serving(detector.folder, "--log", tmp_path / "log", "--watch", camera):
         wait_for(lambda: (str(camera / "2.jpg"),) in logged(tmp_path / "log", "image"))
     assert logged(tmp_path / "log", "image").count((str(camera / "1.jpg"),)) == 1
+
+
+def merged_labels(model, content, review, folder):
+    with closing(Log(folder / "log")) as log:
+        Station(model, log, 2**30).record(exact_model().predict(content), content)
+        log.save_review(1, review, True)
+    blemish.corrections(folder / "log", folder / "both", merge=folder / "data")
+    return sorted(sorted(sample.labels) for sample in load_dataset(folder / "both").samples)
+
+
+def test_a_merge_keeps_boxes_of_classes_that_the_model_lacks(tmp_path):
+    for number, labels in enumerate((["dent"], ["D40", "dent"], ["Pothole", "rust"])):
+        put(tmp_path / f"data/{number}.jpg", jpeg(number))
+        put(tmp_path / f"data/{number}.xml", voc_xml(*((name, 5, 5, 30, 30) for name in labels), size=(128, 96)))
+    model, review = exact_model(source_classes={"D40": "pothole"}), Review(boxes=[Box("transverse", (1, 1, 9, 9))])
+    assert merged_labels(model, jpeg(2), review, tmp_path) == [["dent"], ["dent", "pothole"], ["rust", "transverse"]]
+
+
+@pytest.mark.parametrize("good_only", [False, True])
+def test_a_merge_keeps_images_of_classes_that_the_model_lacks(good_only, tmp_path):
+    for number, label in enumerate(("good", "dent", "rust")):
+        put(tmp_path / f"data/{label}/{number}.jpg", jpeg(number))
+    model = exact_model(classes=("good", "anomaly"), task="classify", good_class="good", good_only=good_only)
+    assert merged_labels(model, jpeg(9), Review("good"), tmp_path) == [["dent"], ["good"], ["good"], ["rust"]]

@@ -72,17 +72,27 @@ def evaluate_folder(
     return evaluation
 
 
-def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -> tuple[Dataset, list[str]]:
+def check_task(dataset: Dataset, card: Card) -> None:
     if dataset.task != card.task:
         raise BlemishError(
             f"The model needs data with {_NEEDS[card.task]}, and {dataset.root} has {_NEEDS[dataset.task]}."
         )
+
+
+def name_in_model(name: str, card: Card) -> str | None:
+    """What a class of the data became in training, or the model's class that it spells."""
+    source = named(name, card.source_classes)
+    return card.source_classes[source] if source else named(name, card.classes)
+
+
+def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -> tuple[Dataset, list[str]]:
+    """For scoring: labels of classes that the model lacks are dropped."""
+    check_task(dataset, card)
     if choice is not None:
         dataset = choose_classes(dataset, choice)
     names = {}
     for name in dataset.classes:
-        source = named(name, card.source_classes) if choice is None else None
-        if target := (card.source_classes[source] if source else named(name, card.classes)):
+        if target := (name_in_model(name, card) if choice is None else named(name, card.classes)):
             names[name] = target
         elif card.good_only:
             names[name] = ANOMALY

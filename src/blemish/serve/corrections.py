@@ -1,18 +1,20 @@
 """What reviewers decided, checked on its way in and written out as a data set."""
 
 import os
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from blemish.core.console import note
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside
 from blemish.core.results import Result
-from blemish.data.classes import named
+from blemish.data.classes import named, renamed
 from blemish.data.convert import write_dataset
 from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.groups import grouped
-from blemish.data.loading import load_dataset
-from blemish.evaluation.folder import in_model_classes
+from blemish.data.loading import load_dataset, problem_notes
+from blemish.evaluation.folder import check_task, name_in_model
 from blemish.runtime.model_file import Card
 from blemish.serve.log import LOG_FILE, REVIEWED, Box, Inspection, Log, Review
 
@@ -41,11 +43,8 @@ def checked_review(review: Review, result: Result, card: Card) -> tuple[Review, 
 def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None) -> Dataset:
     if not (folder / LOG_FILE).is_file():
         raise BlemishError(f"{folder} holds no {LOG_FILE}. Give the --log folder of `blemish serve`.")
-    log = Log(folder)
-    try:
+    with closing(Log(folder)) as log:
         return export_corrections(log, out, data)
-    finally:
-        log.close()
 
 
 def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None = None) -> Dataset:
@@ -58,15 +57,9 @@ def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None 
     earlier: list[Sample] = []
     if data is not None:
         check_outside(out, data)
-        dataset = in_model_classes(
-            grouped(load_dataset(data, good=card.good_class if card.good_only else None), (), card.group_pattern),
-            card,
-            None,
-        )[0]
-        # A reviewed copy of one of the set's own images takes that image's place, so that it cannot leak.
-        for sample in dataset.samples:
+        for sample in _earlier_set(data, card).samples:
             if sample.digest in samples:
-                samples[sample.digest] = replace(samples[sample.digest], split=sample.split, group=sample.group)
+                samples[sample.digest] = _in_place_of(sample, samples[sample.digest], card)
             else:
                 earlier.append(sample)
     together = (*earlier, *samples.values())
@@ -74,6 +67,25 @@ def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None 
     return write_dataset(
         Dataset(log.folder, card.task, "", classes, together), "voc" if card.task == "detect" else "csv", out
     )
+
+
+def _earlier_set(data: str | os.PathLike[str], card: Card) -> Dataset:
+    """With every label: under the model's name for its class, which reviews use too, or else under its own."""
+    dataset = grouped(load_dataset(data, good=card.good_class if card.good_only else None), (), card.group_pattern)
+    check_task(dataset, card)
+    for line in problem_notes(dataset):
+        note(line)
+    return renamed(dataset, {name: name_in_model(name, card) or name for name in dataset.classes})
+
+
+def _in_place_of(original: Sample, reviewed: Sample, card: Card) -> Sample:
+    """A reviewed copy takes its original's split and group, so that it cannot leak.
+
+    The review overrules only the classes that it could speak of: the model's, and any that the reviewer added.
+    """
+    judged = (*card.classes, *reviewed.labels)
+    others = tuple(shape for shape in original.shapes if named(shape.label, judged) is None)
+    return replace(reviewed, shapes=reviewed.shapes + others, split=original.split, group=original.group)
 
 
 def _sample(found: Inspection, folder: Path) -> Sample:
