@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,12 +10,13 @@ from scipy.stats import binomtest
 import blemish
 from blemish import BlemishError
 from blemish.core.boxes import Boxes
+from blemish.data.dataset import content_digest
 from blemish.data.synthetic import surface_with_defects, write_class_folders, write_voc
 from blemish.evaluation.thresholds import with_thresholds
 from blemish.metrics.intervals import exact_bound, exact_interval, parts_to_promise
 from blemish.metrics.thresholds import high_cut, low_cut
 from blemish.pretraining.surfaces import generated_surface
-from blemish.runtime.model_file import Card, Evidence, Thresholds
+from blemish.runtime.model_file import Card, Evidence, Thresholds, with_metadata
 from blemish.runtime.scores import box_chances, least_box_score
 from blemish.runtime.verdicts import Finding, judge
 from blemish.training.calibration import _box_calibration, _class_calibration
@@ -145,6 +147,18 @@ def test_thresholds_are_set_again_without_training(detector, tmp_path):
         with pytest.raises(BlemishError, match=cause):
             blemish.calibrate(detector, out, **settings)
     assert snapshot(detector.folder) == before
+
+
+def test_thresholds_rest_on_no_copy_of_a_training_image(tmp_path):
+    model, data = blemish.load(Path(__file__).with_name("format-1") / "run"), tmp_path / "data"
+    write_voc(data, 12, (128, 96), seed=4)
+    trained = {}
+    for path in sorted((data / "images").iterdir())[:4]:
+        trained[content_digest(path.read_bytes())] = "train"
+        put(path.with_stem(f"copy{path.stem}"), cv2.imread(str(path))[..., ::-1], quality=85)
+    put(tmp_path / "m.onnx", with_metadata(model.content[: model.card.graph_bytes], model.card, trained))
+    evidence = blemish.calibrate(tmp_path / "m.onnx", tmp_path / "new.onnx", data).card.thresholds.evidence
+    assert len(evidence.good) + len(evidence.defective) == 8
 
 
 def test_the_factorys_rules_are_kept_in_the_model_file(detector, tmp_path):

@@ -10,6 +10,7 @@ import msgspec
 from blemish.core.console import note
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_replaceable, write_file
+from blemish.data.dataset import Sample
 from blemish.evaluation.folder import labelled_images
 from blemish.evaluation.parts import evidence_of, judged_parts, under_rules
 from blemish.evaluation.scoring import find_all
@@ -40,12 +41,7 @@ def adjust(
     card = card.changed(rules=wanted)
     model = Model(card, model.engine, model.path, model.content, model.bit_depth, model.tile)
     if data is not None:
-        samples = [
-            under_rules(card, sample)
-            for sample in labelled_images(model, data, None, None, preferred="val").dataset.samples
-        ]
-        if not (samples := [sample for sample in samples if known.get(sample.digest) != "train"]):
-            raise BlemishError(f"The model trained on all of {data}. Thresholds need images that it has not seen.")
+        samples = [under_rules(card, sample) for sample in _unseen(model, data)]
         evidence = evidence_of(judged_parts(card, samples, find_all(model, samples)))
         known |= {sample.digest: "val" for sample in samples}
     elif rules:
@@ -57,6 +53,15 @@ def adjust(
     content = with_metadata(graph, with_thresholds(card, evidence, *rates), known)
     write_file(out, content)
     return Model.parse(content, out)
+
+
+def _unseen(model: Model, data: str | os.PathLike[str]) -> list[Sample]:
+    dataset, _, _, trained = labelled_images(model, data, None, None, preferred="val")
+    if not (samples := [sample for sample in dataset.samples if sample.group not in trained]):
+        raise BlemishError(f"The model trained on all of {data}. Thresholds need images that it has not seen.")
+    if seen := len(dataset.samples) - len(samples):
+        note(f"{seen} images are left out: the model trained on them, on a copy or on another shot of the same part.")
+    return samples
 
 
 def _check_out(out: Path, source: Path, graph: bytes) -> None:
