@@ -41,7 +41,9 @@ def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
     except OSError as error:
         raise BrokenFileError(error.strerror or str(error)) from error
     # The threshold is off because lists of numbers and file names look like noise to the library's prose test.
-    text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False).best()
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
+    # Accented letters in UTF-8 are valid GBK too, and the library can prefer that. The reverse hardly ever happens.
+    text = max(readings, key=lambda reading: "utf_8" in reading.could_be_from_charset, default=None)
     if text is None:
         raise BrokenFileError("the file is not UTF-8, UTF-16, GBK or Windows-1252 text")
     return str(text).lstrip("\ufeff").replace("\0", "")  # fixed-width exports pad with NULs
