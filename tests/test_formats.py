@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import yaml
 from conftest import put, snapshot, surface, voc_xml
 from PIL import ExifTags, Image
 from pycocotools.coco import COCO
@@ -189,6 +190,65 @@ def test_splits_from_lists_and_from_data_yaml(tmp_path):
         assert [sample.split for sample in load_dataset(tmp_path / folder).samples] == ["train", "val", "test"]
 
 
+@pytest.mark.parametrize(
+    "places",
+    [
+        "train: autosplit_train.txt\nval: autosplit_val.txt",
+        "train: /home/ann/set/images/old\nval: D:\\work\\set\\images\\new\ntest: ../test/images",
+        "train: set/images/old\nval: ./images/new/",
+    ],
+)
+def test_data_yaml_splits_hold_images_without_label_files_too(tmp_path, places):
+    folder = tmp_path / "set"
+    for name in ("old/a", "new/b", "new/c"):
+        put(folder / "images" / f"{name}.jpg", surface())
+    for name in ("old/a", "new/b"):
+        put(folder / "labels" / f"{name}.txt", "0 0.5 0.5 0.2 0.2")
+    put(folder / "autosplit_train.txt", "./images/old/a.jpg\n")
+    put(folder / "autosplit_val.txt", "./images/new/b.jpg\n./images/new/c.jpg\n")
+    put(folder / "data.yaml", f"{places}\nnames: [pit]")
+    put(folder / "cluster.yaml", "namespace: line3")
+    assert [(s.path.stem, s.split) for s in load_dataset(folder).samples] == [
+        ("b", "val"),
+        ("c", "val"),
+        ("a", "train"),
+    ]
+
+
+def test_yolo_keypoints_are_not_a_polygon(tmp_path):
+    settings = "names: [pit]\nkpt_shape: [2, 3]"
+    write_set(tmp_path, {"a.txt": "0 0.5 0.5 0.5 0.25 0.4 0.4 2 0 0 0", "data.yaml": settings})
+    assert found(tmp_path) == {"a.jpg": [("pit", 24, 24, 72, 40)]}
+
+
+def test_a_written_data_yaml_always_has_train_and_val(tmp_path):
+    for split in ("train", "test"):
+        write_set(tmp_path / "set" / split, FORMATS["voc"])
+    blemish.convert(tmp_path / "set", "yolo", tmp_path / "out")
+    settings = yaml.safe_load((tmp_path / "out" / "data.yaml").read_bytes())
+    assert [settings[split] for split in ("train", "val", "test")] == ["train/images", "train/images", "test/images"]
+    assert {sample.split for sample in load_dataset(tmp_path / "out").samples} == {"train", "test"}
+
+
+def test_names_as_they_stand_in_a_url(tmp_path):
+    put(tmp_path / "images" / "pièce 1.jpg", surface())
+    put(tmp_path / "labels" / "pi%C3%A8ce%201.txt", YOLO_ROWS)
+    put(tmp_path / "classes.txt", "Riß\npit")
+    assert found(tmp_path) == {"images/pièce 1.jpg": BOXES}
+
+
+def test_utf8_with_many_accents_is_not_taken_for_gbk(tmp_path):
+    write_set(tmp_path, {"a.txt": YOLO_ROWS, "classes.txt": "Dépôt Brûlé-Gâté\npit"})
+    assert set(load_dataset(tmp_path).classes) == {"Dépôt Brûlé-Gâté", "pit"}
+
+
+def test_groups_join_across_spellings_and_repeated_rows(tmp_path):
+    write_set(tmp_path, {"groups.csv": "image,group\na.jpg,Coil 1\nb.jpg,coil\xa01\nb.jpg,7\nc.jpg,7\nd.jpg,8"})
+    for index, name in enumerate("bcd", 1):
+        put(tmp_path / f"{name}.jpg", surface(index))
+    assert [s.group for s in grouped(load_dataset(tmp_path, good="good"), ()).samples] == [*["Coil 1"] * 3, "8"]
+
+
 def test_an_unlabelled_test_split_is_not_taken_for_good_images(tmp_path):
     write_set(tmp_path / "train", FORMATS["voc"])
     put(tmp_path / "test" / "b.jpg", surface(1))
@@ -213,6 +273,7 @@ def test_labelme_shapes(tmp_path):
         ("b", "polygon", ((5, 9), (30, 2), (20, 50))): (5, 2, 30, 50),
         ("c", "line", ((10, 20), (70, 20))): (10, 18, 70, 22),
         ("d", "circle", ((40, 30), (43, 34))): (35, 25, 45, 35),
+        ("m", "mask", ((7, 9), (7, 30))): (7, 9, 8, 31),
         ("e", None, ((5, 9), (30, 2), (20, 50))): (5, 2, 30, 50),
     }
     put(tmp_path / "json" / "renamed.json", labelme(*shapes, imagePath="..\\images\\b.jpg"))
@@ -228,6 +289,34 @@ def test_labelme_with_the_image_only_inside(tmp_path):
     assert load_dataset(tmp_path / "set").samples[0].content() == content
     blemish.convert(tmp_path / "set", "voc", tmp_path / "out")
     assert found(tmp_path / "out") == {"images/a.png": [("pit", 1, 2, 8, 9)]}
+
+
+def test_labelme_flags_are_classes_unless_there_are_boxes(tmp_path):
+    write_set(tmp_path, {"a.json": labelme(flags={"pit": True, "good": False})})
+    assert [sample.label for sample in load_dataset(tmp_path).samples] == ["pit"]
+    put(tmp_path / "b.jpg", surface(1))
+    put(tmp_path / "b.json", labelme(("dent", "rectangle", [[1, 2], [8, 9]]), flags={"checked": True}))
+    assert [sample.labels for sample in load_dataset(tmp_path).samples] == [[], ["dent"]]
+
+
+def test_cvats_rotation_in_voc_and_coco(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes></object>"
+    write_set(tmp_path / "voc", {"a.xml": voc_xml(("a", 30, 25, 70, 35)).replace("</object>", turn)})
+    assert found(tmp_path / "voc") == {"a.jpg": [("a", 45, 10, 55, 50)]}
+    document = json.loads(coco({1: "a.jpg"}, {1: "a"}, *[(1, 1, [30, 25, 40, 10])] * 2))
+    for item, outline in zip(document["annotations"], ([], {"counts": [], "size": [64, 96]}), strict=True):
+        item.update(attributes={"rotation": 90.0}, segmentation=outline, iscrowd=int(bool(outline)))
+    write_set(tmp_path / "coco", {"all.json": json.dumps(document)})
+    assert found(tmp_path / "coco") == {"a.jpg": [("a", 45, 10, 55, 50), ("a", 30, 25, 70, 35)]}
+
+
+def test_a_cvat_project_with_one_name_in_two_subsets(tmp_path):
+    images = ""
+    for subset in ("Test", "Train"):
+        put(tmp_path / "images" / subset / "1.jpg", surface())
+        images += f'<image name="1.jpg" subset="{subset}"><tag label="in {subset}"/></image>'
+    put(tmp_path / "annotations.xml", f"<annotations>{images}</annotations>")
+    assert [(s.split, s.label) for s in load_dataset(tmp_path).samples] == [("test", "in Test"), ("train", "in Train")]
 
 
 def test_cvat_rotated_boxes_masks_and_lines(tmp_path):
@@ -293,6 +382,10 @@ def test_one_scale_for_a_sets_deep_images(tmp_path):
         ({"a.txt": YOLO_ROWS, "classes.txt": "pit"}, "line 2 has class 1"),
         ({"a.txt": "0 30 24 36 32"}, "in pixels"),
         ({"labels.csv": "image,label\na.jpg,pit\na.jpg,good"}, "several labels"),
+        ({"labels.csv": "image,label,split\na.jpg,pit,train\nb.jpg,pit,tset"}, "split 'tset'"),
+        ({"labels.csv": "image,label,x1,y1,x2,y2\na.jpg,pit,1,1,5,5"}, "no xmin or ymin"),
+        ({"labels.csv": "image,label,xmin,ymin,xmax,ymax\na.jpg,,1,1,5,5"}, "no class name"),
+        ({"labels.csv": 'image,label,xmin,ymin,xmax,ymax\na.jpg,pit,9,1,"1,060",5'}, "'1,060' may mark thousands"),
         ({"all.json": coco({1: "a.jpg"}, {1: "pit"}, (1, 2, [1, 1, 5, 5]))}, "category 2"),
     ],
 )

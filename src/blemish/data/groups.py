@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from blemish.core.errors import BlemishError
 from blemish.core.files import matched, spelled
-from blemish.data.dataset import Dataset, Problem
+from blemish.data.dataset import Dataset, Problem, class_key
 from blemish.data.documents import BrokenFileError, read_table
 from blemish.data.formats.table import IMAGE_HEADINGS
 from blemish.data.inventory import Inventory
 from blemish.data.joined_sets import JoinedSets
-from blemish.data.labels import BROKEN_LABEL
+from blemish.data.labels import broken_label
 from blemish.data.loading import refuse_broken_labels
 
 _COLUMNS = {"image": IMAGE_HEADINGS, "group": ("group", "groupid", "part", "partid")}
@@ -27,7 +27,7 @@ def with_groups(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str 
     members: dict[str, list[str]] = defaultdict(list)
     title = {}
     for sample in dataset.samples:
-        for group in filter(None, (matched(pattern, sample.name), from_file.get(sample.name))):
+        for group in filter(None, (matched(pattern, sample.name), *from_file.get(sample.name, ()))):
             members[group].append(sample.name)
             title[sample.name] = group
     if pattern is not None and dataset.samples and not any(matched(pattern, sample.name) for sample in dataset.samples):
@@ -44,12 +44,14 @@ def with_groups(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str 
     return dataset.with_samples((replace(s, group=group_names[sets[s.name]]) for s in dataset.samples), problems)
 
 
-def _listed_groups(dataset: Dataset) -> tuple[dict[str, str], list[Problem]]:
+def _listed_groups(dataset: Dataset) -> tuple[dict[str, list[str]], list[Problem]]:
     path = next((path for path in dataset.root.iterdir() if path.name.lower() == "groups.csv"), None)
     if path is None:
         return {}, []
     files = Inventory(dataset.root)
-    groups, problems = {}, []
+    groups: dict[str, list[str]] = defaultdict(list)
+    spellings: dict[str, str] = {}
+    problems = []
     try:
         rows = read_table(path, _COLUMNS, required=("image", "group"))
         if rows is None:
@@ -58,12 +60,12 @@ def _listed_groups(dataset: Dataset) -> tuple[dict[str, str], list[Problem]]:
             if not row["image"] or not row["group"]:
                 continue
             if image := files.image_at(row["image"], path.name):
-                groups[spelled(image)] = row["group"]
+                groups[spelled(image)].append(spellings.setdefault(class_key(row["group"]), row["group"]))
             else:
                 message = f"its image {row['image']!r} is not in the data set"
                 problems.append(Problem("missing-image", path.name, message, "Correct the name or remove the row."))
         if problems and not groups:
             raise BrokenFileError("none of the images that it names is in the data set")
     except BrokenFileError as error:
-        return {}, [Problem(BROKEN_LABEL, path.name, str(error), "Correct the file or remove it.")]
+        return {}, [broken_label(path.name, error)]
     return groups, problems

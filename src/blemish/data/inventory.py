@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from pathlib import Path
+from urllib.parse import unquote
 
 from blemish.core.files import is_image_name, walk
 from blemish.data.dataset import Split
@@ -34,6 +35,11 @@ def stem(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
 
 
+def is_mask(name: str) -> bool:
+    """A mask is saved under its image's name in a folder that says so."""
+    return any(word in posixpath.dirname(name).lower() for word in ("mask", "segmentation"))
+
+
 def closeness(first: str, second: str) -> tuple[int, int]:
     """Larger for two files whose folders have more names in common, then fewer names apart."""
     a, b = set(first.split("/")[:-1]), set(second.split("/")[:-1])
@@ -41,7 +47,8 @@ def closeness(first: str, second: str) -> tuple[int, int]:
 
 
 def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    """Label Studio writes names as they stand in a URL."""
+    return unicodedata.normalize("NFC", unquote(name, errors="surrogateescape")).casefold()
 
 
 class Inventory:
@@ -70,7 +77,7 @@ class Inventory:
 
     def namesake(self, label_file: str) -> str | None:
         """The image that has the label file's own name."""
-        return self._choose(posixpath.splitext(posixpath.basename(label_file))[0], label_file)
+        return self._choose(stem(label_file), label_file)
 
     def image_at(self, written: str, label_file: str) -> str | None:
         """The image that a path written in a label file means: on any system, from any folder, suffix or not."""
@@ -97,12 +104,10 @@ class Inventory:
             parts = _key(name).split("/")[::-1]
             shared_folders = len(os.path.commonprefix([parts[1:], written_parts[1:]]))  # noqa: RUF071
             in_named_split = split_of(name) is not None and split_of(name) == split_in_file_name(label_file)
-            # A mask is saved under its image's name in a folder that says so.
-            is_mask = any("mask" in part or "segmentation" in part for part in parts[1:])
             return (
                 shared_folders,
                 in_named_split,
-                not is_mask,
+                not is_mask(name),
                 closeness(name, label_file),
                 parts[0] == written_parts[0],
             )

@@ -15,6 +15,10 @@ BROKEN_LABEL = "broken-label"
 _READERS = {"voc": voc, "labelme": labelme, "cvat": cvat, "coco": coco, "yolo": yolo, "csv": table}
 
 
+def broken_label(name: str, cause: object) -> Problem:
+    return Problem(BROKEN_LABEL, name, str(cause), "Correct the file or remove it.")
+
+
 @dataclass
 class Labels:
     formats: list[str] = field(default_factory=list)
@@ -22,6 +26,10 @@ class Labels:
     source: dict[str, str] = field(default_factory=dict)
     """The label file of each image."""
     problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def has_boxes(self) -> bool:
+        return any(annotation.shapes for annotation in self.by_image.values())
 
     def add(self, annotation: Annotation, label_file: str) -> None:
         image = annotation.image
@@ -44,15 +52,14 @@ class Labels:
 def read_labels(files: Inventory) -> Labels:
     labels = Labels()
     for format_name, reader in _READERS.items():
-        has_boxes = any(annotation.shapes for annotation in labels.by_image.values())
-        claimed = [] if has_boxes and reader is table else reader.claims(files)
+        claimed = [] if reader is table and labels.has_boxes else reader.claims(files)
         labels.formats += [format_name] * bool(claimed)
         for name in claimed:
             try:
                 for annotation in list(reader.read(files, name)):
                     labels.add(annotation, name)
             except BrokenFileError as error:
-                labels.problems.append(Problem(BROKEN_LABEL, name, str(error), "Correct the file or remove it."))
+                labels.problems.append(broken_label(name, error))
     if not labels.formats:
         labels.formats.append("folders")
         labels.by_image = {annotation.image: annotation for annotation in folders.read(files) if annotation.image}
@@ -61,18 +68,16 @@ def read_labels(files: Inventory) -> Labels:
         damaged = [name for name in damaged if not name.lower().endswith(".txt") or opening(files.root / name).strip()]
         if len({annotation.label for annotation in labels.by_image.values()}) < 2:
             message = "it is named after an image but is in no known label format"
-            labels.problems += [
-                Problem(BROKEN_LABEL, name, message, "Correct the file or remove it.") for name in damaged
-            ]
+            labels.problems += [broken_label(name, message) for name in damaged]
     return labels
 
 
 def listed_splits(files: Inventory) -> tuple[dict[str, Split], list[Problem]]:
-    """Splits from lists of images such as VOC's `ImageSets/Main/val.txt` and Darknet's `train.txt`."""
+    """Splits from lists of images such as VOC's `ImageSets/Main/val.txt` and Darknet's `train.txt`, or `data.yaml`."""
     splits: dict[str, Split] = {}
     problems = []
     for name in files.ending(".txt"):
-        split = split_named(stem(name))
+        split = split_named(stem(name)) or yolo.split_in_settings(files, name)
         is_other_challenge = posixpath.dirname(name).endswith(("Segmentation", "Layout", "Action"))
         if split is None or is_other_challenge or files.has_namesake(name):
             continue
@@ -82,5 +87,6 @@ def listed_splits(files: Inventory) -> tuple[dict[str, Split], list[Problem]]:
                 if (image := files.image_at(line, name)) and splits.get(image, "train") == "train":
                     splits[image] = split
         except BrokenFileError as error:
-            problems.append(Problem(BROKEN_LABEL, name, str(error), "Correct the list or remove it."))
-    return splits, problems
+            problems.append(broken_label(name, error))
+    by_folder = {name: split for name in files.images if (split := yolo.split_in_settings(files, name))}
+    return by_folder | splits, problems

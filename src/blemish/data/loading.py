@@ -13,7 +13,7 @@ from blemish.data.classes import renamed, sounds_good
 from blemish.data.dataset import Dataset, Problem, Sample, Shape, Split, class_key, content_digest, image_content
 from blemish.data.documents import BrokenFileError
 from blemish.data.formats.annotation import Annotation
-from blemish.data.inventory import Inventory, split_of, stem
+from blemish.data.inventory import Inventory, is_mask, split_of, stem
 from blemish.data.labels import BROKEN_LABEL, Labels, listed_splits, read_labels
 
 UNREADABLE_IMAGE = "unreadable-image"
@@ -61,7 +61,9 @@ def scan_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None, g
     good = good or (root.resolve().name if sounds_good(root.resolve().name) else None)
     if good and not labels.by_image and not labels.problems:
         labels.by_image.update({name: Annotation(name, label=good) for name in files.images})
-    is_classification = labels.formats == ["folders"] or any(a.label is not None for a in labels.by_image.values())
+    has_classes = any(annotation.label is not None for annotation in labels.by_image.values())
+    # Among boxes, a flag or tag on a whole image is a note, not a class.
+    is_classification = labels.formats == ["folders"] or (has_classes and not labels.has_boxes)
     task: Task = "classify" if is_classification else "detect"
     listed, problems = listed_splits(files)
     problems += labels.problems
@@ -84,7 +86,7 @@ def scan_dataset(folder: str | os.PathLike[str], bit_depth: int | None = None, g
                 root / name,
                 header.size,
                 digest,
-                annotation.label and spelled(annotation.label),
+                annotation.label and spelled(annotation.label) if is_classification else None,
                 shapes,
                 split,
             )
@@ -114,8 +116,7 @@ def _with_unlabelled(
     """Among boxes, an image with no label file is a good one, unless nothing else in its folder tree is labelled."""
 
     def place(name: str) -> tuple[Split | None, bool]:
-        is_mask = any("mask" in part or "segmentation" in part for part in name.lower().split("/")[:-1])
-        return split_of(name) or listed.get(name), is_mask
+        return split_of(name) or listed.get(name), is_mask(name)
 
     labelled = {name: a for name, a in labels.by_image.items() if task == "detect" or a.label is not None}
     places_with_labels = {place(name) for name in labelled}

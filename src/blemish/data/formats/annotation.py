@@ -35,6 +35,22 @@ def enclosing(label: str, points: Sequence[Sequence[float]], thickness: float = 
     return Shape(label, min(xs) - grow_x, min(ys) - grow_y, max(xs) + grow_x, max(ys) + grow_y, difficult)
 
 
+def turned(shape: Shape, degrees: float, is_ellipse: bool = False) -> Shape:
+    """The box around a rectangle, or the ellipse inside it, once that is turned about its centre."""
+    if not math.isfinite(degrees):
+        raise BrokenFileError("a rotation is not finite")
+    if not degrees:
+        return shape
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    x, y = (shape.x0 + shape.x1) / 2, (shape.y0 + shape.y1) / 2
+    a, b = shape.x1 - x, shape.y1 - y
+    if is_ellipse:
+        across, down = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
+    else:
+        across, down = a * cos + b * sin, a * sin + b * cos
+    return enclosing(shape.label, [(x - across, y - down), (x + across, y + down)], difficult=shape.difficult)
+
+
 def pairs(values: Sequence[float]) -> list[Sequence[float]]:
     return [values[start : start + 2] for start in range(0, len(values), 2)]
 

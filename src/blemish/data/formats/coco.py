@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from blemish.data.dataset import Dataset, Sample, Shape
-from blemish.data.documents import BrokenFileError, opening, read_json
-from blemish.data.formats.annotation import Annotation, declared, enclosing, pairs
+from blemish.data.documents import BrokenFileError, number, opening, read_json
+from blemish.data.formats.annotation import Annotation, declared, enclosing, pairs, turned
 from blemish.data.inventory import Inventory, split_in_file_name
 
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
@@ -32,6 +32,7 @@ class _Object(msgspec.Struct, gc=False):
     category_id: int | str
     bbox: list[float] | None = None
     segmentation: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+    attributes: Any = None
 
 
 class _File(msgspec.Struct):
@@ -57,7 +58,8 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
             raise BrokenFileError(f"category {item.category_id} is used but not listed")
         if str(item.image_id) not in shapes:
             raise BrokenFileError(f"image {item.image_id} is used but not listed")
-        shapes[str(item.image_id)].append(enclosing(names[str(item.category_id)], _points(item)))
+        shape = enclosing(names[str(item.category_id)], _points(item))
+        shapes[str(item.image_id)].append(turned(shape, _rotation(item)))
     for image in document.images:
         yield Annotation(
             files.image_at(image.file_name, name),
@@ -66,6 +68,13 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
             declared_size=declared(image.width, image.height),
             split=split_in_file_name(name),
         )
+
+
+def _rotation(item: _Object) -> float:
+    """CVAT writes a rotated box as it was before the turn. The box of an outline or a mask has the turn in it."""
+    degrees = item.attributes.get("rotation") if isinstance(item.attributes, dict) else None
+    has_outline = degrees and bytes(item.segmentation).strip(b"[] \t\r\n") not in (b"", b"null")
+    return number(str(degrees), "a rotation") if degrees and not has_outline else 0
 
 
 def _points(item: _Object) -> list[Any]:

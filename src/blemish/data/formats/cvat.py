@@ -1,12 +1,12 @@
 """CVAT for images: one XML file for the whole set."""
 
-import math
+import posixpath
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from blemish.data.dataset import Shape
 from blemish.data.documents import BrokenFileError, number, opening, read_xml
-from blemish.data.formats.annotation import LINE_THICKNESS, Annotation, declared, enclosing
+from blemish.data.formats.annotation import LINE_THICKNESS, Annotation, declared, enclosing, pairs, turned
 from blemish.data.inventory import Inventory, split_named
 
 
@@ -25,13 +25,15 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
         tags = {tag.get("label", "") for tag in image.findall("tag")} if only_tags else set()
         if len(tags) > 1:
             raise BrokenFileError(f"{image.get('name')} has several tags, and an image can have only one class")
+        written, subset = image.get("name", ""), image.get("subset", "")
         yield Annotation(
-            files.image_at(image.get("name", ""), name),
-            image.get("name", ""),
+            # A project's export has a folder for each subset, and names can recur in them.
+            files.image_at(posixpath.join(subset, written), name),
+            written,
             [_shape(child) for child in image if child.tag not in ("tag", "skeleton")],
             label=next(iter(tags), None),
             declared_size=declared(image.get("width"), image.get("height")),
-            split=split_named(image.get("subset", "")),
+            split=split_named(subset),
         )
 
 
@@ -46,17 +48,12 @@ def _shape(element: Element) -> Shape:
     if element.tag == "mask":
         left, top, width, height = values("left", "top", "width", "height")
         return enclosing(label, [(left, top), (left + width, top + height)])
-    angle = math.radians(number(element.get("rotation", "0"), "rotation"))
-    if not math.isfinite(angle):
-        raise BrokenFileError("a rotation is not finite")
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
     if element.tag == "ellipse":
         x, y, a, b = values("cx", "cy", "rx", "ry")
-        half_width, half_height = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
+        corners = [x - a, y - b, x + a, y + b]
     elif element.tag == "box":
-        x0, y0, x1, y1 = values("xtl", "ytl", "xbr", "ybr")
-        x, y, a, b = (x0 + x1) / 2, (y0 + y1) / 2, abs(x1 - x0) / 2, abs(y1 - y0) / 2
-        half_width, half_height = a * cos + b * sin, a * sin + b * cos
+        corners = values("xtl", "ytl", "xbr", "ybr")
     else:
         raise BrokenFileError(f"<{element.tag}> shapes cannot be read as boxes")
-    return enclosing(label, [(x - half_width, y - half_height), (x + half_width, y + half_height)])
+    degrees = number(element.get("rotation", "0"), "rotation")
+    return turned(enclosing(label, pairs(corners)), degrees, element.tag == "ellipse")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -22,6 +23,7 @@ class _Drawing(msgspec.Struct):
 
 class _File(msgspec.Struct, rename="camel"):
     shapes: list[_Drawing]
+    flags: Any = None
     image_path: str | None = None
     image_data: str | None = None
     image_width: float | None = None
@@ -41,10 +43,14 @@ def claims(files: Inventory) -> list[str]:
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
     document = read_json(files.root / name, _File)
     image = files.namesake(name) or files.image_at(document.image_path or "", name)
+    ticked = (
+        [flag for flag, value in document.flags.items() if value is True] if isinstance(document.flags, dict) else []
+    )
     yield Annotation(
         image or (name if document.image_data else None),
         document.image_path or "",
         [_shape(drawing) for drawing in document.shapes],
+        label=ticked[0] if len(ticked) == 1 else None,
         declared_size=declared(document.image_width, document.image_height),
     )
 
@@ -56,6 +62,9 @@ def _shape(drawing: _Drawing) -> Shape:
             raise BrokenFileError("a circle needs its centre and one point on its rim")
         (x, y), radius = points[0], math.dist(*points)
         return enclosing(label, [(x - radius, y - radius), (x + radius, y + radius)])
+    if drawing.shape_type == "mask":  # its two points are its first and its last pixel
+        box = enclosing(label, points)
+        return box._replace(x1=box.x1 + 1, y1=box.y1 + 1)
     is_thin = drawing.shape_type in ("line", "linestrip", "point", "points") or (
         drawing.shape_type is None and len(points) < 3
     )

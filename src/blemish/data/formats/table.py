@@ -1,6 +1,7 @@
 """A CSV file of image and label, with box corners where it has them."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ IMAGE_HEADINGS = (
     *("photo", "picture", "图片", "文件名", "id", "name"),
 )
 _CORNERS = {"xmin": "x0", "ymin": "y0", "xmax": "x1", "ymax": "y1"}
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d?,\d{3}")
 _COLUMNS = {
     "image": IMAGE_HEADINGS,
     "label": ("label", "class", "classname", "labels", "category", "defect", "defecttype", "classid", "标签", "类别"),
@@ -45,11 +47,24 @@ def _rows(files: Inventory, name: str) -> list[dict[str, str]]:
     return [] if rows and "verdict" in rows[0] else rows
 
 
+def _refuse_ambiguous(rows: list[dict[str, str]]) -> None:
+    if rows and 0 < len(missing := [corner for corner in _CORNERS if corner not in rows[0]]) < len(_CORNERS):
+        raise BrokenFileError(f"a box needs the columns {', '.join(_CORNERS)}, and there is no {' or '.join(missing)}")
+    with_commas = [row[corner] for row in rows for corner in _CORNERS if "," in row.get(corner, "")]
+    if with_commas and all(map(_MAY_BE_THOUSANDS.fullmatch, with_commas)):
+        raise BrokenFileError(f"the comma in {with_commas[0]!r} may mark thousands or decimals; write a point or none")
+    # A column with no split name at all is about something else.
+    words = dict.fromkeys(row["split"] for row in rows if row.get("split", "").casefold() not in ("", "trainval"))
+    if any(map(split_named, words)) and (unknown := [word for word in words if not split_named(word)]):
+        raise BrokenFileError(f"the split {unknown[0]!r} is not train, val or test")
+
+
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
     by_image: dict[str, list[dict[str, str]]] = defaultdict(list)
-    for row in _rows(files, name):
-        if row["image"]:
-            by_image[row["image"]].append(row)
+    table = [row for row in _rows(files, name) if row["image"]]
+    _refuse_ambiguous(table)
+    for row in table:
+        by_image[row["image"]].append(row)
     for written, rows in by_image.items():
         image = files.image_at(written, name)
         split = split_named(rows[0].get("split", "")) or split_in_file_name(name)
@@ -57,7 +72,8 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
         if all(corner in rows[0] for corner in _CORNERS):
             shapes = [
                 enclosing(row["label"], pairs([number(row[corner], f"{corner} of {written}") for corner in _CORNERS]))
-                for row in labelled
+                for row in rows
+                if row["label"] or any(row[corner] for corner in _CORNERS)
             ]
             yield Annotation(image, written, shapes, split=split)
         elif len({class_key(row["label"]) for row in labelled}) > 1:

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from blemish.data.dataset import Dataset, Shape
 from blemish.data.documents import BrokenFileError, number, opening, read_xml
-from blemish.data.formats.annotation import Annotation, declared, enclosing, label_path, pairs
+from blemish.data.formats.annotation import Annotation, declared, enclosing, label_path, pairs, turned
 from blemish.data.inventory import Inventory
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -40,7 +40,9 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
 def _shape(element: Element) -> Shape:
     corners = [number(element.findtext(f"bndbox/{corner}"), f"<{corner}>") for corner in _CORNERS]
     difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
-    return enclosing(element.findtext("name") or "", pairs(corners), difficult=difficult)
+    # CVAT writes a rotated box as it was before the turn.
+    degrees = number(element.findtext("attributes/attribute[name='rotation']/value") or "0", "the rotation")
+    return turned(enclosing(element.findtext("name") or "", pairs(corners), difficult=difficult), degrees)
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:

@@ -3,11 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import msgspec
 import yaml
 
+from blemish.core.files import is_image_name
 from blemish.data.dataset import SPLITS, Dataset, Shape, Split
 from blemish.data.documents import BrokenFileError, number, opening, read_text, read_yaml
 from blemish.data.formats.annotation import Annotation, enclosing, label_path, pairs
@@ -15,6 +17,7 @@ from blemish.data.inventory import Inventory, closeness
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt", "_darknet.labels")
 _ROW = re.compile(r"\s*\d+(\.0*)?([\s,;]+[-+\d.eE]+){4}")
+_NAMES_KEY = re.compile(r"""\bnames["']?\s*:""")
 _LARGEST_FRACTION = 2.0  # above this, the numbers can only be pixels
 
 
@@ -25,13 +28,16 @@ class _Settings(msgspec.Struct):
     valid: str | list[str] = ""
     validation: str | list[str] = ""
     test: str | list[str] = ""
+    kpt_shape: str | list[str] = ""
 
 
 class _Legend(msgspec.Struct):
     """What one settings file or name list says about the label files near it."""
 
     names: dict[int, str]
-    split_folders: list[tuple[str, Split]] = []
+    places: list[tuple[str, Split]] = []
+    """Folders and lists of images, the longest path first."""
+    has_keypoints: bool = False
 
 
 _legends: WeakKeyDictionary[Inventory, dict[str, _Legend | BrokenFileError]] = WeakKeyDictionary()
@@ -50,15 +56,19 @@ def claims(files: Inventory) -> list[str]:
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
     legend = _nearest_legend(files, name)
+    if isinstance(legend, BrokenFileError):
+        raise BrokenFileError(str(legend))
     rows = enumerate(read_text(files.root / name).splitlines(), 1)
     shapes = [_shape(row, line, legend) for line, row in rows if row.strip(" \t,;\x1a") and not row.startswith("#")]
-    image = files.namesake(name)
-    split = (
-        next((split for folder, split in legend.split_folders if f"/{folder}/" in f"/{image}"), None)
-        if legend
-        else None
-    )
-    yield Annotation(image, "", shapes, in_fractions=True, split=split)
+    yield Annotation(files.namesake(name), "", shapes, in_fractions=True)
+
+
+def split_in_settings(files: Inventory, name: str) -> Split | None:
+    """The split that `data.yaml` gives to an image by its folder, or to a list of images."""
+    legend = _nearest_legend(files, name)
+    places = legend.places if isinstance(legend, _Legend) else []
+    folder = f"/{posixpath.dirname(name)}/" if is_image_name(name) else ""
+    return next((split for place, split in places if f"/{place}/" in folder or f"/{name}".endswith(f"/{place}")), None)
 
 
 def _shape(row: str, line: int, legend: _Legend | None) -> Shape:
@@ -66,7 +76,8 @@ def _shape(row: str, line: int, legend: _Legend | None) -> Shape:
     # With five or more words, a comma inside one is a decimal comma; otherwise commas separate the numbers.
     cells = [cell.strip(",") for cell in cells if cell != ","] if len(cells) >= 5 else row.replace(",", " ").split()
     index, *values = (number(cell, f"a value on line {line}") for cell in cells)
-    if len(values) in (4, 5):  # a fifth value is a confidence
+    # A confidence or keypoints can follow a box.
+    if len(values) in (4, 5) or (len(values) > 5 and legend and legend.has_keypoints):
         x, y, width, height = values = values[:4]
         points = pairs([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
     elif len(values) >= 6 and len(values) % 2 == 0:
@@ -80,26 +91,21 @@ def _shape(row: str, line: int, legend: _Legend | None) -> Shape:
     return enclosing(legend.names[int(index)] if legend else str(int(index)), points)
 
 
-def _nearest_legend(files: Inventory, label_file: str) -> _Legend | None:
+def _nearest_legend(files: Inventory, near: str) -> _Legend | BrokenFileError | None:
     if files not in _legends:
         _legends[files] = _read_legends(files)
     legends = _legends[files]
-    if not legends:
-        return None
-    nearest = legends[max(legends, key=lambda name: closeness(name, label_file))]
-    if isinstance(nearest, BrokenFileError):
-        raise BrokenFileError(str(nearest))
-    return nearest
+    return legends[max(legends, key=lambda name: closeness(name, near))] if legends else None
 
 
 def _read_legends(files: Inventory) -> dict[str, _Legend | BrokenFileError]:
-    settings = [name for name in files.ending(".yaml", ".yml") if "names" in opening(files.root / name)]
+    settings = [name for name in files.ending(".yaml", ".yml") if _NAMES_KEY.search(opening(files.root / name))]
     lists = [name for name in files.names if name.endswith(".names") or posixpath.basename(name).lower() in _NAME_LISTS]
     legends: dict[str, _Legend | BrokenFileError] = {}
     for name in (*settings, *lists):
         try:
             if name in settings:
-                legends[name] = _from_settings(read_yaml(files.root / name, _Settings))
+                legends[name] = _from_settings(files.root / name)
             else:
                 legends[name] = _Legend(dict(enumerate(read_text(files.root / name).strip().splitlines())))
         except BrokenFileError as error:
@@ -107,18 +113,22 @@ def _read_legends(files: Inventory) -> dict[str, _Legend | BrokenFileError]:
     return legends
 
 
-def _from_settings(settings: _Settings) -> _Legend:
+def _from_settings(path: Path) -> _Legend:
+    settings = read_yaml(path, _Settings)
+    # A path from another machine or working folder holds from the data set's own folder onward.
+    lead = re.compile(rf"^(.*/)?{re.escape(path.resolve().parent.name)}/(?=.)|^(\.{{0,2}}/)+")
     places = (settings.train, settings.val or settings.valid or settings.validation, settings.test)
     folders = [
         (folder, split)
         for split, listed in zip(SPLITS, places, strict=True)
         for written in ([listed] if isinstance(listed, str) else listed)
-        if (folder := re.sub(r"^(\.{0,2}/)+", "", written.replace("\\", "/")).rstrip("/"))
+        if (folder := lead.sub("", written.replace("\\", "/")).rstrip("/"))
     ]
     # A folder that is given for two splits, as a set without splits has to do, belongs to neither.
     folders = [(folder, split) for folder, split in folders if all(f != folder or s == split for f, s in folders)]
     folders.sort(key=lambda entry: -len(entry[0]))
-    return _Legend(settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names)), folders)
+    names = settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names))
+    return _Legend(names, folders, bool(settings.kpt_shape))
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
@@ -132,5 +142,7 @@ def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
         yield label_path(sample.name, "labels", ".txt"), "".join(rows)
     present = {sample.split for sample in dataset.samples}
     folders: dict[str, str] = {split: f"{split}/images" for split in SPLITS if split in present}
-    settings = {**(folders or {"train": "images", "val": "images"}), "names": dict(enumerate(dataset.classes))}
+    # Ultralytics refuses a file without both `train` and `val`.
+    first = next(iter(folders.values()), "images")
+    settings = {"train": first, "val": first, **folders, "names": dict(enumerate(dataset.classes))}
     yield "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
