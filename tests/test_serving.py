@@ -20,7 +20,8 @@ from blemish import BlemishError
 from blemish.data.loading import load_dataset
 from blemish.serve import notifying
 from blemish.serve.log import LOG_FILE, Box, Log, Review
-from blemish.serve.server import Settings, make_app
+from blemish.serve.server import make_app
+from blemish.serve.settings import Settings
 from blemish.serve.station import Station
 from blemish.serve.watching import Watcher
 

@@ -10,6 +10,7 @@ import blemish
 from blemish.cli.options import BitDepth, ModelPath, Scheduler, Tile
 from blemish.cli.printing import say
 from blemish.core.console import note
+from blemish.road.settings import Settings
 
 
 def survey(
@@ -19,15 +20,17 @@ def survey(
     mm_per_pixel: Annotated[float | None, Option(help="The scale. Without it there are counts and no index.")] = None,
     positions: Annotated[Path | None, Option(metavar="FILE", help="A CSV file with frame and chainage.")] = None,
     spacing: Annotated[float | None, Option(help="Metres from one frame to the next; negative to count down.")] = None,
-    start: Annotated[float, Option(help="The first frame's chainage in metres, where no file gives it.")] = 0.0,
-    section: Annotated[float, Option(help="A section's length in metres.")] = 100.0,
+    start: Annotated[
+        float, Option(help="The first frame's chainage in metres, where no file gives it.")
+    ] = Settings.start,
+    section: Annotated[float, Option(help="A section's length in metres.")] = Settings.section,
     mask: Annotated[Path | None, Option(metavar="IMAGE", help="White on the lane, black elsewhere.")] = None,
     direction: Annotated[
         str | None, Option(help="up, down, left or right: where in the frame the vehicle heads.")
     ] = None,
     standard: Annotated[Path | None, Option(metavar="FILE", help="Your edited copy of standard.toml.")] = None,
     classes: Annotated[str | None, Option(metavar="LIST", help="What classes mean, as in split=crack.")] = None,
-    every: Annotated[int, Option(help="Use only every Nth frame.")] = 1,
+    every: Annotated[int, Option(help="Use only every Nth frame.")] = Settings.every,
     accept_unfamiliar: Annotated[
         bool, Option("--accept-unfamiliar", help="Grade footage that the model finds strange.")
     ] = False,

@@ -56,10 +56,10 @@ def adjust(
 
 
 def _unseen(model: Model, data: str | os.PathLike[str]) -> list[Sample]:
-    dataset, _, _, trained = labelled_images(model, data, None, None, preferred="val")
-    if not (samples := [sample for sample in dataset.samples if sample.group not in trained]):
+    chosen = labelled_images(model, data, None, None, preferred="val")
+    if not (samples := [sample for sample in chosen.dataset.samples if sample.group not in chosen.trained_groups]):
         raise BlemishError(f"The model trained on all of {data}. Thresholds need images that it has not seen.")
-    if seen := len(dataset.samples) - len(samples):
+    if seen := len(chosen.dataset.samples) - len(samples):
         note(f"{seen} images are left out: the model trained on them, on a copy or on another shot of the same part.")
     return samples
 

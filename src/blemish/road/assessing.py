@@ -61,8 +61,8 @@ class Survey:
 class _Frames:
     """All but the boxes, which stay on disk."""
 
-    def __init__(self, path: Path, accept_unfamiliar: bool) -> None:
-        count = sum(1 for _ in read_frames(path))
+    def __init__(self, path: Path, count: int, accept_unfamiliar: bool) -> None:
+        self.path = path
         self.names: list[str] = []
         self.sizes, self.shifts, self.places = np.full((3, count, 2), math.nan)
         self.skipped: dict[int, str] = {}
@@ -80,59 +80,96 @@ class _Frames:
         self.sizes[unknown] = 1 if unknown.all() else np.median(self.sizes[~unknown], 0)
 
 
-def assess(path: Path, card: Card, method: Method, every: int) -> Survey:
-    frames, scale = _Frames(path, method.accept_unfamiliar), method.metres_per_pixel
+@dataclass(frozen=True)
+class _Course:
+    """Where the frames lie on the road."""
+
+    chainage: Floats
+    """(frames,): in metres, and NaN where unknown."""
+    sign: int
+    """Whether chainage rises or falls as the vehicle goes."""
+    layout: Layout
+    route: Floats
+    source: str
+    """Of the chainage, for people."""
+
+    @property
+    def has_chainage(self) -> bool:
+        return not np.isnan(self.chainage).all()
+
+
+def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Survey:
+    """`path` holds `count` scanned frames."""
+    frames = _Frames(path, count, method.accept_unfamiliar)
     notes = _footage_notes(frames, method)
+    course = _course(frames, method, every, notes)
+    unplaced = np.flatnonzero(np.isnan(course.chainage)).tolist() if course.has_chainage else []
+    reasons = dict.fromkeys(unplaced, "it has no position") | frames.skipped
+    surveyed: Flags = np.ones(count, bool)
+    surveyed[list(reasons)] = False
+    every_track = tracks(read_frames(path), course.layout, surveyed, method.lane)
+    strong = [track for track in every_track if track.score >= card.score_threshold]
+    distresses = [_distress(found, frames.names, card, method, course) for found in measured(strong, method.kinds)]
+    sections, gaps = _sections(course, surveyed, distresses, method, _standard_if_usable(card, method, notes))
+    return Survey(
+        frames=count,
+        surveyed_frames=int(surveyed.sum()),
+        distresses=distresses,
+        sections=sections,
+        skipped={frames.names[number]: reason for number, reason in sorted(reasons.items())},
+        unreadable=frames.unreadable,
+        notes=notes + (_coverage_notes(sections) if course.has_chainage else []),
+        route=course.route,
+        facts=_facts(course, method),
+        gaps=gaps,
+    )
+
+
+def _course(frames: _Frames, method: Method, every: int, notes: list[str]) -> _Course:
     positions, source = _positions(frames, method, every, notes)
-    chainage, sign = positions.chainage, heading(positions.chainage, frames.names)
+    chainage, sign, scale = positions.chainage, heading(positions.chainage, frames.names), method.metres_per_pixel
     steps = sign * np.diff(chainage, prepend=math.nan) / (scale or math.nan)
     uncertainty = positions.uncertainty / (scale or math.inf)
-    layout = lay_out(partial(read_frames, path), frames.sizes, frames.shifts, steps, uncertainty, method.direction)
-    if np.isnan(chainage).all() and scale:
-        chainage, source = method.start + scale * layout.origins[:, 1], "the frames' own overlap"
-        if layout.measured.mean() < _MOSTLY:
-            source = "frames laid end to end"
+    read = partial(read_frames, frames.path)
+    layout = lay_out(read, frames.sizes, frames.shifts, steps, uncertainty, method.direction)
+    shows_overlap = layout.measured.mean() >= _MOSTLY
+    if scale and np.isnan(chainage).all():
+        chainage = method.start + scale * layout.origins[:, 1]
+        source = "the frames' own overlap" if shows_overlap else "frames laid end to end"
+        if not shows_overlap:
             notes.append(
                 "No positions were given and the frames show no overlap, so they are taken to follow end to end. "
                 "Give --positions or --spacing."
             )
-    has_chainage = not np.isnan(chainage).all()
-    if has_chainage:
-        frames.skipped = (
-            dict.fromkeys(np.flatnonzero(np.isnan(chainage)).tolist(), "it has no position") | frames.skipped
-        )
-    surveyed: Flags = np.ones(len(chainage), bool)
-    surveyed[list(frames.skipped)] = False
-    if not scale and layout.measured.mean() < _MOSTLY:
+    elif not scale and not shows_overlap:
         notes.append("The frames' overlap is unknown, so a distress that two of them show may be counted twice.")
     route = np.column_stack((chainage, positions.places))
     route = route[~np.isnan(route).any(1)]
-    route = route[np.argsort(route[:, 0], kind="stable")]
-    strong = [t for t in tracks(read_frames(path), layout, surveyed, method.lane) if t.score >= card.score_threshold]
-    place = partial(_distress, frames.names, card, method, layout, chainage, sign, route)
-    distresses = [place(found) for found in measured(strong, method.kinds)]
-    standard = _standard_if_usable(card, method, notes)
-    if has_chainage:
-        sides = layout.sides * (scale or 0) * (method.lane.share if method.lane else 1, 1)
-        coverage = Coverage(chainage, surveyed, sign, *((sides[:, 1], sides[:, 0]) if scale else (None, None)))
-        stretches = Sections(coverage, method.section)
-        sections, gaps = stretches.rated(distresses, standard), stretches.gaps()
-        notes += _coverage_notes(sections)
-    else:
-        gaps = []
-        sections = [
-            Section(None, None, int(surveyed.sum()), len(distresses), grade=None if surveyed.any() else NOT_SURVEYED)
-        ]
-    facts = {
-        "Positions": source,
+    return _Course(chainage, sign, layout, route[np.argsort(route[:, 0], kind="stable")], source)
+
+
+def _sections(
+    course: _Course, surveyed: Flags, distresses: list[Distress], method: Method, standard: Standard | None
+) -> tuple[list[Section], list[tuple[float, float]]]:
+    """The sections and the gaps. Without chainage, the whole road is one section."""
+    if not course.has_chainage:
+        grade = None if surveyed.any() else NOT_SURVEYED
+        return [Section(None, None, int(surveyed.sum()), len(distresses), grade=grade)], []
+    lengths = widths = None
+    if scale := method.metres_per_pixel:
+        widths, lengths = (course.layout.sides * scale * (method.lane.share if method.lane else 1, 1)).T
+    stretches = Sections(Coverage(course.chainage, surveyed, course.sign, lengths, widths), method.section)
+    return stretches.rated(distresses, standard), stretches.gaps()
+
+
+def _facts(course: _Course, method: Method) -> dict[str, str]:
+    scale, layout = method.metres_per_pixel, course.layout
+    return {
+        "Positions": course.source,
         "Scale": f"{1000 * scale:g} mm a pixel" if scale else "not given",
         "Direction": f"{layout.direction}; {layout.measured.sum()} steps were measured from the frames' overlap",
         "Lane": f"{method.lane.share:.0%} of the frame" if method.lane else "the whole frame",
     }
-    skipped = {frames.names[number]: reason for number, reason in sorted(frames.skipped.items())}
-    return Survey(
-        len(chainage), int(surveyed.sum()), distresses, sections, skipped, frames.unreadable, notes, route, facts, gaps
-    )
 
 
 def _footage_notes(frames: _Frames, method: Method) -> list[str]:
@@ -202,22 +239,14 @@ def _coverage_notes(sections: Sequence[Section]) -> list[str]:
     return notes
 
 
-def _distress(
-    names: Sequence[str],
-    card: Card,
-    method: Method,
-    layout: Layout,
-    chainage: Floats,
-    sign: int,
-    route: Floats,
-    found: Measured,
-) -> Distress:
+def _distress(found: Measured, names: Sequence[str], card: Card, method: Method, course: _Course) -> Distress:
     track, scale, kind = found.track, method.metres_per_pixel or 0.0, method.kinds[found.track.index]
     reach = (track.extent[3] - track.extent[1]) / 2
-    middle = float(chainage[track.frame] + sign * scale * (track.extent[1] + reach - layout.origins[track.frame, 1]))
+    rear, route = course.chainage[track.frame], course.route
+    middle = float(rear + course.sign * scale * (track.extent[1] + reach - course.layout.origins[track.frame, 1]))
     area = scale * found.length * method.standard.crack_width if found.area is None else scale**2 * found.area
     place = None
-    if len(route) and route[0, 0] <= chainage[track.frame] <= route[-1, 0]:
+    if len(route) and route[0, 0] <= rear <= route[-1, 0]:
         place = place_at(route, middle)
     x0, y0, x1, y1 = (round(corner, 1) for corner in track.box)
     return Distress(

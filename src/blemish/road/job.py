@@ -1,13 +1,12 @@
 """One survey from start to end."""
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside, remove_partial_files, write_file
-from blemish.data.classes import ClassChoice, parse_classes
+from blemish.data.classes import parse_classes
 from blemish.report.model_report import REPORT_FILE
 from blemish.road.assessing import Method, Survey, assess
 from blemish.road.files import TABLE_FILES, write_tables
@@ -17,25 +16,11 @@ from blemish.road.layout import Direction
 from blemish.road.page import write_report
 from blemish.road.positions import PositionTable, filled, heading
 from blemish.road.scanning import FRAMES_FILE, scan
+from blemish.road.settings import Settings
 from blemish.road.standard import STANDARD_FILE, read_standard
 from blemish.runtime.model import Model
 
-
-@dataclass(frozen=True)
-class Settings:
-    mm_per_pixel: float | None = None
-    positions: str | Path | None = None
-    spacing: float | None = None
-    start: float = 0.0
-    section: float = 100.0
-    direction: Direction | None = None
-    mask: str | Path | None = None
-    standard: str | Path | None = None
-    classes: ClassChoice | None = None
-    every: int = 1
-    accept_unfamiliar: bool = False
-    resume: bool = False
-    scheduler: str | None = None
+__all__ = ["Settings", "run_survey"]
 
 
 def run_survey(model: Model, frames: Path, out: Path, settings: Settings) -> Survey:
@@ -45,8 +30,8 @@ def run_survey(model: Model, frames: Path, out: Path, settings: Settings) -> Sur
     _check_out(out, frames, settings)
     if method.table and (names := footage.names):
         heading(filled(method.table.positions(names).chainage), names)  # a wrong file is refused now, not in hours
-    scan(model, footage, out / FRAMES_FILE, settings.every, settings.scheduler)
-    survey = assess(out / FRAMES_FILE, model.card, method, settings.every)
+    count = scan(model, footage, out / FRAMES_FILE, settings.every, settings.scheduler)
+    survey = assess(out / FRAMES_FILE, count, model.card, method, settings.every)
     write_tables(survey, out)
     if not (out / STANDARD_FILE.name).exists():
         write_file(out / STANDARD_FILE.name, Path(settings.standard or STANDARD_FILE).read_bytes())

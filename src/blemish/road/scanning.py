@@ -53,17 +53,22 @@ class Frame(msgspec.Struct, omit_defaults=True):
 
 
 def read_frames(path: Path) -> Iterator[Frame]:
-    """Without a torn last line."""
+    return (frame for frame, _ in _rows(path))
+
+
+def _rows(path: Path) -> Iterator[tuple[Frame, int]]:
+    """Each frame and the length of its line, without a torn last one."""
     decoder = msgspec.json.Decoder(Frame)
     with path.open("rb") as file:
         file.readline()
         try:
-            yield from (decoder.decode(line) for line in file if line.endswith(b"\n"))
+            yield from ((decoder.decode(line), len(line)) for line in file if line.endswith(b"\n"))
         except msgspec.DecodeError as error:
             raise BlemishError(f"{path} is damaged: {error}. Survey again into a new folder.") from error
 
 
-def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str | None) -> None:
+def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str | None) -> int:
+    """Returns how many frames the file then holds."""
     settings = Scan(model.checksum, model.tile, model.bit_depth, every)
     done, last_name, whole_bytes = _progress(path, settings)
     # The last frame that is done is looked at again, since the next one is measured from it.
@@ -83,8 +88,10 @@ def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str 
                 frame.shift = before and current and shift_between(before, current)
                 file.write(msgspec.json.encode(frame) + b"\n")
                 file.flush()
+                done += 1
             before = current
             advance((number + 1) / footage.total, f"{number + 1} frames")
+    return done
 
 
 def _progress(path: Path, settings: Scan) -> tuple[int, str, int]:
@@ -96,14 +103,13 @@ def _progress(path: Path, settings: Scan) -> tuple[int, str, int]:
             if not msgspec.json.encode(settings).startswith(header):
                 raise BlemishError(f"{path} is not from this survey. Choose another --out.")
             return 0, "", 0
-        whole_bytes = len(header) + sum(len(line) for line in file if line.endswith(b"\n"))
     if parse_metadata(header.decode(errors="replace"), path, Scan) != settings:
         raise BlemishError(
             f"{path.parent} holds a survey with another model, --tile or --every. Repeat those, or change --out."
         )
-    done, name = 0, ""
-    for frame in read_frames(path):
-        done, name = done + 1, frame.name
+    done, name, whole_bytes = 0, "", len(header)
+    for frame, length in _rows(path):
+        done, name, whole_bytes = done + 1, frame.name, whole_bytes + length
     return done, name, whole_bytes
 
 

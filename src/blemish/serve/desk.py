@@ -51,9 +51,7 @@ def operator_routes(station: Station) -> APIRouter:
                     "good": model.card.good_class,
                 },
                 "today": log.today(),
-                "waiting": {
-                    verdict: log.count(f"{WAITING} AND verdict = ?", verdict) for verdict in ("review", "fail")
-                },
+                "waiting": log.count(f"{WAITING} AND verdict = 'review'"),
                 "reviewed": log.count(REVIEWED),
                 "pictures": {
                     "bytes": pictures.used,

@@ -6,7 +6,6 @@ import threading
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import uvicorn
@@ -25,6 +24,7 @@ from blemish.serve.guard import Guard, is_loopback
 from blemish.serve.log import Log
 from blemish.serve.notifying import Notifier
 from blemish.serve.pictures import PICTURES_FOLDER
+from blemish.serve.settings import Settings
 from blemish.serve.station import Station
 from blemish.serve.watching import Watcher
 
@@ -34,19 +34,6 @@ _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/cs
 _SHORTEST_TOKEN = 8
 # FastAPI would otherwise send traces wherever the environment says.
 _NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
-
-
-@dataclass(frozen=True)
-class Settings:
-    log: Path
-    host: str = "127.0.0.1"
-    port: int = 8000
-    token: str | None = None
-    watch: Path | None = None
-    notify: str | None = None
-    keep_mb: float = 5000
-    upload_mb: float = 32
-    queue: int = 64
 
 
 def make_app(model: Model, settings: Settings) -> FastAPI:

@@ -48,7 +48,7 @@ function showSummary({ model, today, waiting, reviewed, pictures, warnings }) {
   setModel(model);
   warn("server", warnings);
   byId("model").textContent = model.name;
-  byId("waiting").textContent = waiting.review;
+  byId("waiting").textContent = waiting;
   Object.assign(byId("export"), { hidden: !reviewed, textContent: `Export ${reviewed} reviewed` });
   const total = Object.values(today.verdict).reduce((sum, count) => sum + count, 0);
   for (const verdict of ["pass", "review", "fail"]) byId(`count-${verdict}`).textContent = today.verdict[verdict] ?? 0;
