@@ -1,6 +1,7 @@
 """Kills, full disks, files that are in the way or in use, and files that earlier releases wrote."""
 
 import json
+import os
 import resource
 import shutil
 import signal
@@ -9,16 +10,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import put, run_cli, snapshot, spawn, surface, wait_for
+from conftest import json_rows, put, run_cli, snapshot, spawn, surface, wait_for
 from fastapi.testclient import TestClient
 
 import blemish
 from blemish import BlemishError
+from blemish.core import files
 from blemish.data.loading import load_dataset
 from blemish.report.anchors import anchor_report
 from blemish.report.batch import predict_files
-from blemish.serve.log import LOG_FILE, Log
-from blemish.serve.server import Settings, make_app
+from blemish.serve.log import LOG_FILE, Log, Review
+from blemish.serve.server import make_app
+from blemish.serve.settings import Settings
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -95,6 +98,7 @@ def test_a_log_of_format_1_opens_whole_and_grows(tmp_path):
             ("kept", True),
         ]
         assert client.get("/inspections/1/picture").status_code == 200
+        assert client.get("/summary").json()["waiting"] == len(client.get("/queue").json())
     blemish.corrections(folder, tmp_path / "data")
     assert [sample.labels for sample in load_dataset(tmp_path / "data").samples] == [["dent"]]
 
@@ -158,3 +162,68 @@ def test_no_output_takes_the_place_of_another_or_joins_the_input(small, tmp_path
         with pytest.raises(BlemishError, match="Choose"):
             refused()
     assert snapshot(tmp_path) == before
+
+
+def in_use(monkeypatch, operation, times):
+    """Fails as Windows does while another program has the file open."""
+    real, refusals = getattr(os, operation), iter(range(times))
+
+    def refusing(path, *others, **options):
+        if next(refusals, None) is not None:
+            raise PermissionError(13, "Access is denied", str(path))
+        return real(path, *others, **options)
+
+    monkeypatch.setattr(os, operation, refusing)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+
+
+def test_a_virus_scanner_is_waited_for_and_a_spreadsheet_is_not(tmp_path, monkeypatch):
+    target = put(tmp_path / "a.csv", "old")
+    in_use(monkeypatch, "replace", 3)
+    files.write_file(target, "new")
+    in_use(monkeypatch, "rename", 3)
+    with files.building(tmp_path / "set") as folder:
+        put(folder / "b.csv", "whole")
+    in_use(monkeypatch, "replace", 999)
+    with pytest.raises(PermissionError):
+        files.write_file(target, "newer")
+    assert snapshot(tmp_path) == {target: b"new", tmp_path / "set": None, tmp_path / "set/b.csv": b"whole"}
+
+
+def test_the_current_folder_is_filled_and_not_replaced(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blemish.convert(small["detect"], "coco", ".")
+    assert len(load_dataset(".").samples) == 24
+
+
+def test_a_picture_in_use_costs_no_verdict_and_is_removed_later(tmp_path, monkeypatch):
+    content = (FORMAT_1 / "part.png").read_bytes()
+    app = make_app(blemish.load(FORMAT_1 / "run"), Settings(tmp_path, keep_mb=1.5 * len(content) / 2**20))
+    with TestClient(app, base_url="http://localhost") as client:
+        in_use(monkeypatch, "unlink", 1)
+        for number in (1, 2, 3):
+            assert client.post("/predict", content=content).status_code == 200
+            app.state.station.log.save_review(number, Review(boxes=[]), False)
+    assert len(list(tmp_path.rglob("*.jpg"))) == 1
+
+
+def test_wildcards_that_the_shell_left_are_expanded_in_natural_order(tmp_path):
+    for name in ("10.png", "2.png", "3.jpg"):
+        put(tmp_path / "line [a]" / name, surface())
+    done = run_cli("predict", FORMAT_1 / "run", "line [a]/*.png", "*.bmp", cwd=tmp_path)
+    assert [Path(row["image"]).name for row in json_rows(done.stdout)] == ["2.png", "10.png", "*.bmp"]
+
+
+def test_a_resumed_job_knows_its_folder_as_tab_completion_spells_it(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(small["detect"])
+    for spelling in ("images", "./images/"):
+        assert predict(spelling, out=tmp_path / "rows.csv", resume=True).verdicts.total() == 24
+
+
+def test_a_windows_path_gives_its_part_on_any_worker_or_server():
+    assert files.matched(r"(.+)_\d", r"C:\shots\A_1.png") == "A"
+
+
+def test_the_recycle_bin_is_skipped_in_either_spelling(tmp_path):
+    put(tmp_path / "$Recycle.Bin/1.jpg", b"")
+    assert not list(files.find_images([tmp_path]))

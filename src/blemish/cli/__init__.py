@@ -32,13 +32,16 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # work is spread over images; its threads would only compete
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # Typer would expand every argument on Windows, patterns and tokens too. Only paths need what its shells leave out.
+    arguments = [os.path.expanduser(a) if a.startswith(("~/", "~\\")) else a for a in sys.argv[1:]]  # noqa: PTH111
     try:
         with naming_missing_extra():
-            app()
+            app(arguments, windows_expand_args=False)
     except BlemishError as error:
         note(f"Error: {error}")
         sys.exit(2)
     except OSError as error:
         place = f"{os.fsdecode(error.filename2 or error.filename)}: " if error.filename else ""
-        note(f"Error: {place}{error.strerror or error}. Check the path, its permissions and the free space.")
+        in_use = " Close any program that has it open." if isinstance(error, PermissionError) else ""
+        note(f"Error: {place}{error.strerror or error}. Check the path, its permissions and the free space.{in_use}")
         sys.exit(2)

@@ -7,9 +7,16 @@ from typer import Argument, Option
 
 from blemish.core.errors import BlemishError
 
+
+def _expanded(paths: list[str]) -> list[str]:
+    from blemish.core.files import expand_wildcards
+
+    return expand_wildcards(paths)
+
+
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of labelled images.")]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder, an .onnx file or a bundled model: pavement.")]
-Images = Annotated[list[str], Argument(metavar="PATH...", help="Image files, or folders of them.")]
+Images = Annotated[list[str], Argument(metavar="PATH...", callback=_expanded, help="Image files, or folders of them.")]
 Classes = Annotated[
     str | None, Option(metavar="LIST", help="Keep these classes; rename with =, as in D00=crack,Repair.")
 ]

@@ -1,11 +1,13 @@
 """Finding images on disk, and replacing files so that no reader ever sees half of one."""
 
+import glob
 import os
 import re
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from natsort import natsort_keygen, ns
@@ -13,7 +15,8 @@ from natsort import natsort_keygen, ns
 from blemish.core.errors import BlemishError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-_LITTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+_LITTER_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
+_PAUSES_WHILE_IN_USE = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0, 2.0)
 
 _natural = natsort_keygen(alg=ns.IGNORECASE)
 
@@ -36,7 +39,7 @@ def matched(pattern: str | None, path: str) -> str | None:
     """What a regular expression, or its brackets, match in a file's name, or else in its path."""
     if pattern is None:
         return None
-    path = path.replace(os.sep, "/")
+    path = path.replace("\\", "/")  # on any system: a Windows client may send it to a worker or a server
     try:
         match = re.search(pattern, path.rpartition("/")[2]) or re.search(pattern, path)
     except re.error as error:
@@ -64,13 +67,24 @@ def walk(folder: str, in_order: bool = True, _ancestors: frozenset[str] = frozen
     if real in _ancestors:  # a link back up the tree
         return
     with os.scandir(folder) as scan:
-        names = {e.name: e.is_dir() for e in scan if not e.name.startswith(".") and e.name not in _LITTER_FOLDERS}
+        names = {e.name: e.is_dir() for e in scan if e.name[0] != "." and e.name.lower() not in _LITTER_FOLDERS}
     for name in sorted(names, key=natural_key) if in_order else names:
         path = os.path.join(folder, name)  # noqa: PTH118 (Path would tidy away the user's spelling)
         if names[name]:
             yield from walk(path, in_order, _ancestors | {real})
         else:
             yield path
+
+
+def expand_wildcards(paths: list[str]) -> list[str]:
+    """Windows' shells leave `*` and `?` to the program. Brackets are common in names, so they stay literal."""
+
+    def matches(path: str) -> list[str]:
+        if not {"*", "?"} & set(path) or os.path.lexists(path):
+            return []
+        return sorted(glob.glob(path.replace("[", "[[]"), recursive=True), key=natural_key)  # noqa: PTH207
+
+    return [match for path in paths for match in matches(path) or [path]]
 
 
 def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
@@ -80,6 +94,25 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
             yield from filter(is_image_name, walk(path))
         else:
             yield path
+
+
+def _patiently(change: Callable[..., object], *arguments: object) -> None:
+    """Windows refuses to move a file that is open, and virus scanners open every new one for a moment."""
+    for pause in _PAUSES_WHILE_IN_USE:
+        with suppress(PermissionError):
+            change(*arguments)
+            return
+        time.sleep(pause)
+    change(*arguments)
+
+
+def try_to_remove(path: Path) -> bool:
+    """False for a file that stays, as one that is open does on Windows."""
+    try:
+        path.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return True
 
 
 @contextmanager
@@ -92,14 +125,14 @@ def replacing(target: Path, durable: bool = True) -> Iterator[Path]:
         if durable:
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
-        partial.replace(target)
+        _patiently(partial.replace, target)
     finally:
-        partial.unlink(missing_ok=True)
+        try_to_remove(partial)
 
 
 def remove_partial_files(folder: Path) -> None:
     for path in folder.glob(".*.[0-9]*-[0-9]*.partial*"):
-        path.unlink(missing_ok=True)
+        try_to_remove(path)
 
 
 def write_file(target: Path, content: str | bytes) -> None:
@@ -115,8 +148,10 @@ def building(target: Path) -> Iterator[Path]:
     partial.mkdir(parents=True)
     try:
         yield partial
-        if target.is_dir():
-            target.rmdir()
-        partial.rename(target)
+        if target.is_dir() and not any(target.iterdir()):  # it may be a terminal's current folder, and must stay
+            for entry in list(partial.iterdir()):
+                _patiently(entry.rename, target / entry.name)
+        else:
+            _patiently(partial.rename, target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -136,4 +136,6 @@ def _is_other_json(record: bytes) -> bool:
 
 
 def _key(image: str) -> bytes:
-    return hashlib.blake2b(spelled(image).encode(), digest_size=12).digest()
+    """The same for each spelling of a path, such as `.\\Photos\\1.jpg` and `photos/1.jpg` on Windows."""
+    path = os.path.normcase(os.path.normpath(spelled(image)))
+    return hashlib.blake2b(path.encode(), digest_size=12).digest()

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -109,13 +110,13 @@ def operator_routes(station: Station) -> APIRouter:
     def corrections() -> FileResponse:
         """Every reviewed picture, as a data set for `blemish train`."""
         work = Path(tempfile.mkdtemp())
-        tidy = BackgroundTask(shutil.rmtree, work)
+        tidy = partial(shutil.rmtree, work, ignore_errors=True)  # a virus scanner may hold a file
         try:
             export_corrections(log, work / "corrections")
             archive = shutil.make_archive(str(work / "corrections"), "zip", work, "corrections")
         except (BlemishError, OSError) as error:
-            shutil.rmtree(work)
+            tidy()
             raise HTTPException(409, str(error)) from error
-        return FileResponse(archive, filename="corrections.zip", background=tidy)
+        return FileResponse(archive, filename="corrections.zip", background=BackgroundTask(tidy))
 
     return router

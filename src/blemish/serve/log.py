@@ -114,8 +114,10 @@ class Log:
                 raise BlemishError(
                     f"{path} has format version {version}, and this Blemish reads up to {LOG_VERSION}. Upgrade Blemish."
                 )
+            # A write-ahead log needs shared memory, which a Windows share lacks. A mapped drive resolves to its share.
+            journal = "DELETE" if folder.resolve().drive.startswith("\\\\") else "WAL"
             self._db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;" + ("" if tables else _SCHEMA)
+                f"PRAGMA journal_mode = {journal}; PRAGMA synchronous = FULL;" + ("" if tables else _SCHEMA)
             )
         except sqlite3.DatabaseError as error:
             raise BlemishError(f"{path} cannot be opened: {error}. Restore it, or choose another folder.") from error

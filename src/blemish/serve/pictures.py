@@ -2,10 +2,11 @@
 
 import threading
 import uuid
+from collections.abc import Iterable
 from datetime import date
 
 from blemish.core.console import note
-from blemish.core.files import is_image_name
+from blemish.core.files import is_image_name, try_to_remove
 from blemish.serve.log import REVIEWED, WAITING, Log
 
 PICTURES_FOLDER = "pictures"
@@ -27,6 +28,8 @@ class Pictures:
         self.evicted: int = totals.get("evicted", (0, 0))[0]
         self.refused: int = totals.get("no room", (0, 0))[0]
         self.is_full = False
+        self._in_use: list[str] = []
+        """Pictures that could not be removed yet."""
 
     def keep(self, content: bytes, name: str | None) -> str | None:
         """The picture's place under the log's folder, or None if there is no room."""
@@ -55,9 +58,13 @@ class Pictures:
         return place
 
     def discard(self, place: str, size: int) -> None:
-        (self._log.folder / place).unlink(missing_ok=True)
         with self._lock:
+            self._remove([place])
             self.used -= size
+
+    def _remove(self, places: Iterable[str]) -> None:
+        """Waiting for one that is open would hold up a verdict, so it is tried again with the next."""
+        self._in_use = [place for place in (*self._in_use, *places) if not try_to_remove(self._log.folder / place)]
 
     def _refuse(self, cause: str) -> str | None:
         if not self.is_full:
@@ -80,6 +87,5 @@ class Pictures:
             )
         if places and not self.evicted:
             note("The disk limit is reached, so the oldest passed and confirmed pictures make room from now on.")
-        for place in places.values():
-            (self._log.folder / place).unlink(missing_ok=True)
+        self._remove(places.values())
         self.used, self.evicted = self.used - freed, self.evicted + len(places)
