@@ -2,17 +2,20 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import torch
-from conftest import put, run_cli, spawn
-from distributed import Client
+from conftest import put, run_cli, spawn, wait_for
+from distributed import Client, LocalCluster
 from safetensors.torch import load_file
 
 import blemish
 from blemish.data.loading import load_dataset
 from blemish.report.batch import predict_files
+from blemish.runtime import spreading
 from blemish.training.feed import Feed, Images
 from blemish.training.recipe import Recipe
 from blemish.training.starting import BASE_FILE
@@ -85,3 +88,67 @@ def test_a_cluster_gives_the_local_rows_even_when_a_worker_is_killed(detector, b
     for name in (".jsonl", "/distress.csv", "/frames.jsonl"):
         assert (tmp_path / f"cluster{name}").read_bytes() == (tmp_path / f"local{name}").read_bytes()
     assert len(seen) == 721
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setattr(spreading, "_CHUNK_IMAGES", 1)
+    where = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **where) as running:
+        yield running
+
+
+def spread_on(cluster, job, images):
+    model = blemish.load(Path(__file__).with_name("format-1") / "run")
+    return list(spreading.spread(model, job, images, cluster.scheduler_address))
+
+
+ALL_SENT = threading.Event()
+
+
+def waits_for_the_rest(*_):
+    return ALL_SENT.wait(3)
+
+
+def times_out(*_):
+    raise TimeoutError("the share is slow")
+
+
+def test_workers_that_join_later_are_kept_busy(cluster):
+    def images():
+        yield "first", b""
+        cluster.scale(2)
+        cluster.wait_for_workers(2, 30)
+        yield from [("next", b"")] * 9  # more than one worker is sent at a time
+        ALL_SENT.set()
+
+    assert all(spread_on(cluster, waits_for_the_rest, images()))
+
+
+def test_a_workers_own_timeout_is_told_and_not_waited_out(cluster):
+    with pytest.raises(blemish.BlemishError, match="the share is slow"):
+        spread_on(cluster, times_out, [("a", b"")])
+
+
+def test_a_scheduler_that_stops_between_two_files_is_told(cluster, monkeypatch):
+    clients = []
+    monkeypatch.setattr(
+        "distributed.Client", lambda at, **k: clients.append(Client(at, **k | {"timeout": 2})) or clients[0]
+    )
+
+    def images():
+        yield "a", b""
+        cluster.close()
+        wait_for(lambda: clients[0].status == "closed")
+        yield "b", b""
+
+    with pytest.raises(blemish.BlemishError, match="--resume"):
+        spread_on(cluster, waits_for_the_rest, images())
+
+
+def test_a_cluster_without_workers_is_not_waited_for_without_end(cluster, monkeypatch):
+    monkeypatch.setattr(spreading, "_PATIENCE_SECONDS", 0.2)
+    cluster.scale(0)
+    wait_for(lambda: not cluster.scheduler.workers)
+    with pytest.raises(blemish.BlemishError, match="no workers"):
+        spread_on(cluster, times_out, [("a", b"")])

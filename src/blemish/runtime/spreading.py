@@ -1,8 +1,10 @@
 """One job over many images, in order: on this machine's cores, or on a Dask cluster."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +22,8 @@ Job = Callable[[Model, str, Source], Outcome]
 
 _CHUNK_IMAGES, _CHUNK_BYTES = 32, 2 * 2**20
 _CHUNKS_PER_THREAD = 3
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS, _POLL_SECONDS = 60, 0.005
+_REMEDY = "Check that its workers run this version of Blemish, then pass --resume."
 
 
 def spread(
@@ -44,15 +47,28 @@ def _on_cluster(
 ) -> Iterator[Outcome]:
     """Files travel as bytes, so workers need no shared disk. The scheduler repeats what a lost worker held."""
     with client:
-        content = client.submit(bytes, model.content, key=f"blemish-model-{model.checksum}")
-        most = _CHUNKS_PER_THREAD * max(2, sum(client.nthreads().values()))
+        with _as_refusal():
+            content = client.submit(bytes, model.content, key=f"blemish-model-{model.checksum}")
         pending: deque[Any] = deque()
+        most = 0
         for chunk in _chunks(images):
-            pending.append(client.submit(_work, content, model.bit_depth, model.tile, job, _Sealed(chunk), pure=False))
+            with _as_refusal():
+                arguments = (content, model.bit_depth, model.tile, job, _Sealed(chunk))
+                pending.append(client.submit(_work, *arguments, pure=False))
+                if len(pending) >= most and not pending[0].done():  # before each wait, since workers come and go
+                    most = _CHUNKS_PER_THREAD * max(2, sum(client.nthreads().values()))
             while pending and (len(pending) >= most or pending[0].done()):
                 yield from _collected(client, pending.popleft())
         while pending:
             yield from _collected(client, pending.popleft())
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # whatever a worker raised, or the loss of the scheduler
+        raise BlemishError(f"The cluster failed: {error!r}. {_REMEDY}") from error
 
 
 class _Sealed:
@@ -80,15 +96,20 @@ def _chunks(images: Iterable[tuple[str, Source]]) -> Iterator[list[tuple[str, So
 
 
 def _collected(client: Any, future: Any) -> Any:
-    remedy = "Check that its workers run this version of Blemish, then pass --resume."
-    while True:
-        try:
-            return future.result(_PATIENCE_SECONDS)
-        except TimeoutError as error:
+    with _as_refusal():
+        while True:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while not future.done() and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)  # Dask's own wait is on a lock, which Ctrl-C cannot break on Windows
+            try:
+                if future.done():
+                    return future.result(_PATIENCE_SECONDS)  # its worker may be lost before it is fetched
+            except TimeoutError:
+                if future.status == "error":  # the job's own, which no waiting mends
+                    raise
             if not client.nthreads():
-                raise BlemishError(f"The cluster has no workers. {remedy}") from error
-        except Exception as error:  # whatever a worker raised, or the loss of the scheduler
-            raise BlemishError(f"The cluster failed: {error!r}. {remedy}") from error
+                break
+    raise BlemishError(f"The cluster has no workers. {_REMEDY}")
 
 
 @lru_cache(maxsize=2)
