@@ -42,6 +42,8 @@ class Measured(NamedTuple):
 
 @cache
 def peer_python(*packages: str) -> str:
+    if ready := os.environ.get("PEER_PYTHON"):  # for a machine that cannot install them
+        return ready
     python = _PEERS / "bin" / "python"
     if not python.exists():
         venv.create(_PEERS, with_pip=True)

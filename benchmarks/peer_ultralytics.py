@@ -12,7 +12,7 @@ from ultralytics import YOLO
 from ultralytics.data.augment import classify_transforms
 
 
-def export(network: str, data: str, classes: str, size: str, name: str, bits: str, batch: str, nms: str) -> None:
+def _untrained(network: str, classes: str, size: str) -> YOLO:
     """Random weights cost the same to run as trained ones, and find no boxes, which spares the peer some work."""
     model = YOLO(f"{network}.yaml")
     fresh = type(model.model)(f"{network}.yaml", nc=int(classes), verbose=False)
@@ -23,6 +23,11 @@ def export(network: str, data: str, classes: str, size: str, name: str, bits: st
         for _ in range(60):
             fresh(torch.rand(2, 3, 128, 128))
     model.model = fresh
+    return model
+
+
+def export(network: str, data: str, classes: str, size: str, name: str, bits: str, batch: str, nms: str) -> None:
+    model = _untrained(network, classes, size)
     settings = {"quantize": 8, "data": data, "fraction": 0.2} if bits == "8" else {}
     settings |= {"default": {}, "none": {"nms": False}}[nms]
     shutil.move(model.export(format="openvino", imgsz=int(size), batch=int(batch), **settings), name)
@@ -56,6 +61,38 @@ def predict(model_path: str, size: str, batch: str, images: str, warm_up: str = 
     print(run(images) / (time.perf_counter() - started))
 
 
+def predict_on_gpu(network: str, classes: str, size: str, images: str, warm_up: str) -> None:
+    """The best rate in half precision, over several batch sizes."""
+    model, rates = _untrained(network, classes, size), []
+
+    def run(source: str, batch: int) -> float:
+        started = time.perf_counter()
+        results = model.predict(source, imgsz=int(size), batch=batch, stream=True, verbose=False, device=0, quantize=16)
+        return sum(1 for _ in results) / (time.perf_counter() - started)
+
+    for batch in (16, 64):
+        run(warm_up, batch)
+        rates.append(run(images, batch))
+    print(max(rates))
+
+
+def train_on_gpu(network: str, data: str, size: str, batch: str, epochs: str, out: str) -> None:
+    """Seconds for an epoch with its validation, after the first. It stops there, before the weights are scored."""
+    model, ends = YOLO(f"{network}.yaml"), []
+
+    def on_epoch_end(_: object) -> None:
+        ends.append(time.perf_counter())
+        if len(ends) == int(epochs):
+            print(f"\n{(ends[-1] - ends[0]) / (len(ends) - 1)}")
+            sys.exit()
+
+    model.add_callback("on_fit_epoch_end", on_epoch_end)
+    model.train(
+        data=data, imgsz=int(size), batch=int(batch), device=0, cache="ram", workers=len(os.sched_getaffinity(0)),
+        save=False, plots=False, project=out, name="run", exist_ok=True,
+    )  # fmt: skip
+
+
 def train(network: str, data: str, size: str, minutes: str, out: str) -> None:
     """Writes the boxes that the best weights find in the test images. A small set wants a step after every batch."""
     model = YOLO(network)
@@ -72,4 +109,6 @@ def train(network: str, data: str, size: str, minutes: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    {"export": export, "predict": predict, "sliced": sliced, "train": train}[sys.argv[1]](*sys.argv[2:])
+    {job.__name__: job for job in (export, predict, predict_on_gpu, sliced, train, train_on_gpu)}[sys.argv[1]](
+        *sys.argv[2:]
+    )

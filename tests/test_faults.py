@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -28,17 +27,19 @@ FORMAT_1 = Path(__file__).with_name("format-1")
 
 def with_files_limited_to(size, *arguments):
     """A write past the limit fails as it does on a full disk."""
+    resource = pytest.importorskip("resource")
     command = [sys.executable, "-B", "-m", "blemish", *map(str, arguments)]
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))  # noqa: E731
     return subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
 def test_predict_loses_and_doubles_no_row_when_stopped(stop, detector, box_data, tmp_path):
     out, arguments = tmp_path / "rows.jsonl", ["predict", detector.folder, *[box_data] * 12, "--resume", "--out"]
     with spawn("blemish", *arguments, out) as process:
         wait_for(lambda: out.exists() and out.stat().st_size > 5000)
-        process.send_signal(stop)
+        process.send_signal(signal.Signals[stop])
         assert "Traceback" not in process.stderr.read()
     assert process.returncode and run_cli(*arguments, out).returncode == 0
     rows = out.read_bytes().splitlines()

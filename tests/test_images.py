@@ -61,7 +61,7 @@ def test_every_mode_gives_the_rgb_picture(mode, file_format):
     assert gap(picture.pixels, np.asarray(image.convert("RGB"))) < 1.5
 
 
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pnm"])
 @pytest.mark.parametrize("bits", [10, 12, 16])
 @pytest.mark.parametrize("grey", [True, False])
 def test_deep_images_equal_their_eight_bit_form(suffix, bits, grey):
@@ -70,6 +70,32 @@ def test_deep_images_equal_their_eight_bit_form(suffix, bits, grey):
     data = cv2.imencode(suffix, deep[..., 0] if grey else deep[..., ::-1])[1].tobytes()
     assert images.used_bits(data) == bits
     assert (read_image(data, bit_depth=bits).pixels == eight).all()
+
+
+@pytest.mark.parametrize("kind", ["P5", "P6"])
+def test_a_twelve_bit_netpbm_file_keeps_its_values(kind):
+    eight = PIXELS if kind == "P6" else PIXELS[..., :1]
+    data = f"{kind} 96 64 4095\n".encode() + (eight / 255 * 4095).round().astype(">u2").tobytes()
+    assert (read_image(data, bit_depth=12).pixels == eight).all()
+
+
+def test_a_deep_tiff_in_which_zero_is_white_is_not_read_as_its_negative():
+    grey, tag = PIXELS[..., 0], bytes.fromhex("0601 0300 01000000")
+    data = encoded(Image.fromarray(~(grey.astype(np.uint16) * 257)), "TIFF").replace(tag + b"\1", tag + b"\0")
+    assert (read_image(data, bit_depth=16, grey=True).pixels == grey).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_with_its_middle_missing_is_unreadable(options):
+    data = encoded(Image.fromarray(surface(size=(256, 256))), "JPEG", quality=95, **options)
+    with pytest.raises(UnreadableImageError, match="damaged"):
+        read_image(data[: len(data) * 3 // 4] + data[-2:])
+
+
+def test_a_jpegs_harmless_quirks_change_nothing():
+    data = encoded(Image.fromarray(PIXELS), "JPEG")
+    for quirky in (data[:-2] + b"\1" * 40 + data[-2:], data + b"trailer", data.replace(b"JFIF\0\1", b"JFIF\0\7")):
+        assert gap(read_image(quirky).pixels, read_image(data).pixels) < 0.1
 
 
 def test_deep_images_are_neither_guessed_nor_clipped():

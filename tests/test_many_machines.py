@@ -107,7 +107,7 @@ ALL_SENT = threading.Event()
 
 
 def waits_for_the_rest(*_):
-    return ALL_SENT.wait(3)
+    return [ALL_SENT.wait(3)]
 
 
 def times_out(*_):

@@ -20,7 +20,7 @@ from blemish.data.synthetic import write_class_folders
 from blemish.networks import compact
 from blemish.networks.catalogue import CATALOGUE, Design, build
 from blemish.training import budget, export, feed, job, onnx_graph
-from blemish.training.augment import augment_image, compose, lay_out, transposed
+from blemish.training.augment import augment_boxes, augment_image, transposed
 from blemish.training.feed import Feed, Images, turned_classes
 from blemish.training.loop import Loop
 from blemish.training.losses import anchored
@@ -258,7 +258,7 @@ def test_boxes_follow_their_defects_through_augmentation(seed):
     pixels[20:100, 30:40] = 255
     labelled, rng = (pixels, np.array([[30, 20, 40, 100, 2.0]])), np.random.default_rng(seed)
     settings = Augmentation(rotation=0, mosaic=seed % 2)
-    image, boxes = compose(lay_out(repeat(labelled), (160, 128), settings, rng), (160, 128), settings, rng)
+    image, boxes = augment_boxes(repeat(labelled), (160, 128), settings, rng)
     lit = image[..., 0] > 100
     assert len(boxes) or lit.sum() < 400
     for x0, y0, x1, y1, label in boxes.round().astype(int):

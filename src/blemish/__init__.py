@@ -76,7 +76,7 @@ def load(model: _Path, *, bit_depth: int | None = None, tile: int | None = None,
     """
     if device not in (None, "cpu"):
         with naming_missing_extra():
-            from blemish.training.deployed import in_pytorch
+            from blemish.training.engines import in_pytorch
 
         return in_pytorch(model, str(device), bit_depth, tile)
     from blemish.runtime.model import Model
@@ -172,7 +172,8 @@ def corrections(log: _Path, out: _Path, *, merge: _Path | None = None) -> Datase
 
 def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> Survey:
     """Survey a folder of frames or a video. `settings` are the command's options, such as `mm_per_pixel`."""
-    from blemish.road.job import Settings, run_survey
+    from blemish.road.job import run_survey
+    from blemish.road.settings import Settings
 
     loaded = load(model, tile=settings.pop("tile", None)) if isinstance(model, str | os.PathLike) else model
     with naming_missing_extra():

@@ -36,11 +36,12 @@ def predict(
     """Give each image a verdict. Prints JSON lines, or plain ones on a terminal."""
     from blemish.core.files import find_images
     from blemish.report.batch import predict_files
-    from blemish.runtime.rows import json_line
+    from blemish.runtime.rows import appending, json_line
     from blemish.runtime.tiling import FAR_LARGER
 
     loaded, started, done = blemish.load(model, bit_depth=bit_depth, tile=tile, device=device), time.monotonic(), 0
     total = shrunk = 0
+    is_terminal, append = sys.stdout.isatty(), appending(sys.stdout.buffer)
     far_larger = FAR_LARGER * math.prod(loaded.card.image_size or (math.inf,))
 
     def show(result: Result) -> None:
@@ -53,11 +54,10 @@ def predict(
             if time.monotonic() - started > 2:  # a short job is over before counting its files would pay
                 total = total or sum(1 for _ in find_images(paths))
                 advance(done / total, f"{done} images")
-        elif sys.stdout.isatty():
+        elif is_terminal:
             say(f"{result.verdict:6}  {result.image}  {_finding(result)}")
         else:
-            sys.stdout.buffer.write(json_line(result))
-            sys.stdout.buffer.flush()
+            append(json_line(result))
 
     with progress("Predicting") as advance:
         tally = predict_files(
@@ -71,6 +71,7 @@ def predict(
             resume=resume,
             scheduler=scheduler,
         )
+    sys.stdout.flush()
     if tally.tiled and (size := loaded.tile_for((2**15, 2**15))):
         note(
             f"{tally.tiled} images were cut into overlapping tiles of {size[0]}x{size[1]} pixels. --tile changes that."

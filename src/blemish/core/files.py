@@ -9,21 +9,21 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from natsort import natsort_keygen, ns
+from typing import Any
 
 from blemish.core.errors import BlemishError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _LITTER_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _PAUSES_WHILE_IN_USE = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0, 2.0)
-
-_natural = natsort_keygen(alg=ns.IGNORECASE)
+_NUMBER = re.compile(r"([0-9]{1,100})")
 
 
 def natural_key(name: str) -> tuple[object, str]:
     """Sorts `2.jpg` before `10.jpg`."""
-    return _natural(name), name
+    pieces: list[Any] = _NUMBER.split(name.casefold())
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name
 
 
 def spelled(name: str) -> str:
@@ -90,7 +90,7 @@ def expand_wildcards(paths: list[str]) -> list[str]:
 def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
     """Files as they are given, and the images under each folder."""
     for path in (os.fspath(given) for given in paths):
-        if Path(path).is_dir():
+        if os.path.isdir(path):  # noqa: PTH112 (making a Path takes longer than the test)
             yield from filter(is_image_name, walk(path))
         else:
             yield path

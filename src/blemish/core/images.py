@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from blemish.core import jpeg
 from blemish.core.arrays import Pixels, Size, Window
 from blemish.core.errors import UnreadableImageError
 
@@ -27,11 +28,7 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 # Naming the formats keeps Pillow from handing a file to an outside program, as it does with PostScript.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
-_REDUCED_JPEG = {
-    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
-    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
-    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
-}
+_WHITE_IS_ZERO = 0
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
 
@@ -156,7 +153,9 @@ def _header(image: Image.Image) -> Header:
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     orientation = orientation if orientation in range(1, 9) else 1
     turned = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's size upright
-    deep = image.mode.startswith("I") or any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    tiles = getattr(image, "tile", ())
+    deep = image.mode.startswith("I") or any(";16" in str(tile.args) for tile in tiles)
+    deep = deep or any(tile.codec_name == "ppm" and tile.args[-1] > 255 for tile in tiles)
     return Header(image.size[::-1] if turned else image.size, orientation, deep and image.format != "BMP")
 
 
@@ -170,30 +169,43 @@ def _decode(source: ImageSource, sizer: Sizer | None, grey: bool = False) -> tup
         values = _from_pillow(source)
         return values, (values.shape[1], values.shape[0])
     data = source if isinstance(source, bytes) else read_bytes(source)
+    if (decoded := _from_jpeg(data, sizer, grey)) is not None:
+        return decoded
     image = _open(data)
     header = _header(image)
-    is_plain_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB")
-    if not is_plain_jpeg and not (header.deep and image.mode in ("RGB", "RGBA")):
+    if not (header.deep and (image.mode in ("RGB", "RGBA") or image.format == "PPM")):
         return _from_pillow(image), header.size
-    # OpenCV decodes JPEG in under half of Pillow's time, and keeps the low bits of 16-bit colour, which Pillow drops.
-    flags = cv2.IMREAD_GRAYSCALE if grey or image.mode == "L" else cv2.IMREAD_COLOR_RGB
-    if header.deep:
-        flags |= cv2.IMREAD_ANYDEPTH
-    elif size := sizer and sizer(header.size):
-        spare = min(header.size[0] / size[0], header.size[1] / size[1])
-        flags |= next((flag for factor, flag in _REDUCED_JPEG.items() if factor <= spare), 0)
-    decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
-    if decoded is None:
+    # Pillow drops the low bits of 16-bit colour, and stretches a PGM's values.
+    colours = cv2.IMREAD_COLOR_RGB if len(image.getbands()) > 1 else cv2.IMREAD_GRAYSCALE
+    deep = cv2.imdecode(np.frombuffer(data, np.uint8), colours | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)
+    if deep is None:
         raise UnreadableImageError("the image is truncated or damaged")
     # Both libraries turn a TIFF upright as they decode it.
-    return (decoded if image.format == "TIFF" else _upright(decoded, header.orientation)), header.size
+    return (deep if image.format == "TIFF" else _upright(deep, header.orientation)), header.size
+
+
+def _from_jpeg(data: bytes, sizer: Sizer | None, grey: bool) -> tuple[Pixels, Size] | None:
+    if (stored := jpeg.stored_size(data)) is None:
+        return None
+    size, is_grey = stored
+    if size[0] * size[1] > MAX_PIXELS:
+        raise _too_many_pixels()
+    orientation = read_header(data).orientation if jpeg.may_be_turned(data) else 1
+    upright = size[::-1] if orientation >= 5 else size
+    wanted = (sizer and sizer(upright)) or upright
+    pixels = jpeg.decode(data, size, min(upright[0] / wanted[0], upright[1] / wanted[1]), grey or is_grey)
+    return None if pixels is None else (_upright(pixels, orientation), upright)
 
 
 def _from_pillow(image: Image.Image) -> NDArray[Any]:
     orientation = 1 if image.format == "TIFF" else _header(image).orientation
     if image.mode not in ("L", "RGB", "F") and not image.mode.startswith("I"):
         image = image.convert("RGBA").convert("RGB") if image.mode == "P" else image.convert("RGB")
-    return _upright(np.asarray(image), orientation)
+    values = _upright(np.asarray(image), orientation)
+    # Pillow inverts such a file of 8 bits, but not one of 16.
+    is_deep_tiff = image.format == "TIFF" and image.mode.startswith("I;16")
+    is_negative = is_deep_tiff and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
+    return ~values if is_negative else values
 
 
 def _from_array(array: NDArray[Any]) -> NDArray[Any]:

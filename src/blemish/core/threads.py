@@ -13,7 +13,7 @@ import cv2
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_LONGEST_RUN = 24
+_LONGEST_RUN = 32
 
 
 def usable_cores() -> int:
@@ -51,9 +51,11 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def map_in_runs(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
-    """For small items that are all at hand. Runs of them save hand-overs, and grow, so a short job still spreads."""
-    workers, remaining = usable_cores(), iter(items)
-    runs = (list(islice(remaining, min(_LONGEST_RUN, 1 + number // (2 * workers)))) for number in count())
-    for outcomes in map_ahead(lambda run: list(map(work, run)), takewhile(bool, runs), workers, ahead=3):
+def map_in_runs(
+    work: Callable[[list[Item]], list[Outcome]], items: Iterable[Item], at_hand: bool = True
+) -> Iterator[Outcome]:
+    """Runs of small items that are all `at_hand` save hand-overs. They grow, so that a short job still spreads."""
+    workers, remaining, longest = usable_cores(), iter(items), _LONGEST_RUN if at_hand else 1
+    runs = (list(islice(remaining, min(longest, 1 + number // workers))) for number in count())
+    for outcomes in map_ahead(work, takewhile(bool, runs), workers, ahead=3 if at_hand else 8):
         yield from outcomes

@@ -16,7 +16,7 @@ from blemish.evaluation.parts import evidence_of, judged_parts, under_rules
 from blemish.evaluation.scoring import find_all
 from blemish.evaluation.thresholds import checked_rules, with_thresholds
 from blemish.runtime.model import Model
-from blemish.runtime.model_file import MODEL_FILE, WEIGHTS_FILE, Rules, with_metadata
+from blemish.runtime.model_file import Rules, check_target, with_metadata
 
 
 def adjust(
@@ -65,8 +65,7 @@ def _unseen(model: Model, data: str | os.PathLike[str]) -> list[Sample]:
 
 
 def _check_out(out: Path, source: Path, graph: bytes) -> None:
-    if out.suffix.lower() != ".onnx":
-        raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
-    if out.resolve() == source.resolve() or (out.name.lower() == MODEL_FILE and out.with_name(WEIGHTS_FILE).exists()):
-        raise BlemishError(f"{out} is the model that its report describes. Choose another --out.")
+    check_target(out)
+    if out.resolve() == source.resolve():
+        raise BlemishError(f"{out} is the model that is being read. Choose another --out.")
     check_replaceable(out, "a copy of this model", graph)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from blemish.core.arrays import Floats, Pixels
+from blemish.core.jpeg import saved_again
 from blemish.core.threads import map_ahead
 from blemish.runtime.engine import Engine
 from blemish.runtime.familiarity import brightness, compressed, sharpness
@@ -46,11 +47,8 @@ def fit_familiar(engine: Engine, views: Sequence[Pixels], groups: Sequence[str])
 
 def _harmlessly_changed(view: Pixels, rng: np.random.Generator) -> Pixels:
     """A lamp ages and a file is saved again. A line whose images hardly vary must not stop for that."""
-    relit = cv2.convertScaleAbs(view, alpha=rng.uniform(0.8, 1.2))
-    if rng.random() < 0.5:
-        return cast(Pixels, relit)
-    _, saved = cv2.imencode(".jpg", relit, (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(70, 96))))
-    return cast(Pixels, cv2.imdecode(saved, cv2.IMREAD_COLOR))
+    relit = cast(Pixels, cv2.convertScaleAbs(view, alpha=rng.uniform(0.8, 1.2)))
+    return relit if rng.random() < 0.5 else saved_again(relit, int(rng.integers(70, 96)))
 
 
 def _gaussian(features: Floats) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ import numpy as np
 from blemish.core.arrays import Floats, Ints
 from blemish.core.boxes import Boxes
 from blemish.core.results import Result
-from blemish.core.threads import map_ahead
+from blemish.core.threads import map_in_runs
 from blemish.data.dataset import FEW_EXAMPLES, Dataset, Sample
 from blemish.evaluation.outcome import Evaluation, Mistake
 from blemish.evaluation.parts import judged_parts, under_rules
@@ -26,7 +26,10 @@ _PAPER_SCORE = 0.5
 
 
 def find_all(model: Model, samples: Sequence[Sample]) -> list[Finding]:
-    return list(map_ahead(lambda sample: model.find(sample.content()), samples))
+    def find_run(run: list[Sample]) -> list[Finding]:
+        return list(map(model.find, model.read_in_stages(sample.content() for sample in run)))
+
+    return list(map_in_runs(find_run, samples))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What every network offers to training and export."""
 
 import copy
+from functools import cache
 from typing import Self, cast
 
 import torch
@@ -24,6 +25,8 @@ class Network(nn.Module):
     output_names: tuple[str, ...] = ("probabilities",)
     class_layers: tuple[str, ...] = ()
     """Names of the layers whose outputs belong to particular classes."""
+    is_static = True
+    """Every call does the same work, whatever the pixels, so a CUDA graph can replay it."""
     cells_start_at_corner = False
     """Padded, strided convolutions centre a map's first cell on the first pixel, half a cell from where it is drawn.
     A detector learns to undo that; a classifier has no reason to."""
@@ -104,6 +107,12 @@ class Normalise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return (images - self.mean) * self.scale
+
+
+@cache
+def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """Copied to the device once: a copy at every call would make the CPU wait, and cannot be part of a CUDA graph."""
+    return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def cell_centres(

@@ -13,6 +13,8 @@ from blemish.networks.repvgg import narrowed
 
 
 class Baseline(Network):
+    is_static = False  # some of timm's are not
+
     def __init__(
         self, body: nn.Module, normalise: Normalise, class_layers: tuple[str, ...], size: tuple[int, int]
     ) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-from blemish.networks.base import ConvNorm, Detector, Network, cell_centres
+from blemish.networks.base import ConvNorm, Detector, Network, cell_centres, constant
 from blemish.networks.cbam import Attention, no_attention
 from blemish.networks.repvgg import RepVGGBlock, narrowed
 
@@ -93,7 +93,7 @@ class Trunk(nn.Module):
         return by_stride
 
 
-class _Head(nn.Module):
+class Head(nn.Module):
     def __init__(self, channels: int, class_count: int, shape: CompactShape, locates: bool) -> None:
         super().__init__()
         before, inside = (shape.attention if place in shape.places else no_attention for place in ("h2", "h1"))
@@ -129,7 +129,7 @@ class Compact(Network):
         path = [stride for stride in (16, 8, 4) if stride >= min(self.strides)]
         self.narrow = nn.ModuleDict({str(s): ConvNorm(w[2 * s], w[s], 1, activation=nn.ReLU()) for s in path})
         self.merge = nn.ModuleDict({str(s): _block(w[s], w[s]) for s in path})
-        self.heads = nn.ModuleDict({str(s): _Head(w[s], class_count, shape, locates) for s in self.strides})
+        self.heads = nn.ModuleDict({str(s): Head(w[s], class_count, shape, locates) for s in self.strides})
         self.class_layers = tuple(f"heads.{stride}.classify" for stride in self.strides)
 
     def levels(self, images: Tensor) -> dict[int, Tensor]:
@@ -146,7 +146,7 @@ class Compact(Network):
         return list(self.trunk.stages)
 
     def explained_layers(self) -> dict[str, nn.Module]:
-        return {f"stride {name}": cast(_Head, head).body for name, head in self.heads.items()}
+        return {f"stride {name}": cast(Head, head).body for name, head in self.heads.items()}
 
 
 class CompactClassifier(Compact):
@@ -166,18 +166,22 @@ class CompactClassifier(Compact):
         return (logits.logsumexp(1) - math.log(int(logits.shape[1])) / 2) * self.scored
 
 
-class CompactDetector(Compact, Detector):
-    """Anchor-free. `forward` gives (B, cells, 4 + classes): log distances to the four edges, then logits."""
+class AnchorFree(Detector):
+    """`forward` gives (B, cells, 4 + classes): log distances to the four edges, then logits."""
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.cells(self.levels(images))
+    strides: tuple[int, ...]
 
     def boxes(self, raw: Tensor, size: tuple[int, int]) -> Tensor:
         """(B, cells, 4) in input pixels."""
         cells = cell_centres(size, self.strides, device=raw.device)
         # Distances reach down to minus half a cell, so a box thinner than a cell need not cover the cell's centre.
         reach = raw[..., :4].clamp(max=8.0).exp() - 0.5
-        return cells[:, :2].repeat(1, 2) + reach * (cells[:, 2:] * raw.new_tensor((-1, -1, 1, 1)))
+        return cells[:, :2].repeat(1, 2) + reach * (cells[:, 2:] * constant((-1, -1, 1, 1), raw.device))
 
     def decode(self, raw: Tensor, size: tuple[int, int]) -> tuple[Tensor, ...]:
-        return self.boxes(raw, size) / raw.new_tensor(size * 2), raw[..., 4:].sigmoid()
+        return self.boxes(raw, size) / constant(size * 2, raw.device), raw[..., 4:].sigmoid()
+
+
+class CompactDetector(Compact, AnchorFree):
+    def forward(self, images: Tensor) -> Tensor:
+        return self.cells(self.levels(images))

@@ -5,13 +5,14 @@ Convolutions are created in the order of Darknet's `yolov4.cfg`, which is the or
 
 import math
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from blemish.networks.base import ConvNorm, Detector, Normalise, cell_centres
+from blemish.networks.base import ConvNorm, Detector, Normalise, cell_centres, constant
 from blemish.networks.cbam import Attention, no_attention
 from blemish.networks.mish import Mish
 from blemish.networks.repvgg import narrowed
@@ -192,19 +193,19 @@ class YOLOv4(Detector):
 
     def boxes(self, raw: Tensor, size: tuple[int, int]) -> Tensor:
         """(B, candidates, 4) in input pixels."""
-        cells = cell_centres(size, STRIDES, ANCHORS_PER_CELL)
+        cells = cell_centres(size, STRIDES, ANCHORS_PER_CELL, raw.device)
         counts = [(size[0] // stride) * (size[1] // stride) for stride in STRIDES]
-        by_level = torch.tensor(self.anchors, dtype=torch.float32).view(len(STRIDES), ANCHORS_PER_CELL, 2)
+        by_level = constant(tuple(chain(*self.anchors)), raw.device).view(len(STRIDES), ANCHORS_PER_CELL, 2)
         anchors = torch.cat([level.repeat(count, 1) for level, count in zip(by_level, counts, strict=True)])
         scales = torch.cat(
-            [torch.full((ANCHORS_PER_CELL * n, 1), s) for s, n in zip(self.centre_scales, counts, strict=True)]
+            [cells.new_full((ANCHORS_PER_CELL * n, 1), s) for s, n in zip(self.centre_scales, counts, strict=True)]
         )
-        centres = cells[:, :2].to(raw) + (raw[..., :2].sigmoid() - 0.5) * (scales * cells[:, 2:]).to(raw)
-        half_sides = raw[..., 2:4].clamp(max=8.0).exp() * (anchors / 2).to(raw)
+        centres = cells[:, :2] + (raw[..., :2].sigmoid() - 0.5) * (scales * cells[:, 2:])
+        half_sides = raw[..., 2:4].clamp(max=8.0).exp() * (anchors / 2)
         return torch.cat((centres - half_sides, centres + half_sides), -1)
 
     def decode(self, raw: Tensor, size: tuple[int, int]) -> tuple[Tensor, ...]:
-        return self.boxes(raw, size) / raw.new_tensor(size * 2), raw[..., 4:5].sigmoid() * raw[..., 5:].sigmoid()
+        return self.boxes(raw, size) / constant(size * 2, raw.device), raw[..., 4:5].sigmoid() * raw[..., 5:].sigmoid()
 
     def explained_layers(self) -> dict[str, nn.Module]:
         return {"stride 8": self.head_8.body, "stride 16": self.head_16.body, "stride 32": self.head_32.body}

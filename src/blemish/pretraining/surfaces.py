@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from blemish.core.arrays import Floats, Pixels
+from blemish.core.jpeg import saved_again
 from blemish.data.dataset import Shape
 from blemish.data.marks import between, blurred, noise, with_marks
 
@@ -84,7 +85,4 @@ def generated_surface(side: int, rng: np.random.Generator) -> tuple[Pixels, list
     marked, shapes = with_marks(clean, int(rng.integers(12)), rng)
     sensed = blurred(marked.astype(np.float32), between(0.25, 0.9, rng))
     sensed += between(0.4, 3, rng) * rng.standard_normal((side, side, 1))
-    _, saved = cv2.imencode(
-        ".jpg", sensed.clip(0, 255).astype(np.uint8), (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(65, 99)))
-    )
-    return cast(Pixels, cv2.imdecode(saved, cv2.IMREAD_COLOR)), shapes
+    return saved_again(sensed.clip(0, 255).astype(np.uint8), int(rng.integers(65, 99))), shapes

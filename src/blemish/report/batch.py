@@ -14,8 +14,8 @@ from blemish.core.results import Result
 from blemish.core.tables import csv_text
 from blemish.core.threads import map_ahead
 from blemish.runtime.model import Model, checked_score
-from blemish.runtime.rows import RowFile, Tally
-from blemish.runtime.spreading import Source, spread
+from blemish.runtime.rows import RowFile, Tally, appending
+from blemish.runtime.spreading import spread
 
 _PART_COLUMNS = ("part", "verdict", "shots")
 
@@ -62,18 +62,17 @@ def predict_files(
                 places.extend([place] if place else [])
                 yield image
 
-    job = partial(_inspect, checked_score(min_score))
+    job = partial(Model.inspect_run, min_score=checked_score(min_score))
     results = spread(model, job, ((image, image) for image in remaining()), scheduler)
     if draw is not None:
         results = map_ahead(
             lambda pair: _draw(*pair, model.bit_depth), ((r, places.popleft()) for r in results), ahead=2
         )
     with ExitStack() as stack:
-        file = stack.enter_context(rows.open()) if rows else None
+        append = appending(stack.enter_context(rows.open())) if rows else None
         for result in results:
-            if rows and file:
-                file.write(rows.line(result))
-                file.flush()
+            if rows and append:
+                append(rows.line(result))
             tally.add(result.verdict, result.error, result.part, result.tiles)
             on_result(result)
     if parts is not None:
@@ -87,10 +86,6 @@ def _check_parts(model: Model, parts: Path, out: Path | None, resume: bool) -> N
     if (out is not None and parts.resolve() == out.resolve()) or (parts.exists() and not resume):
         raise BlemishError(f"{parts} is taken. Choose another name for --parts.")
     check_replaceable(parts, "an earlier file of parts", csv_text([_PART_COLUMNS]).encode())
-
-
-def _inspect(min_score: float | None, model: Model, name: str, source: Source) -> Result:
-    return model.inspect(source, name, min_score)
 
 
 def _draw(result: Result, place: Path, bit_depth: int | None) -> Result:

@@ -20,8 +20,6 @@ from blemish.road.settings import Settings
 from blemish.road.standard import STANDARD_FILE, read_standard
 from blemish.runtime.model import Model
 
-__all__ = ["Settings", "run_survey"]
-
 
 def run_survey(model: Model, frames: Path, out: Path, settings: Settings) -> Survey:
     """Nothing is written until the settings and their files are checked."""

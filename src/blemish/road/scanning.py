@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, tee
 from pathlib import Path
 
 import msgspec
@@ -12,12 +12,12 @@ from blemish.core.arrays import Pixels, Size
 from blemish.core.boxes import Boxes
 from blemish.core.console import progress
 from blemish.core.errors import BlemishError, UnreadableImageError
-from blemish.core.images import read_bytes
+from blemish.core.images import Picture
 from blemish.road.footage import Footage, Place, place_in_exif
 from blemish.road.registration import Texture, shift_between, texture, thumbnail
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import FORMAT_VERSION, parse_metadata
-from blemish.runtime.spreading import Source, spread
+from blemish.runtime.spreading import Source, fetched, spread
 
 FRAMES_FILE = "frames.jsonl"
 
@@ -113,14 +113,19 @@ def _progress(path: Path, settings: Scan) -> tuple[int, str, int]:
     return done, name, whole_bytes
 
 
-def _look(model: Model, name: str, source: Source) -> tuple[Frame, Pixels | None]:
-    try:
-        source = read_bytes(source) if isinstance(source, str) else source
-        picture = model.read(source)
-    except UnreadableImageError as error:
-        return Frame(name, (0, 0), error=str(error)), None
+def _look(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixels | None]]:
+    sources, again = tee(fetched(source) for _, source in run)
+    pictures = model.read_in_stages(again)
+    return [_frame(model, name, source, p) for (name, _), source, p in zip(run, sources, pictures, strict=True)]
+
+
+def _frame(
+    model: Model, name: str, source: Source, picture: Picture | UnreadableImageError
+) -> tuple[Frame, Pixels | None]:
+    if isinstance(picture, UnreadableImageError):
+        return Frame(name, (0, 0), error=str(picture)), None
     least = _PIECE_SHARE * model.card.score_threshold
-    finding = model.find_in(picture, least)
+    finding = model.find(picture, least)
     assert isinstance(finding.found, Boxes)
     boxes = finding.found[finding.found.scores >= least]
     rows = zip(boxes.classes.tolist(), boxes.scores.round(4).tolist(), boxes.corners.round(1).tolist(), strict=True)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from blemish.core.arrays import Floats, Pixels
 from blemish.core.threads import usable_cores
+from blemish.runtime.model_file import OUTSIDE_WEIGHTS
 
 # OpenVINO's bindings let go of the interpreter lock while they fill a static table on first use. A second thread that
 # arrives then waits for the table while holding that lock, and both hang. So first runs take turns.
@@ -48,9 +49,10 @@ class OpenVinoEngine:
     def __init__(self, content: bytes) -> None:
         import openvino  # here, so that a machine that only trains can do without it
 
+        if OUTSIDE_WEIGHTS in content:  # OpenVINO would read whichever file is named there
+            raise NotAModelError
         self._core = openvino.Core()
         try:
-            # From memory, so that a file cannot name other files to be read as its weights.
             self._graph = self._core.read_model(content)
         except RuntimeError as error:
             raise NotAModelError from error

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress as suppress_errors
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,13 +13,13 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from blemish.core.arrays import Floats, Pixels, Size, Window
+from blemish.core.arrays import Floats, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import find_images
 from blemish.core.images import BIT_DEPTHS, MAX_PIXELS, ImageSource, Picture, cut_out, read_image, resize
 from blemish.core.results import Result, Verdict, worst
-from blemish.core.threads import map_ahead, map_in_runs
+from blemish.core.threads import map_in_runs
 from blemish.runtime import model_file, tiling
 from blemish.runtime.engine import Engine, NotAModelError, OpenVinoEngine
 from blemish.runtime.familiarity import Familiarity
@@ -29,13 +30,18 @@ from blemish.runtime.suppression import LOWEST_SCORE, suppress
 from blemish.runtime.verdicts import Finding, counted, judge, risk, unreadable
 
 _MAX_MODEL_BYTES = 2**31  # the most that one ONNX file can hold
-_SMALLEST_TILE = 32
+_STAGE_BYTES = 8 * 2**20
 
 
 class Part(NamedTuple):
     verdict: Verdict
     """The worst of its shots'."""
     shots: list[Result]
+
+
+@dataclass(frozen=True, slots=True)
+class _Seen(Picture):
+    outputs: list[Floats]
 
 
 class Model:
@@ -54,8 +60,7 @@ class Model:
         self.card, self.engine, self.path, self.content, self.tile = card, engine, path, content, tile
         if bit_depth not in (None, *BIT_DEPTHS):
             raise BlemishError(f"The bit depth must be one of {', '.join(map(str, BIT_DEPTHS))}, not {bit_depth}.")
-        if tile and tile < _SMALLEST_TILE:
-            raise BlemishError(f"A tile must be at least {_SMALLEST_TILE} pixels, or 0 for no tiles, not {tile}.")
+        tiling.check_tile(tile)
         self.bit_depth = bit_depth or card.bit_depth
         self._familiarity = Familiarity(card.familiar) if card.familiar else None
         self.crop = card.rules.region if card.task == "classify" else None
@@ -109,9 +114,8 @@ class Model:
         are_files = isinstance(images, str | os.PathLike) or (
             isinstance(images, Sequence) and all(map(_name_of, images))
         )
-        return (map_in_runs if are_files else map_ahead)(
-            lambda image: self.inspect(image, _name_of(image), min_score), sources
-        )
+        named = ((_name_of(image), image) for image in sources)
+        return map_in_runs(lambda run: self.inspect_run(run, min_score), named, are_files)
 
     def predict_part(self, shots: Iterable[ImageSource]) -> Part:
         """One verdict for several images of one part."""
@@ -119,8 +123,13 @@ class Model:
             raise BlemishError("A part needs at least one image.")
         return Part(worst(*(result.verdict for result in results)), results)
 
+    def inspect_run(self, run: Sequence[tuple[str | None, ImageSource]], min_score: float | None) -> list[Result]:
+        """Named images, on one core."""
+        pictures = self.read_in_stages(image for _, image in run)
+        return [self.inspect(picture, name, min_score) for (name, _), picture in zip(run, pictures, strict=True)]
+
     def inspect(
-        self, image: ImageSource, name: str | None, min_score: float | None = None, one_core: bool = True
+        self, image: ImageSource | Picture, name: str | None, min_score: float | None = None, one_core: bool = True
     ) -> Result:
         least = min(min_score or 1, self.card.score_threshold, self.card.thresholds.pass_below)
         try:
@@ -128,23 +137,17 @@ class Model:
         except UnreadableImageError as error:
             return unreadable(self.card, name, error)
 
-    def find(self, image: ImageSource, min_score: float = LOWEST_SCORE, one_core: bool = True) -> Finding:
+    def find(self, image: ImageSource | Picture, min_score: float = LOWEST_SCORE, one_core: bool = True) -> Finding:
         """Calibrated probabilities, or the boxes that the rules count, before any verdict."""
-        return self.find_in(self.read(image), min_score, one_core)
-
-    def read(self, image: ImageSource) -> Picture:
-        """At the input size, or so large that each tile has that size."""
-        return read_image(image, self._reading_size, self.bit_depth, window=self.crop)
-
-    def find_in(self, picture: Picture, min_score: float = LOWEST_SCORE, one_core: bool = True) -> Finding:
+        picture = image if isinstance(image, Picture) else self.read(image)
         card, least = self.card, least_box_score(min_score, self.card.calibration)
-        if picture.pixels.shape[1::-1] == card.input_size:
-            finding = self._whole(picture.pixels, picture.size, least, one_core)
+        if self._is_whole(picture):
+            finding = self._whole(picture, least, one_core)
         else:
             finding = self._tiled(picture, least, one_core)
             # A large image that nobody asked to tile may be the usual scene in finer pixels.
             if finding.objection and self.tile is None and card.tile_from:
-                whole = self._whole(resize(picture.pixels, card.input_size), picture.size, least, one_core)
+                whole = self._whole(Picture(resize(picture.pixels, card.input_size), picture.size), least, one_core)
                 finding = finding if whole.objection else whole
         found = finding.found
         if isinstance(found, Boxes):
@@ -154,6 +157,36 @@ class Model:
         else:
             found = class_chances(found, card.calibration)
         return Finding(found, finding.size, finding.objection, finding.tiles)
+
+    def read(self, image: ImageSource) -> Picture:
+        """At the input size, or so large that each tile has that size."""
+        return read_image(image, self._reading_size, self.bit_depth, window=self.crop)
+
+    def read_in_stages(self, images: Iterable[ImageSource]) -> Iterator[Picture | UnreadableImageError]:
+        """For `find`. Several are decoded, and then all go through the network, whose weights so stay in the cache."""
+        stage: list[Picture | UnreadableImageError] = []
+        held = 0
+        for image in images:
+            try:
+                stage.append(picture := self.read(image))
+                held += picture.pixels.nbytes
+            except UnreadableImageError as error:
+                stage.append(error)
+            if held >= _STAGE_BYTES:
+                yield from self._seen(stage)
+                stage, held = [], 0
+        yield from self._seen(stage)
+
+    def _seen(self, stage: list[Picture | UnreadableImageError]) -> list[Picture | UnreadableImageError]:
+        return [
+            _Seen(p.pixels, p.size, self.engine.run(p.pixels, True))
+            if isinstance(p, Picture) and self._is_whole(p)
+            else p
+            for p in stage
+        ]
+
+    def _is_whole(self, picture: Picture) -> bool:
+        return picture.pixels.shape[1::-1] == self.card.input_size
 
     def tile_for(self, size: Size) -> Size | None:
         card = self.card
@@ -172,8 +205,9 @@ class Model:
             raise UnreadableImageError(f"its tiles would pass the limit of {MAX_PIXELS:,} pixels; give a larger --tile")
         return scaled
 
-    def _whole(self, pixels: Pixels, size: Size, least: float, one_core: bool) -> Finding:
-        *outputs, features = self.engine.run(pixels, one_core)
+    def _whole(self, picture: Picture, least: float, one_core: bool) -> Finding:
+        pixels, size = picture.pixels, picture.size
+        *outputs, features = picture.outputs if isinstance(picture, _Seen) else self.engine.run(pixels, one_core)
         objection = self._familiarity.objection(features, pixels) if self._familiarity else None
         if self.card.task == "classify":
             return Finding(outputs[0], size, objection)
@@ -182,7 +216,8 @@ class Model:
     def _tiled(self, picture: Picture, least: float, one_core: bool) -> Finding:
         scaled, size = (picture.pixels.shape[1], picture.pixels.shape[0]), self.card.input_size
         windows = tiling.windows(scaled, size)
-        tiles = [self._whole(cut_out(picture.pixels, w), size, min(least, JOINED_FROM), one_core) for w in windows]
+        views = (Picture(cut_out(picture.pixels, window), size) for window in windows)
+        tiles = [self._whole(view, min(least, JOINED_FROM), one_core) for view in views]
         # Some tiles of any large frame show something else, such as a verge or a fixture.
         objections = Counter(tile.objection for tile in tiles if tile.objection)
         objection = objections.most_common(1)[0][0] if 2 * objections.total() > len(tiles) else None

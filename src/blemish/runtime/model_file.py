@@ -16,13 +16,15 @@ MODEL_FILE = "model.onnx"
 WEIGHTS_FILE = "weights.safetensors"
 CARD_KEY = "blemish"
 IMAGES_KEY = "blemish_images"
+CHECKSUM_KEY = "blemish_crc32"
 NMS_IOU = 0.5
 MAX_ESCAPE = 0.05
 MAX_OVERKILL = 0.02
 SHIPPED_WEIGHTS = Path(__file__).parent.with_name("weights")
 BUNDLED = ("pavement",)
+OUTSIDE_WEIGHTS = b"location"
+"""ONNX's key for weights in another file. A model file never holds these bytes."""
 
-_CHECKSUM_KEY = "blemish_crc32"
 _CHECKSUM_DIGITS = 8
 _Pixel = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -130,6 +132,14 @@ def model_path(model: str | os.PathLike[str]) -> Path:
     raise BlemishError(f"{cause}. Give a run folder, an .onnx file or a bundled model: {', '.join(BUNDLED)}.")
 
 
+def check_target(out: Path) -> None:
+    """For a copy of a model, which must not take the place of a run's own."""
+    if out.suffix.lower() != ".onnx":
+        raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
+    if out.name.lower() == MODEL_FILE and out.with_name(WEIGHTS_FILE).exists():
+        raise BlemishError(f"{out} is the model that its report describes. Choose another --out.")
+
+
 def parse_metadata(text: str | None, origin: Path, kind: type[Metadata]) -> Metadata:
     if text is None:
         raise BlemishError(f"{origin} was not made by Blemish. Give a model from `blemish train` or `blemish export`.")
@@ -160,9 +170,9 @@ def check_intact(content: bytes, origin: Path) -> None:
 def with_metadata(graph: bytes, card: Card, images: Mapping[str, str]) -> bytes:
     """A model file from a serialised ONNX model without metadata. `images` gives the split of each digest."""
     entries = {
-        CARD_KEY: msgspec.json.encode(card.changed(graph_bytes=len(graph))),
+        CARD_KEY: msgspec.json.encode(card.changed(graph_bytes=len(graph))).replace(OUTSIDE_WEIGHTS, rb"\u006cocation"),
         IMAGES_KEY: msgspec.json.encode(images),
-        _CHECKSUM_KEY: bytes(_CHECKSUM_DIGITS),
+        CHECKSUM_KEY: bytes(_CHECKSUM_DIGITS),
     }
     # Protocol buffers merge when joined, so the metadata can be replaced without parsing the graph.
     content = graph + b"".join(_field(14, _field(1, key.encode()) + _field(2, value)) for key, value in entries.items())

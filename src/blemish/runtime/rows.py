@@ -3,8 +3,9 @@
 import csv
 import hashlib
 import os
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, cast
@@ -18,6 +19,21 @@ from blemish.core.tables import csv_text, from_text_cell
 
 _COLUMNS = Result.__struct_fields__
 _HEADER = csv_text([_COLUMNS]).encode()
+_SECONDS_BETWEEN_FLUSHES = 0.02
+
+
+def appending(file: IO[bytes]) -> Callable[[bytes], None]:
+    """Rows that follow one another at once go out together: a call to the system for each would slow the workers."""
+    flushed = 0.0
+
+    def append(row: bytes) -> None:
+        nonlocal flushed
+        file.write(row)
+        if (now := time.monotonic()) - flushed >= _SECONDS_BETWEEN_FLUSHES:
+            file.flush()
+            flushed = now
+
+    return append
 
 
 def json_line(result: Result) -> bytes:

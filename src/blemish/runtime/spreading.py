@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from blemish.core.arrays import Pixels
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.images import read_bytes
-from blemish.core.threads import map_ahead, map_in_runs
+from blemish.core.threads import map_in_runs
 from blemish.runtime.model import Model
 
 Outcome = TypeVar("Outcome")
 Source = str | bytes | Pixels | UnreadableImageError
-Job = Callable[[Model, str, Source], Outcome]
-"""Takes an image's name and source. On a cluster it must be importable."""
+Job = Callable[[Model, list[tuple[str, Source]]], list[Outcome]]
+"""Takes a run of images, each with its name. On a cluster it must be importable."""
 
 _CHUNK_IMAGES, _CHUNK_BYTES = 32, 2 * 2**20
 _CHUNKS_PER_THREAD = 3
@@ -30,7 +30,7 @@ def spread(
     model: Model, job: Job[Outcome], images: Iterable[tuple[str, Source]], scheduler: str | None, are_files: bool = True
 ) -> Iterator[Outcome]:
     if scheduler is None:
-        return (map_in_runs if are_files else map_ahead)(lambda image: job(model, *image), images)
+        return map_in_runs(lambda run: job(model, run), images, are_files)
     if not model.content:
         raise BlemishError("A cluster runs the model file on its CPUs. Leave out --device or --scheduler.")
     from distributed import Client
@@ -78,15 +78,20 @@ class _Sealed:
         self.images = images
 
 
+def fetched(source: Source) -> Source:
+    """A file's bytes in place of its path."""
+    try:
+        return read_bytes(source) if isinstance(source, str | os.PathLike) else source
+    except UnreadableImageError as error:
+        return error
+
+
 def _chunks(images: Iterable[tuple[str, Source]]) -> Iterator[list[tuple[str, Source]]]:
     chunk: list[tuple[str, Source]] = []
     size = 0
     for name, source in images:
-        try:
-            source = read_bytes(source) if isinstance(source, str | os.PathLike) else source
-            size += len(source) if isinstance(source, bytes) else getattr(source, "nbytes", 0)
-        except UnreadableImageError as error:
-            source = error
+        source = fetched(source)
+        size += len(source) if isinstance(source, bytes) else getattr(source, "nbytes", 0)
         chunk.append((name, source))
         if len(chunk) >= _CHUNK_IMAGES or size >= _CHUNK_BYTES:
             yield chunk
@@ -118,5 +123,4 @@ def _model(content: bytes, bit_depth: int | None, tile: int | None) -> Model:
 
 
 def _work(content: bytes, bit_depth: int | None, tile: int | None, job: Job[Outcome], chunk: _Sealed) -> list[Outcome]:
-    model = _model(content, bit_depth, tile)
-    return [job(model, name, source) for name, source in chunk.images]
+    return job(_model(content, bit_depth, tile), chunk.images)

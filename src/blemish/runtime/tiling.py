@@ -3,11 +3,19 @@
 import math
 
 from blemish.core.arrays import Size, Window
+from blemish.core.errors import BlemishError
 
 OVERLAP = 0.2
 """The least share of a tile that its neighbour sees too."""
 FAR_LARGER = 3.5
 """Times the pixels of a typical training image."""
+
+_SMALLEST_TILE = 32
+
+
+def check_tile(tile: int | None) -> None:
+    if tile and tile < _SMALLEST_TILE:
+        raise BlemishError(f"A tile must be at least {_SMALLEST_TILE} pixels, or 0 for no tiles, not {tile}.")
 
 
 def tile_shaped_like(input_size: Size, long_side: int) -> Size:

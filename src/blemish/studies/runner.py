@@ -133,9 +133,7 @@ def _claim(out: Path, plan: object) -> None:
             raise BlemishError(
                 f"{out} holds a study with other data or settings. Repeat those, or choose another --out."
             )
-    elif out.is_file() or any(
-        (out / name).exists() for name in ("runs", "base", "crops", "table.csv", "table.md", "table.tex")
-    ):
+    elif out.is_file() or any(any(out.glob(name)) for name in ("runs", "base", "crops", "table.*", "*.png")):
         raise BlemishError(f"{out} holds files that a study would replace. Choose another --out.")
     write_file(marker, text)
 

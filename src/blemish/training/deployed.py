@@ -1,21 +1,13 @@
-"""A network as the model file presents it, and a way to run that in PyTorch."""
+"""A network as the model file presents it."""
 
-import os
-import threading
-from collections import deque
 from contextlib import ExitStack
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from blemish.core.arrays import Floats, Pixels, Size
+from blemish.core.arrays import Size
 from blemish.networks.base import Network
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import MODEL_FILE, located
-from blemish.training.hardware import choose_hardware
-from blemish.training.weights import load_weights
 
 FEATURES_NAME = "features"
 
@@ -61,36 +53,3 @@ class Deployed(nn.Module):
 def _channel_means(features: Tensor) -> Tensor:
     """Row by row first: for one mean of the whole map, OpenVINO would transpose it, which is slow."""
     return functional.avg_pool2d(features, (1, int(features.shape[3]))).mean((2, 3))
-
-
-class TorchEngine:
-    """The fused network, in half precision on an NVIDIA GPU. It is untested on one."""
-
-    def __init__(self, network: Network, size: Size, device: torch.device) -> None:
-        self._deployed, self._device = Deployed(network.fused(), size).to(device).eval(), device
-        self._deployed.to(memory_format=torch.channels_last)
-        self._waiting: deque[tuple[Pixels, list[Floats]]] = deque()
-        self._lock = threading.Lock()
-
-    def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]:
-        """Images that other threads bring while the device is busy go through it as one batch."""
-        outputs: list[Floats] = []
-        self._waiting.append((pixels, outputs))
-        with self._lock, torch.no_grad(), torch.autocast("cuda", torch.half, enabled=self._device.type == "cuda"):
-            if not outputs:
-                batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
-                images = torch.from_numpy(np.stack([image for image, _ in batch])).to(self._device)
-                results = [output.cpu().numpy() for output in self._deployed(images)]
-                for row, (_, own) in enumerate(batch):
-                    own.extend(result[row] for result in results)
-        return outputs
-
-
-def in_pytorch(
-    run: str | os.PathLike[str], device: str, bit_depth: int | None = None, tile: int | None = None
-) -> Model:
-    """A run's weights under its model file's thresholds and rules, or their own before it is exported."""
-    weights, file = load_weights(run), located(run) / MODEL_FILE
-    card = Model.load(file).card if file.is_file() else weights.origin.card
-    engine = TorchEngine(weights.network(), card.input_size, choose_hardware(device).device)
-    return Model(card, engine, file, bit_depth=bit_depth, tile=tile)

@@ -1,8 +1,9 @@
 """Balanced, augmented batches. Each depends only on the seed and its step, so a resumed run sees the same ones."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,9 +13,10 @@ from torch import Tensor
 from blemish.core.arrays import Floats, Ints, Pixels, Size
 from blemish.core.errors import BlemishError
 from blemish.core.images import cut_out, read_image, resize
+from blemish.core.threads import map_ahead
 from blemish.data.dataset import Dataset
 from blemish.data.marks import with_marks
-from blemish.training.augment import Labelled, augment_image, compose, lay_out, transposed
+from blemish.training.augment import Labelled, augment_boxes, augment_image, transposed
 from blemish.training.recipe import Recipe
 from blemish.training.team import Team
 
@@ -37,6 +39,8 @@ class Batches(Protocol):
     steps_per_epoch: int
 
     def batch(self, step: int) -> Batch: ...
+
+    def preload(self) -> None: ...
 
 
 class Images:
@@ -66,6 +70,12 @@ class Images:
         if has_room:
             self._cache |= cut
         return cut[index]
+
+    def preload(self) -> None:
+        """Fills the cache on all cores."""
+        tiles = [indices[0] for indices in self._windows_of.values()]
+        wanted = tiles + [index for index, sample in enumerate(self.dataset.samples) if not sample.window]
+        deque(map_ahead(self.pixels, takewhile(lambda _: len(self._cache) < self._room, wanted)), maxlen=0)
 
     def labelled(self, index: int) -> Labelled:
         sample = self.dataset.samples[index]
@@ -127,6 +137,9 @@ class Feed:
         pairs = recipe.augmentation.quarter_turns
         self._turned = None if pairs is None else turned_classes(images.dataset.classes, pairs)
 
+    def preload(self) -> None:
+        self.images.preload()
+
     def _draw_order(self, epoch: int) -> Ints:
         rng = np.random.default_rng((self.recipe.seed, 0, epoch))
         count = self.steps_per_epoch * self.batch_size
@@ -147,7 +160,7 @@ class Feed:
         if self.recipe.copies is not None:  # the copies are the augmentation
             return self.images.labelled(index)
         if self.images.dataset.task == "detect":
-            return compose(lay_out(self._sources(index, rng), size, settings, rng), size, settings, rng)
+            return augment_boxes(self._sources(index, rng), size, settings, rng)
         pixels, marks = augment_image(self.images.pixels(index), settings, rng), []
         if self.images.dataset.samples[index].label == self.recipe.good and rng.random() < (settings.marks or 0):
             pixels, shapes = with_marks(pixels, 1, rng)

@@ -1,13 +1,16 @@
 """What follows the last training step: the model file, its score and its report."""
 
 import os
+import timeit
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from blemish.core.arrays import Size
 from blemish.core.console import note
 from blemish.core.errors import BlemishError
-from blemish.core.files import write_file
+from blemish.core.files import check_replaceable, write_file
 from blemish.data.dataset import SPLITS, Dataset, Shape, Split
 from blemish.data.split import for_validation, some
 from blemish.evaluation.scoring import score
@@ -15,11 +18,11 @@ from blemish.networks.base import Network
 from blemish.report.model_report import TrainingStory, write_report
 from blemish.report.pages import Thumbnail, jpeg_uri
 from blemish.runtime.model import Model
-from blemish.runtime.model_file import located
+from blemish.runtime.model_file import CHECKSUM_KEY, check_target, located
 from blemish.training.copies import is_copy
+from blemish.training.engines import torch_engine
 from blemish.training.export import CALIBRATION_IMAGES, COMPARED_IMAGES, Exported, export_model, export_without_data
 from blemish.training.feed import Feed, Images, balancing_weights
-from blemish.training.hardware import Hardware
 from blemish.training.judging import SHOWN_IMAGES, shown_images
 from blemish.training.preparation import Prepared, recorded_data
 from blemish.training.recipe import Recipe
@@ -31,14 +34,11 @@ _PREVIEWS = 12
 _SECONDS_FIXED = 4.0
 _SECONDS_PER_PARAMETER = 4e-7
 _SECONDS_TO_MATCH_AN_IMAGE = 0.002
-_GPU_LEAD = 20
-"""A guess at how much sooner a GPU takes a training step than this machine's CPU would."""
 
 
-def seconds_to_finish(prepared: Prepared, network: Network, tiles: int, pace: float, hardware: Hardware) -> float:
-    """A cautious estimate, from `pace`, the seconds that training takes for one image."""
+def seconds_to_finish(prepared: Prepared, network: Network, tiles: int, pace: float) -> float:
+    """A cautious estimate, from `pace`, the seconds that training would take for one image on the CPU."""
     dataset = prepared.dataset
-    pace *= 1 if hardware.device.type == "cpu" else _GPU_LEAD
     compared = min(len(dataset.samples), max(COMPARED_IMAGES // tiles, len(for_validation(dataset).samples)))
     scored = (
         3 * compared + len(dataset.part(_reported_split(dataset)).samples) + min(SHOWN_IMAGES, len(dataset.samples))
@@ -47,6 +47,12 @@ def seconds_to_finish(prepared: Prepared, network: Network, tiles: int, pace: fl
     parameters = sum(parameter.numel() for parameter in network.parameters())
     running = scored * (tiles * (pace / 5 + matching) + prepared.decoding_seconds) + (CALIBRATION_IMAGES + 30) * pace
     return _SECONDS_FIXED + parameters * _SECONDS_PER_PARAMETER + running
+
+
+def pace_on_cpu(network: Network, size: Size) -> float:
+    """For a network on a GPU, whose export runs on the CPU. A training step costs about three predictions."""
+    engine, image = torch_engine(network, size, torch.device("cpu")), np.zeros((size[1], size[0], 3), np.uint8)
+    return 3 * min(timeit.repeat(lambda: engine.run(image), number=1, repeat=3))
 
 
 def _reported_split(dataset: Dataset) -> Split:
@@ -80,14 +86,18 @@ def export_run(folder: Path, out: Path | None, precision: str | None, data: str 
     """Writes a model file to `out`. A run that has none of its own yet is finished too."""
     if precision not in (None, "auto", "int8", "float"):
         raise BlemishError(f"The precision must be int8, float or auto, not {precision!r}.")
-    if out is not None and out.suffix.lower() != ".onnx":
-        raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
-    weights, run = load_weights(folder), Run(folder)
+    run = Run(folder)
+    is_own_file = out is None or out.resolve() == run.model_file.resolve()
+    if out is not None and not is_own_file:
+        check_target(out)
+        check_replaceable(
+            out, "a model from Blemish", CHECKSUM_KEY.encode(), within=out.exists() and out.stat().st_size
+        )
+    weights = load_weights(folder)
     if located(folder) != folder:
         return _export_bundled(folder, weights, out, precision)
     recipe = run.recipe
     precision, source = precision or recipe.precision, os.fspath(data or recipe.data or "")
-    is_own_file = out is None or out.resolve() == run.model_file.resolve()
     if data is None and not Path(source).is_dir():
         if precision == "int8" or is_own_file:
             raise BlemishError(

@@ -22,7 +22,7 @@ from blemish.runtime.scores import least_box_score
 from blemish.runtime.suppression import suppress
 from blemish.runtime.tiling import windows
 from blemish.runtime.verdicts import unreadable
-from blemish.training.deployed import in_pytorch
+from blemish.training.engines import in_pytorch
 from blemish.training.weights import load_weights
 
 _LONGEST_PICTURE = 1600
@@ -56,7 +56,8 @@ class Explainer:
             for name, heat in self._heat(picture.pixels[y0:y1, x0:x1]).items():
                 np.maximum(maps[name][y0:y1, x0:x1], heat, out=maps[name][y0:y1, x0:x1])
         maps = {name: _unit_peak(heat) for name, heat in maps.items()}
-        return Explanation(self.model.predict(image), maps, _unit_peak(np.sum(list(maps.values()), 0)))
+        named = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+        return Explanation(self.model.inspect(picture, named), maps, _unit_peak(np.sum(list(maps.values()), 0)))
 
     def _heat(self, pixels: Pixels) -> dict[str, Floats]:
         with torch.enable_grad():

@@ -6,9 +6,10 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from blemish.core.errors import BlemishError
 
@@ -19,7 +20,18 @@ class Hardware:
     bfloat16: bool
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+        # No weight is cast twice in a step, and a CUDA graph must not keep a cast one.
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def replaying(self, network: nn.Module, pixels: Tensor) -> nn.Module:
+        """Both passes as CUDA graphs, for batches like `pixels`. A GPU runs small layers sooner than Python asks."""
+        with self.autocast():
+            example = (self.images(pixels),)
+            return cast(nn.Module, torch.cuda.make_graphed_callables(nn.Sequential(network), example, 2, True))
 
     def images(self, pixels: Tensor) -> Tensor:
         """(B, H, W, 3) uint8 to (B, 3, H, W) float on the device, still channels-last in memory."""
@@ -30,7 +42,6 @@ class Hardware:
 
 
 def choose_hardware(wanted: str | None) -> Hardware:
-    """The CUDA branch is untested: it has not yet run on an NVIDIA GPU."""
     name = ("cuda" if torch.cuda.is_available() else "cpu") if wanted in (None, "auto") else str(wanted).lower()
     if name == "cpu":
         return Hardware(torch.device("cpu"), _cpu_has_bfloat16())

@@ -35,6 +35,7 @@ from blemish.training.weights import Origin, Weights, write_tensors
 
 _TRAINING_PER_CHECKPOINT = 50
 """A checkpoint waits until it would take a fiftieth of the time."""
+_LEAST_SECONDS_TO_JUDGE = 0.002
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,7 @@ def _fit(run: Run, plan: _Plan, hardware: Hardware, team: Team, started: float, 
     if team.leads:
         origin = msgspec.structs.replace(plan.origin, best_epoch=state.progress.best_epoch, notes=state.progress.notes)
         if not export:
-            card = judged_in_pytorch(Weights(state.best_weights, origin), dataset, recipe)
+            card = judged_in_pytorch(Weights(state.best_weights, origin), dataset, recipe, hardware)
             origin = msgspec.structs.replace(origin, card=card)
         write_tensors(run.weights_file, state.best_weights, origin)
 
@@ -206,15 +207,16 @@ def _budget(plan: _Plan, loop: Loop, started: float, export: bool) -> Budget:
         return Steps((recipe.epochs or 1) * loop.feed.steps_per_epoch)
     if export:
         # Loaded now, so that the time it takes is known.
-        from blemish.training.finishing import seconds_to_finish
+        from blemish.training.finishing import pace_on_cpu, seconds_to_finish
 
     tiles = tiles_per_image(plan.prepared.dataset, recipe)
+    cpu_pace = pace_on_cpu(plan.network, plan.origin.design.input_size) if export and loop.hardware.is_gpu else None
 
     def reserve(pace: float) -> float:
         last_validation = 1.0 + len(loop.validation) * (pace / 2 + plan.prepared.decoding_seconds)
-        judging = (SHOWN_IMAGES + len(loop.validation) * tiles) * pace / 2
+        judging = (SHOWN_IMAGES + len(loop.validation) * tiles) * max(pace / 2, _LEAST_SECONDS_TO_JUDGE)
         return last_validation + (
-            seconds_to_finish(plan.prepared, plan.network, tiles, pace, loop.hardware) if export else judging
+            seconds_to_finish(plan.prepared, plan.network, tiles, cpu_pace or pace) if export else judging
         )
 
     return Deadline(started + 60 * recipe.minutes * (1 - record.done), reserve, record.done)

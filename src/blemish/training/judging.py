@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from blemish.core.arrays import Pixels, Size
 from blemish.data.dataset import Dataset
 from blemish.data.split import for_validation, lot, some
@@ -15,8 +13,9 @@ from blemish.runtime.model import Model
 from blemish.runtime.model_file import MODEL_FILE, Card
 from blemish.runtime.tiling import windows
 from blemish.training.calibration import calibrated
-from blemish.training.deployed import TorchEngine
+from blemish.training.engines import torch_engine
 from blemish.training.feed import Images
+from blemish.training.hardware import Hardware
 from blemish.training.recipe import Recipe
 from blemish.training.views import tile_size, views
 from blemish.training.weights import Weights
@@ -28,7 +27,7 @@ _MOST_SHOWN_BYTES = 300 * 2**20
 
 @dataclass(frozen=True)
 class Shown:
-    """Training and validation images as the network sees them, in a fixed random order."""
+    """Training images as the network sees them, in a fixed random order."""
 
     pixels: list[Pixels]
     groups: list[str]
@@ -43,9 +42,7 @@ def tiles_per_image(dataset: Dataset, recipe: Recipe) -> int:
 
 def shown_images(dataset: Dataset, recipe: Recipe, size: Size) -> Shown:
     count = min(SHOWN_IMAGES, max(32, _MOST_SHOWN_BYTES // (3 * size[0] * size[1])))
-    frames = some(
-        dataset.with_samples(s for s in dataset.samples if s.split != "test"), count // (4 if recipe.tile else 1)
-    )
+    frames = some(dataset.part("train"), count // (4 if recipe.tile else 1))
     seen = views(frames, recipe)
     seen = seen.with_samples(sorted(seen.samples, key=lambda sample: lot(f"{sample.name}{sample.window}", -1))[:count])
     images = Images(seen, size)
@@ -57,9 +54,9 @@ def with_familiar(card: Card, engine: Engine, shown: Shown) -> Card:
     return card.changed(familiar=fit_familiar(engine, shown.pixels, shown.groups))
 
 
-def judged_in_pytorch(weights: Weights, dataset: Dataset, recipe: Recipe) -> Card:
+def judged_in_pytorch(weights: Weights, dataset: Dataset, recipe: Recipe, hardware: Hardware) -> Card:
     """For a run that stops at its weights, so that it can be exported where its data is not."""
     card, validation = weights.origin.card, for_validation(dataset).samples
-    engine = TorchEngine(weights.network(), card.input_size, torch.device("cpu"))
+    engine = torch_engine(weights.network(), card.input_size, hardware.device)
     card = calibrated(card, validation, find_all(Model(card, engine, Path(MODEL_FILE)), validation))
     return with_familiar(card, engine, shown_images(dataset, recipe, card.input_size))

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from statistics import median
 
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from blemish.core.console import progress
 from blemish.core.errors import BlemishError
-from blemish.core.threads import map_ahead, opencv_on_one_thread
+from blemish.core.threads import opencv_on_one_thread
 from blemish.training.budget import Budget
 from blemish.training.feed import Batch, Batches, Images
 from blemish.training.hardware import Hardware, reusing_memory
@@ -21,6 +20,7 @@ from blemish.training.objectives import Objective
 from blemish.training.optimisers import rate_factor
 from blemish.training.recipe import Recipe
 from blemish.training.state import State
+from blemish.training.supply import supplying
 from blemish.training.team import Team
 
 _GRADIENT_LIMIT = 10.0
@@ -46,11 +46,18 @@ class Loop:
         validated_at, validation_seconds = time.monotonic(), 0.0
         step_seconds: deque[float] = deque(maxlen=50)
         since_validation: list[Tensor] = []
-        status, batches = "", self._batches(record.step)
-        record.done = budget.done(record.step, 0.0)
+        status = ""
         self.state.enter_training_mode()
         network = self.team.sharing_gradients(self.state.network)
-        with reusing_memory(), opencv_on_one_thread(), progress("Training") as advance:
+        if self.hardware.is_gpu and self.team.size == 1 and self.state.network.is_static:
+            network = self.hardware.replaying(network, self.feed.batch(record.step).pixels)
+        with (
+            reusing_memory(),
+            opencv_on_one_thread(),
+            supplying(self.feed, record.step, self.hardware) as batches,
+            progress("Training") as advance,
+        ):
+            record.done = budget.done(record.step, 0.0)
             while record.done < 1:
                 step_started = time.monotonic()
                 since_validation.append(self._step(network, next(batches)))
@@ -68,15 +75,6 @@ class Loop:
                     validated_at, validation_seconds = time.monotonic(), time.monotonic() - now
                 advance(record.done, f"epoch {record.step / per_epoch:.1f}  {status}")
 
-    def _batches(self, first_step: int) -> Iterator[Batch]:
-        # On a CPU, preparing ahead would only take cores from the network.
-        is_cpu = self.hardware.device.type == "cpu"
-        return (
-            map(self.feed.batch, count(first_step))
-            if is_cpu
-            else map_ahead(self.feed.batch, count(first_step), ahead=2)
-        )
-
     def _step(self, network: torch.nn.Module, batch: Batch) -> Tensor:
         """Returns the batch's loss and accuracy."""
         state, record = self.state, self.state.progress
@@ -89,22 +87,24 @@ class Loop:
         loss = self.objective.loss(raw, targets)
         loss.backward()
         gradient = torch.nn.utils.clip_grad_norm_(state.network.parameters(), _GRADIENT_LIMIT, foreach=True)
-        if not torch.isfinite(gradient):
-            raise BlemishError(f"Training diverged at step {record.step + 1}. Set a lower learning_rate with --config.")
         factor = rate_factor(self.recipe, record.done, record.step, epoch)
         for optimiser in state.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = group["initial_lr"] * factor
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
             optimiser.step()
             optimiser.zero_grad()
         state.update_average()
         record.step += 1
-        return torch.stack((loss.detach(), self.objective.accuracy(raw.detach(), targets)))
+        figures = torch.stack((loss.detach(), self.objective.accuracy(raw.detach(), targets)))
+        if not torch.isfinite(gradient):  # asked last, since it waits for a GPU to catch up
+            raise BlemishError(f"Training diverged at step {record.step}. Set a lower learning_rate with --config.")
+        return figures
 
     def _forward(self, network: torch.nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        targets = batch.targets.to(self.hardware.device, non_blocking=True)
         with self.hardware.autocast():
             raw = network(self.hardware.images(batch.pixels))
-        return raw.float(), batch.targets.to(self.hardware.device)
+        return raw.float(), targets
 
     def _is_validation_due(self, seconds_since: float, seconds_it_takes: float) -> bool:
         record = self.state.progress

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from onnxruntime import quantization
+from onnxruntime import disable_telemetry_events, quantization
 
 from blemish.core.arrays import Floats, Pixels, Size
 from blemish.core.errors import BlemishError
@@ -25,6 +25,8 @@ INPUT_NAME = "image"
 _OPSET = 17
 _FEWEST_INT8_CHANNELS = 8
 _WEIGHT_LEVELS = 64  # either side of zero, under `reduce_range`
+
+disable_telemetry_events()  # on Windows, the environment variable does not reach them all
 
 
 @contextmanager
@@ -73,7 +75,7 @@ def int8_graph(graph: bytes, images: Iterable[Pixels], float_tail: int = 0) -> b
             tensor.CopyFrom(onnx.numpy_helper.from_array(snapped(onnx.numpy_helper.to_array(tensor)), tensor.name))
     logging.disable(logging.WARNING)  # advice to run a preparation step that a fused, fixed-size graph does not need
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
             onnx.save(model, source)
             quantization.quantize_static(
@@ -88,7 +90,7 @@ def int8_graph(graph: bytes, images: Iterable[Pixels], float_tail: int = 0) -> b
                 extra_options={
                     "OpTypesToExcludeOutputQuantization": ["Conv"],
                     "QuantizeBias": False,
-                    "CalibMovingAverage": True,
+                    "CalibMovingAverage": True,  # the mean of the images' peaks, so one outlier sets no range
                 },
             )
             quantised = onnx.load(target)

@@ -1,7 +1,7 @@
 """The optimisers and their learning-rate schedules."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -36,18 +36,18 @@ class Muon(torch.optim.Optimizer):
             if kernel.grad is not None:
                 by_shape.setdefault(kernel.shape, []).append(kernel)
         for kernels in by_shape.values():
-            ahead = []
             for kernel in kernels:
                 if not self.state[kernel]:
                     self.state[kernel]["velocity"] = torch.zeros_like(kernel)
-                velocity = self.state[kernel]["velocity"].lerp_(kernel.grad, 1 - group["momentum"])
-                ahead.append(kernel.grad.lerp(velocity, group["momentum"]).permute(0, 2, 3, 1).flatten(1))  # type: ignore[union-attr]
-            updates = orthogonalised(torch.stack(ahead), self.dtype)
-            outputs, inputs, height, width = kernels[0].shape
-            step = group["lr"] * max(1.0, outputs / updates.shape[2]) ** 0.5
-            for kernel, update in zip(kernels, updates, strict=True):
-                kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                kernel.sub_(update.reshape(outputs, height, width, inputs).permute(0, 3, 1, 2), alpha=step)
+            gradients = [cast(Tensor, kernel.grad) for kernel in kernels]
+            velocities = [self.state[kernel]["velocity"] for kernel in kernels]
+            torch._foreach_lerp_(velocities, gradients, 1 - group["momentum"])
+            ahead = torch._foreach_lerp(gradients, velocities, group["momentum"])
+            rows = torch.stack([kernel.permute(0, 2, 3, 1) for kernel in ahead])
+            updates = orthogonalised(rows.flatten(2), self.dtype)
+            step = group["lr"] * max(1.0, updates.shape[1] / updates.shape[2]) ** 0.5
+            torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(kernels, updates.reshape(rows.shape).permute(0, 1, 4, 2, 3).unbind(), alpha=step)
 
 
 def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
@@ -84,9 +84,6 @@ def make_optimisers(network: nn.Module, recipe: Recipe, bfloat16: bool) -> list[
             {"params": list(gates), "lr": min(rate, _FASTEST_GATE_RATE)},
         ]
         optimisers.append(torch.optim.AdamW(groups, rate, (0.9, 0.99), weight_decay=decay, fused=True))
-    for optimiser in optimisers:
-        for group in optimiser.param_groups:
-            group["initial_lr"] = group["lr"]
     return optimisers
 
 

@@ -13,7 +13,6 @@ from blemish.core.results import Task
 from blemish.data.classes import good_class, is_good_only
 from blemish.data.dataset import Dataset
 from blemish.data.sizes import (
-    SIZE_STEP,
     box_sides,
     head_strides,
     natural_size,
@@ -28,7 +27,7 @@ from blemish.metrics.anchors import fit_anchors
 from blemish.networks import catalogue
 from blemish.networks.catalogue import Design, Options
 from blemish.runtime.model_file import Card, Thresholds, located
-from blemish.runtime.tiling import FAR_LARGER
+from blemish.runtime.tiling import FAR_LARGER, check_tile
 from blemish.training.copies import settled
 from blemish.training.hardware import Hardware
 from blemish.training.optimisers import DEFAULT_RATES
@@ -42,6 +41,7 @@ _RATE_FROM_A_RUN, _RATE_FROM_THE_BASE = 0.3, 0.6
 _FROZEN_STAGES = 2
 _SMALL_INPUT, _MANY_IMAGES = 128 * 128, 640
 _CPU_BATCHES: dict[Task, int] = {"classify": 16, "detect": 8}
+_GPU_BATCH, _LARGE_NETWORKS_BATCH = 64, 16
 _MARKED_SHARE, _MARKED_SHARE_ALONE = 0.35, 0.6
 """Of good images: beside real defects, and without any."""
 _Value = TypeVar("_Value")
@@ -90,8 +90,7 @@ def plan_network(recipe: Recipe, dataset: Dataset, earlier: Origin | None) -> Re
 def _tile(recipe: Recipe, dataset: Dataset, earlier: Origin | None, chooses: bool) -> int:
     if recipe.tile and dataset.task == "classify":
         raise BlemishError("A class does not say which tile holds the defect. Label boxes, or leave out --tile.")
-    if recipe.tile and recipe.tile < SIZE_STEP:
-        raise BlemishError(f"A tile must be at least {SIZE_STEP} pixels, or 0 for no tiles, not {recipe.tile}.")
+    check_tile(recipe.tile)
     if recipe.tile is not None or dataset.task == "classify":
         return recipe.tile or 0
     width, height = typical_size(dataset)
@@ -151,10 +150,7 @@ def plan_training(
         "muon" if entry.takes_muon and not (pretrained and entry.has_pretrained) else "adamw"
     )
     is_warm = recipe.start is not None or (pretrained and entry.is_compact)
-    batch = 16 if not entry.is_compact else _CPU_BATCHES[training.task] if hardware.device.type == "cpu" else 64
-    is_many_and_small = len(training.samples) >= _MANY_IMAGES and math.prod(input_size(recipe)) <= _SMALL_INPUT
-    if batch == _CPU_BATCHES["classify"] and entry.is_compact and is_many_and_small:
-        batch *= 2  # else the optimiser's step would take as long as the images
+    batch = _compact_batch(training, input_size(recipe), hardware) if entry.is_compact else _LARGE_NETWORKS_BATCH
     marks = _MARKED_SHARE if recipe.good and entry.is_compact else 0.0
     if is_good_only(training, recipe.good):
         marks = _MARKED_SHARE_ALONE
@@ -174,6 +170,16 @@ def plan_training(
         keep_best=_either(recipe.keep_best, recipe.schedule != "linear"),
         augmentation=msgspec.structs.replace(augmentation, marks=_either(augmentation.marks, marks)),
     )
+
+
+def _compact_batch(training: Dataset, size: Size, hardware: Hardware) -> int:
+    if hardware.is_gpu:
+        return _GPU_BATCH
+    # With small images, the optimiser's step would take as long as the batch.
+    is_doubled = (
+        training.task == "classify" and len(training.samples) >= _MANY_IMAGES and math.prod(size) <= _SMALL_INPUT
+    )
+    return _CPU_BATCHES[training.task] * (2 if is_doubled else 1)
 
 
 def _either(given: _Value | None, otherwise: _Value) -> _Value:

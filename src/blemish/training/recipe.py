@@ -40,6 +40,8 @@ class Augmentation(_Settings, kw_only=True, frozen=True):
     saturation: _Fraction = 0.0
     mosaic: _Fraction = 0.5
     """The share of detection images pieced together from four."""
+    mixup: _Fraction = 0.0
+    """The share of detection images with a second one laid over them, which helps only in very long runs."""
     quarter_turns: dict[str, str] | None = None
     """Turns detection images by quarters. Each pair of classes in the table exchanges names when turned."""
     marks: _Fraction | None = None

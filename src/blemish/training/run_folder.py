@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import remove_partial_files, write_file
+from blemish.core.files import remove_partial_files, try_to_remove, write_file
 from blemish.core.tables import csv_text
 from blemish.data.dataset import Dataset
 from blemish.data.documents import read_table, read_toml
@@ -107,7 +107,7 @@ class Run:
 
     def tidy(self) -> None:
         """Once the weights are safe: removes the checkpoint, and what a killed process left half written."""
-        self.checkpoint_file.unlink(missing_ok=True)
+        try_to_remove(self.checkpoint_file)
         remove_partial_files(self.folder)
 
     def write_history(self, history: Sequence[dict[str, float]]) -> None:

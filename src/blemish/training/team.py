@@ -44,7 +44,7 @@ def joining_team(hardware: Hardware) -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield Team()
         return
-    distributed.init_process_group("nccl" if hardware.device.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if hardware.is_gpu else "gloo")
     try:
         yield Team(distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from blemish.core.arrays import Size
 from blemish.networks.base import cell_centres
-from blemish.networks.compact import CompactDetector
+from blemish.networks.compact import AnchorFree
 from blemish.training.losses.overlap import complete_iou_loss, iou
 
 _CELLS_PER_BOX = 10
@@ -14,7 +14,7 @@ _SCORE_POWER, _IOU_POWER = 0.5, 4.0
 _BOX_WEIGHT = 2.0
 
 
-def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: Size) -> Tensor:
+def aligned_loss(network: AnchorFree, raw: Tensor, targets: Tensor, size: Size) -> Tensor:
     boxes, logits = network.boxes(raw, size), raw[..., 4:]
     cells = cell_centres(size, network.strides, device=raw.device)
     owner, share, quality = assign(boxes.detach(), logits.detach().sigmoid(), cells, targets)
@@ -23,8 +23,11 @@ def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: S
     class_loss = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / wanted.sum().clamp(
         min=4
     )
-    positive = share > 0
-    box_loss = complete_iou_loss(boxes[positive], matched[positive][:, :4]) @ share[positive] / share.sum().clamp(min=1)
+    # As many cells as could have a share. Counting those that do would make the CPU wait for a GPU.
+    shares, serving = share.topk(min(_CELLS_PER_BOX * targets.shape[1], share.shape[1]), 1, sorted=False)
+    serving = serving[..., None].expand(-1, -1, 4)
+    errors = complete_iou_loss(boxes.gather(1, serving), matched.gather(1, serving))
+    box_loss = (errors * shares).sum() / shares.sum().clamp(min=1)
     return class_loss + _BOX_WEIGHT * box_loss
 
 
