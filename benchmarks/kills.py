@@ -8,9 +8,15 @@ from pathlib import Path
 
 from harness import BLEMISH, fill, measure, run_parts
 
-from blemish.data.synthetic import write_voc
+from blemish.data.synthetic import write_class_folders, write_voc
 
 KILLS = 20
+STUDY = """
+title = "Flips"
+seeds = 2
+settings = { epochs = 6 }
+variants = [{ name = "Without", settings = { augmentation = { flip = "none" } } }, { name = "With" }]
+"""
 
 
 def broken_and_whole(
@@ -47,6 +53,18 @@ def train(_data: Path, work: Path) -> None:
     )
 
 
+def study(_data: Path, work: Path) -> None:
+    if not (work / "few-classes").exists():
+        write_class_folders(work / "few-classes", 12, (64, 64))
+    (work / "study.toml").write_text(STUDY, "utf-8")
+    broken_and_whole(
+        lambda out: ["study", work / "study.toml", work / "few-classes", "--out", out],
+        work / "kill-study",
+        ["table.csv", "runs/2-with/seed-1/weights.safetensors"],
+        (2.5, 7),
+    )
+
+
 def predict(data: Path, work: Path) -> None:
     images = fill(work / "kill-images", sorted((data / "pavement").rglob("*.jpg")), 1500)
     broken_and_whole(
@@ -68,4 +86,4 @@ def survey(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, train, predict, survey)
+    run_parts(__doc__, train, study, predict, survey)

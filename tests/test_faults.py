@@ -37,7 +37,8 @@ def with_files_limited_to(size, *arguments):
 @pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
 def test_predict_loses_and_doubles_no_row_when_stopped(stop, detector, box_data, tmp_path):
     out, arguments = tmp_path / "rows.jsonl", ["predict", detector.folder, *[box_data] * 12, "--resume", "--out"]
-    with spawn("blemish", *arguments, out) as process:
+    # A shell starts its background jobs deaf to Ctrl-C.
+    with spawn("blemish", *arguments, out, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         wait_for(lambda: out.exists() and out.stat().st_size > 5000)
         process.send_signal(signal.Signals[stop])
         assert "Traceback" not in process.stderr.read()

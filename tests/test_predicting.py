@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
+import torchvision
 from conftest import json_rows, put, run_cli, snapshot, surface
 from PIL import Image
 
@@ -20,6 +22,8 @@ from blemish.core.threads import usable_cores
 from blemish.data.synthetic import surface_with_defects, write_voc
 from blemish.report.batch import predict_files
 from blemish.runtime import engine
+from blemish.runtime.model_file import with_metadata
+from blemish.runtime.suppression import suppress
 
 KEYS = ["image", "width", "height", "verdict", "reason", "label", "score", "detections", "error", "tiles", "part"]
 
@@ -255,3 +259,39 @@ def test_threads_take_turns_at_their_first_inference(classifier, monkeypatch):
     for _ in range(3):
         list(model.predict_many([surface()] * 50))
     assert 1 <= len(was_guarded) <= usable_cores() and all(was_guarded.values())
+
+
+@pytest.mark.parametrize("side", [0.03, 0.6])
+def test_suppression_of_many_candidates_equals_torchvisions(side):
+    rng = np.random.default_rng(0)
+    corners = np.tile(rng.uniform(0, 1 - side, (2500, 2)), 2) + np.array((0, 0, side, side))
+    scores = rng.uniform(0.01, 1, (2500, 1))
+    wanted = torchvision.ops.nms(torch.tensor(corners), torch.tensor(scores[:, 0]), 0.5)[:300]
+    assert suppress(corners, scores, (100, 100), 0.001, 0.5).scores.tolist() == scores[wanted, 0].tolist()
+
+
+def test_a_model_file_cannot_read_its_weights_from_another_file(detector, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = onnx.load(detector.model_file)
+    del graph.metadata_props[:]
+    onnx.save(graph, "graph.onnx", save_as_external_data=True, location="private.bin")
+    put(tmp_path / "m.onnx", with_metadata((tmp_path / "graph.onnx").read_bytes(), detector.model.card, {}))
+    with pytest.raises(BlemishError, match="not an ONNX model"):
+        blemish.load("m.onnx")
+    assert blemish.calibrate(detector, "ok.onnx", part_pattern="location").card.rules.part_pattern == "location"
+
+
+def test_export_replaces_only_a_model_that_is_no_runs_own(detector, classifier, tmp_path):
+    for target in (put(tmp_path / "other.onnx", b"another program's"), classifier.model_file):
+        before = target.read_bytes()
+        with pytest.raises(BlemishError, match="Choose another"):
+            blemish.export(detector, target)
+        assert target.read_bytes() == before
+    assert [blemish.export("pavement", tmp_path / "m.onnx") for _ in range(2)] == [tmp_path / "m.onnx"] * 2
+
+
+def test_runs_of_files_give_what_each_file_gives_alone(detector, tmp_path, monkeypatch):
+    monkeypatch.setattr("blemish.runtime.model._STAGE_BYTES", 100_000)
+    sizes = [(128, 96), (64, 64), (1024, 768)]
+    files = [put(tmp_path / f"{n}.png", surface(n, sizes[n % 11 % 3], 2) if n % 7 else b"junk") for n in range(40)]
+    assert list(detector.model.predict_many(files)) == [detector.model.inspect(file, str(file)) for file in files]

@@ -38,7 +38,7 @@ def study(
     no_pretrained: Annotated[bool, Option("--no-pretrained", help="Start every variant from random weights.")] = False,
     device: Annotated[str | None, Option(help="cpu, cuda or cuda:N.")] = None,
     no_export: Annotated[bool, Option("--no-export", help="Only train; run it again anywhere to finish.")] = False,
-    resume: Annotated[bool, Option("--resume", hidden=True)] = False,  # a study always resumes
+    resume: Annotated[bool, Option("--resume", help="A study always goes on where it stopped.")] = False,
     show_list: Annotated[bool, Option("--list", help="List the shipped studies.")] = False,
 ) -> None:
     """Run one of the papers' experiments, and write its table and figures."""

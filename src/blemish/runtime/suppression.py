@@ -24,5 +24,10 @@ def suppress(corners: Floats, scores: Floats, size: Size, min_score: float, iou:
     order = np.argsort(-found.scores, kind="stable")
     order = order[(sides[order] > 0).all(1)][:_MOST_CANDIDATES]
     found, rectangles = found[order], np.hstack((found.corners[order, :2], sides[order]))
-    kept = cv2.dnn.NMSBoxesBatched(rectangles, found.scores, found.classes.astype(np.int32), 0.0, iou)  # type: ignore[arg-type]
+    # The work grows with the square of the candidates, and weaker ones cannot change which stronger ones are kept.
+    for count in (2 * _MOST_DETECTIONS, _MOST_CANDIDATES):
+        strongest = rectangles[:count], found.scores[:count], found.classes[:count].astype(np.int32)
+        kept = cv2.dnn.NMSBoxesBatched(*strongest, 0.0, iou)  # type: ignore[arg-type]
+        if len(kept) >= _MOST_DETECTIONS or len(found) <= count:
+            break
     return found[np.sort(np.array(kept, int))[:_MOST_DETECTIONS]]
