@@ -23,7 +23,7 @@ def _commands(parts: Path, few: Path, run: Path, log: Path, out: Path) -> dict[s
         "audit --out": ["audit", parts, "--out", out / "audit"],
         "audit --model": ["audit", parts, "--model", run],
         "convert": ["convert", parts, "--to", "coco", "--out", out / "coco"],
-        "anchors": ["anchors", parts],
+        "anchors": ["anchors", parts, "--out", out / "anchors.svg"],
         "train --epochs 1": ["train", parts, "--out", out / "run", "--epochs", 1],
         "export": ["export", out / "run", "--out", out / "int8.onnx", "--precision", "int8"],
         "evaluate --out": ["evaluate", run, parts, "--out", out / "scored"],
