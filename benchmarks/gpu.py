@@ -1,4 +1,4 @@
-"""Training and prediction on an NVIDIA GPU, against Ultralytics in PyTorch on the same one. Needs no OpenVINO."""
+"""Untested: training and prediction on an NVIDIA GPU, against Ultralytics on the same one. Needs no OpenVINO."""
 
 import sys
 from pathlib import Path

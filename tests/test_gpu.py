@@ -1,4 +1,4 @@
-"""The NVIDIA path. These tests are skipped without a GPU, and need no OpenVINO."""
+"""The NVIDIA path. These tests need no OpenVINO. They are skipped without a GPU, and have yet to run on one."""
 
 import numpy as np
 import pytest

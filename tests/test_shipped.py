@@ -2,21 +2,22 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from conftest import json_rows, put, run_cli, surface, voc_xml
-from timm.models import VisionTransformer
+from torch.nn import functional
 
 import blemish
 from blemish.data.synthetic import write_class_folders
-from blemish.networks.catalogue import Design, build, completed
+from blemish.pretraining import distillation
 from blemish.pretraining.__main__ import rebuild
-from blemish.pretraining.students import Imitating
-from blemish.pretraining.teachers import COMPONENTS
+from blemish.pretraining.lessons import SIZE, moved_maps
+from blemish.pretraining.teacher import CELL, COMPONENTS
 from blemish.runtime.model_file import SHIPPED_WEIGHTS
+from blemish.training.augment import compose, lay_out
 from blemish.training.engines import in_pytorch
-from blemish.training.objectives import Detecting
-from blemish.training.recipe import Recipe
+from blemish.training.recipe import Augmentation
 from blemish.training.weights import load_weights
 
 ROAD_CLASSES = ("longitudinal", "transverse", "alligator", "repair", "pothole")
@@ -63,28 +64,26 @@ def test_weights_in_pytorch_predict_what_their_float_file_does(detector, tmp_pat
         assert by_torch.detections[0].box == pytest.approx(by_file.detections[0].box, abs=0.05)
 
 
-def test_a_student_is_drawn_to_its_teachers_features_and_detections():
-    torch.manual_seed(0)
-    detecting = Detecting(build(completed(Design("yolo-cbam-s", 2, (64, 64)))), (64, 64), Recipe())
-    objective, no_boxes = Imitating(detecting, detecting, 2, boxed=0), -torch.ones(1, 1, 5)
-    taught = torch.cat((torch.randn(1, 16, COMPONENTS), torch.rand(1, 16, 4) + 0.5, torch.rand(1, 16, 2) * 2 - 1), 2)
-    own = torch.zeros(1, 16, 6 + COMPONENTS, requires_grad=True)
-    optimiser = torch.optim.Adam([own], 0.03)
-    for _ in range(250):
-        optimiser.zero_grad()
-        objective.loss(torch.cat((own, taught), 2), no_boxes).backward()
-        optimiser.step()
-    assert (own - taught.roll(6, 2)).abs().mean((0, 1)).max() < 0.05
+@pytest.mark.parametrize("seed", range(8))
+def test_the_teachers_maps_move_with_their_pixels(seed):
+    rng, settings = np.random.default_rng(seed), Augmentation(brightness=0, contrast=0, mosaic=seed % 2)
+    pixels = np.dstack(np.broadcast_arrays(np.arange(480) / 2, np.arange(480)[:, None] / 2, 0)).astype(np.uint8)
+    cells = functional.avg_pool2d(torch.tensor(pixels).permute(2, 0, 1).float(), CELL)[:2].repeat(COMPONENTS // 2, 1, 1)
+    pieces = lay_out(iter([(pixels, np.empty((0, 5)))] * 4), SIZE, settings, rng)
+    seen = compose(pieces, SIZE, settings, rng)[0][CELL // 2 :: CELL, CELL // 2 :: CELL, :2].reshape(-1, 2)
+    assert np.quantile(np.abs(moved_maps(pieces, [cells] * len(pieces))[:, :2].numpy() - seen), 0.8) < 1.5
 
 
 def test_one_command_rebuilds_the_weights_from_training_splits_alone(tmp_path, monkeypatch):
-    def stand_in(_name, pretrained, **settings):
-        return VisionTransformer(patch_size=14, embed_dim=COMPONENTS, depth=1, num_heads=1, **settings)
+    def stand_in(sources, _hardware):
+        return {
+            name: torch.randn(len(images), COMPONENTS, *[len(images[0]) // CELL] * 2)
+            for name, images in sources.items()
+        }
 
-    monkeypatch.setattr("timm.create_model", stand_in)
+    monkeypatch.setattr(distillation, "teacher_maps", stand_in)
     write_class_folders(tmp_path / "steel", 4, (64, 64))
-    roads = road_set(tmp_path / "roads", 20)
-    rebuild(roads, tmp_path / "steel", tmp_path / "work", tmp_path / "out", minutes=0.01, generated=8, batch=4)
+    rebuild(road_set(tmp_path / "roads", 20), tmp_path / "steel", tmp_path / "work", tmp_path / "out", 0.01, 8)
     base, model = load_weights(tmp_path / "out/base.safetensors"), blemish.load(tmp_path / "out/pavement")
     held_out = {digest for digest, split in model.known_images.items() if split != "train"}
     assert model.card.classes == ROAD_CLASSES and held_out and held_out.isdisjoint(base.origin.images)

@@ -93,7 +93,7 @@ class Trunk(nn.Module):
         return by_stride
 
 
-class Head(nn.Module):
+class _Head(nn.Module):
     def __init__(self, channels: int, class_count: int, shape: CompactShape, locates: bool) -> None:
         super().__init__()
         before, inside = (shape.attention if place in shape.places else no_attention for place in ("h2", "h1"))
@@ -129,7 +129,7 @@ class Compact(Network):
         path = [stride for stride in (16, 8, 4) if stride >= min(self.strides)]
         self.narrow = nn.ModuleDict({str(s): ConvNorm(w[2 * s], w[s], 1, activation=nn.ReLU()) for s in path})
         self.merge = nn.ModuleDict({str(s): _block(w[s], w[s]) for s in path})
-        self.heads = nn.ModuleDict({str(s): Head(w[s], class_count, shape, locates) for s in self.strides})
+        self.heads = nn.ModuleDict({str(s): _Head(w[s], class_count, shape, locates) for s in self.strides})
         self.class_layers = tuple(f"heads.{stride}.classify" for stride in self.strides)
 
     def levels(self, images: Tensor) -> dict[int, Tensor]:
@@ -146,7 +146,7 @@ class Compact(Network):
         return list(self.trunk.stages)
 
     def explained_layers(self) -> dict[str, nn.Module]:
-        return {f"stride {name}": cast(Head, head).body for name, head in self.heads.items()}
+        return {f"stride {name}": cast(_Head, head).body for name, head in self.heads.items()}
 
 
 class CompactClassifier(Compact):
@@ -166,10 +166,11 @@ class CompactClassifier(Compact):
         return (logits.logsumexp(1) - math.log(int(logits.shape[1])) / 2) * self.scored
 
 
-class AnchorFree(Detector):
-    """`forward` gives (B, cells, 4 + classes): log distances to the four edges, then logits."""
+class CompactDetector(Compact, Detector):
+    """Anchor-free. `forward` gives (B, cells, 4 + classes): log distances to the four edges, then logits."""
 
-    strides: tuple[int, ...]
+    def forward(self, images: Tensor) -> Tensor:
+        return self.cells(self.levels(images))
 
     def boxes(self, raw: Tensor, size: tuple[int, int]) -> Tensor:
         """(B, cells, 4) in input pixels."""
@@ -180,8 +181,3 @@ class AnchorFree(Detector):
 
     def decode(self, raw: Tensor, size: tuple[int, int]) -> tuple[Tensor, ...]:
         return self.boxes(raw, size) / constant(size * 2, raw.device), raw[..., 4:].sigmoid()
-
-
-class CompactDetector(Compact, AnchorFree):
-    def forward(self, images: Tensor) -> Tensor:
-        return self.cells(self.levels(images))

@@ -7,18 +7,19 @@ import typer
 
 from blemish.core.files import write_file
 from blemish.data.dataset import Dataset
-from blemish.pretraining.distillation import School
+from blemish.pretraining.distillation import distil
 from blemish.runtime.model_file import MODEL_FILE, SHIPPED_WEIGHTS, WEIGHTS_FILE
 from blemish.training.hardware import choose_hardware
 from blemish.training.job import train
+from blemish.training.planning import input_size
 from blemish.training.preparation import read_data, screened, split_for_training
-from blemish.training.recipe import Augmentation, Recipe, make_recipe, read_settings
+from blemish.training.recipe import Recipe, make_recipe, read_settings
 from blemish.training.starting import BASE_FILE
-from blemish.training.weights import Weights, write_tensors
+from blemish.training.weights import write_tensors
 
-_AUGMENTATION = Augmentation(
-    zoom=0.5, aspect=0.2, saturation=0.5, hue=0.015, brightness=0.3, contrast=0.3, mosaic=0.6, rotation=5
-)
+_BASE_SHARE = 52 / 112
+_ROAD_STEPS = ((320, 38 / 112, 0.01), (384, 22 / 112, 0.0045))
+"""Input size, share of the time and learning rate. Epochs are cheap when small, and faint cracks show when large."""
 
 
 def rebuild(
@@ -26,45 +27,28 @@ def rebuild(
     steel: Annotated[Path, typer.Argument(help="X-SDD, split likewise.")],
     work: Annotated[Path, typer.Option(help="Checkpoints go here, and a stopped job goes on from them.")],
     out: Annotated[Path, typer.Option(help="By default the package's own weights are replaced.")] = SHIPPED_WEIGHTS,
-    minutes: Annotated[float, typer.Option(help="Of training, for all steps together.")] = 12,
-    generated: Annotated[int, typer.Option(min=8, help="How many surfaces to generate.")] = 6000,
-    batch: Annotated[int, typer.Option(min=4, help="The road model's; the others' follow.")] = 64,
+    minutes: Annotated[float, typer.Option(help="Of training, for all steps together.")] = 112,
+    generated: Annotated[int, typer.Option(min=8, help="How many surfaces to generate.")] = 1500,
     export: Annotated[bool, typer.Option(help="Without it, run this again where OpenVINO is, to finish.")] = True,
 ) -> None:
-    """Distil the base weights from DINOv2, train an expert for roads, and distil the road model from that."""
-    recipe = make_recipe(read_settings("pavement"), {"data": str(pavement)})
+    """Distil the base weights, then train the road model from them."""
+    recipe = make_recipe(read_settings("pavement"), {"data": str(pavement), "minutes": minutes * _BASE_SHARE})
 
-    def lesson(share: float, pictures: int, rate: float) -> Recipe:
-        return recipe.changed(
-            minutes=minutes * share, batch=pictures, learning_rate=rate, optimiser="muon", augmentation=_AUGMENTATION
-        )
+    def prepared(own: Recipe) -> Dataset:
+        return split_for_training(screened(read_data(own), own), own, input_size(recipe), {}).dataset
 
-    base, taught = work / BASE_FILE.name, work / "taught" / WEIGHTS_FILE
-    if not taught.is_file():
-        school = School(prepared(recipe), work, choose_hardware(None))
-        if not base.is_file():
-            _write_halved(
-                base, school.base(prepared(Recipe(data=str(steel))), generated, lesson(0.3, batch * 3 // 2, 0.015))
-            )
-        expert = school.expert(lesson(0.1, batch // 2, 0.0002))
-        _write_halved(taught, school.road_model(base, expert, lesson(0.6, batch, 0.012)))
+    if not (base := work / WEIGHTS_FILE).is_file():
+        lessons = recipe.changed(optimiser="muon")
+        datasets = prepared(recipe), prepared(Recipe(data=str(steel)))
+        write_tensors(base, *distil(*datasets, lessons, generated, work, choose_hardware(None)))
+    start = base
+    for side, share, rate in _ROAD_STEPS:
+        step = recipe.changed(start=str(start), size=(side, side), learning_rate=rate, minutes=minutes * share)
+        start = train(step, work / f"pavement-{side}", resume=True, export=export and side == _ROAD_STEPS[-1][0]).folder
     if export:
-        # One epoch that hardly moves a weight settles the batch norms on ordinary pictures, and makes a run.
-        settling = recipe.changed(start=str(taught), epochs=1, learning_rate=1e-5, frozen_stages=0)
-        run = train(settling, work / "pavement", resume=True)
         write_file(out / BASE_FILE.name, base.read_bytes())
         for name in (MODEL_FILE, WEIGHTS_FILE):
-            write_file(out / "pavement" / name, (run.folder / name).read_bytes())
-
-
-def prepared(recipe: Recipe) -> Dataset:
-    return split_for_training(screened(read_data(recipe), recipe), recipe, (0, 0), {}).dataset
-
-
-def _write_halved(path: Path, weights: Weights) -> None:
-    write_tensors(
-        path, {n: t.half() if t.is_floating_point() else t for n, t in weights.tensors.items()}, weights.origin
-    )
+            write_file(out / "pavement" / name, (start / name).read_bytes())
 
 
 if __name__ == "__main__":

@@ -1,104 +1,124 @@
-"""The three long trainings behind the shipped weights: the base, the roads' expert, and the road model."""
+"""Training the base: the default detector learns boxes and the teacher's features at once."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
 
+import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
+from blemish.core.arrays import Pixels
 from blemish.core.console import note
 from blemish.data.dataset import Dataset
 from blemish.data.marks import MARKS
+from blemish.networks.base import Network
 from blemish.networks.catalogue import DEFAULTS, Design, build, completed
 from blemish.networks.compact import CompactDetector
-from blemish.pretraining.lessons import SIZE, Lessons
-from blemish.pretraining.students import Imitating, Student, teaching
-from blemish.pretraining.teachers import Dino, Expert
+from blemish.pretraining.lessons import SIZE, Lessons, Source
+from blemish.pretraining.surfaces import generated_surface
+from blemish.pretraining.teacher import CELL, COMPONENTS, teacher_maps
 from blemish.runtime.model_file import Card
+from blemish.training.augment import Labelled
 from blemish.training.budget import Deadline
-from blemish.training.feed import Batches, Feed, Images
+from blemish.training.feed import Images, turned_classes
 from blemish.training.hardware import Hardware
 from blemish.training.loop import Loop
-from blemish.training.objectives import Detecting, Objective
+from blemish.training.objectives import Detecting
 from blemish.training.planning import input_size
 from blemish.training.recipe import Recipe
-from blemish.training.starting import load_start
 from blemish.training.state import State
-from blemish.training.weights import Origin, Weights, load_weights
+from blemish.training.weights import Origin, read_state, write_tensors
 
-_SECONDS_BETWEEN_CHECKPOINTS = 60
+_SHARES = {"roads": 13, "generated": 9, "steel": 2}
+_GENERATED_SIDE = 320
+_STEEL_SIDE = 128
+_TEACHER_WEIGHT = 1.5
+
+
+class Student(Network):
+    """`forward` gives the detector's values for each cell, then its guess at the teacher's."""
+
+    def __init__(self, detector: CompactDetector) -> None:
+        super().__init__()
+        self.detector = detector
+        self.imitate = nn.Sequential(nn.Linear(detector.trunk.widths[CELL], 192), nn.ReLU(), nn.Linear(192, COMPONENTS))
+
+    def forward(self, images: Tensor) -> Tensor:
+        levels = self.detector.levels(images)
+        return torch.cat((self.detector.cells(levels), self.imitate(levels[CELL].flatten(2).mT)), 2)
 
 
 @dataclass(frozen=True)
-class School:
-    """Each training takes its minutes, size, batch and rate from a recipe. A stopped one goes on from `work`."""
+class Distilling:
+    training: Detecting
+    validating: Detecting
+    metric = "map50"
 
-    roads: Dataset
-    work: Path
-    hardware: Hardware
+    def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        found, imitated = raw[..., :-COMPONENTS], raw[..., -COMPONENTS:]
+        if targets.shape[2] != COMPONENTS:  # validation images have boxes alone
+            return self.validating.loss(found, targets)
+        cells, boxed = raw.shape[1], -_SHARES["steel"]  # the steel's defects have no boxes
+        imitation = functional.mse_loss(imitated, targets[:, :cells])
+        return self.training.loss(found[:boxed], targets[:boxed, cells:, :5]) + _TEACHER_WEIGHT * imitation
 
-    def base(self, steel: Dataset, generated: int, recipe: Recipe) -> Weights:
-        size, roads = input_size(recipe), replace(self.roads, classes=(*self.roads.classes, *MARKS))
-        lessons = Lessons(Images(roads.part("train"), size), steel.part("train"), generated, recipe.batch or 0)
-        detector, origin = self._detector(recipe, roads, steel)
-        student = Student(detector, teaching(Dino(SIZE[0]), lessons, lessons.shares, self.hardware))
-        objectives = Detecting(detector, SIZE, recipe), Detecting(detector, size, recipe)
-        objective = Imitating(*objectives, len(roads.classes), lessons.boxed)
-        state = State(student, recipe, self.hardware)
-        return Weights(
-            cast(Student, self._fit("base", state, lessons, objective, recipe)).detector.state_dict(), origin
-        )
+    def accuracy(self, raw: Tensor, targets: Tensor) -> Tensor:
+        return self.training.accuracy(raw, targets)
 
-    def expert(self, recipe: Recipe, zoom: float = 1.0) -> Expert:
-        size = input_size(recipe)
-        torch.manual_seed(recipe.seed)
-        expert = Expert(size[0], len(self.roads.classes), zoom)
-        state = State(expert, recipe, self.hardware)
-        state.optimisers = [expert.optimiser(recipe.learning_rate or 0)]
-        return cast(Expert, self._fit("expert", state, self._feed(recipe), Detecting(expert, size, recipe), recipe))
+    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
+        return self.validating.score((raw[..., :-COMPONENTS], targets) for raw, targets in batches)
 
-    def road_model(self, base: Path, expert: Expert, recipe: Recipe, **weights: float) -> Weights:
-        feed, (detector, origin) = self._feed(recipe), self._detector(recipe, self.roads)
-        load_start(detector, self.roads.classes, base, start := load_weights(base))
-        origin.images = start.origin.images
-        student = Student(detector, teaching(expert, feed, [feed.batch_size], self.hardware))
-        detecting = Detecting(detector, input_size(recipe), recipe)
-        objective = Imitating(detecting, detecting, len(self.roads.classes), feed.batch_size, **weights)
-        state = State(student, recipe, self.hardware)
-        return Weights(cast(Student, self._fit("road", state, feed, objective, recipe)).detector.state_dict(), origin)
 
-    def _feed(self, recipe: Recipe) -> Feed:
-        return Feed(Images(self.roads.part("train"), input_size(recipe)), recipe)
+def distil(
+    roads: Dataset, steel: Dataset, recipe: Recipe, generated: int, work: Path, hardware: Hardware
+) -> tuple[dict[str, Tensor], Origin]:
+    """`recipe` gives the minutes and the roads' size. A stopped job goes on from `work`."""
+    size, classes = input_size(recipe), (*roads.classes, *MARKS)
+    roads = replace(roads, classes=classes)
+    sources = _sources(Images(roads.part("train"), size), steel.part("train"), generated, work, hardware)
+    lessons = Lessons(sources, turned_classes(classes, {"longitudinal": "transverse"}), recipe.seed)
+    design = completed(Design(DEFAULTS["detect"], len(classes), size))
+    torch.manual_seed(recipe.seed)
+    detector = build(design)
+    assert isinstance(detector, CompactDetector)
+    state, checkpoint = State(Student(detector), recipe, hardware), work / "base-checkpoint.safetensors"
+    if checkpoint.is_file():
+        state.restore(checkpoint)
+    objective = Distilling(Detecting(detector, SIZE, recipe), Detecting(detector, size, recipe))
+    loop, done = Loop(state, lessons, Images(roads.part("val"), size), objective, recipe, hardware), state.progress.done
+    end = time.monotonic() + 60 * (recipe.minutes or 0) * (1 - done)
+    loop.run(Deadline(end, lambda _pace: 0.0, done), lambda: state.save(checkpoint))
+    note(f"The base saw {state.progress.step * lessons.batch_size:,} pictures.")
+    card = Card(task="detect", network=design.name, classes=classes, input_size=size)
+    trained_on = (*roads.part("train").samples, *steel.part("train").samples)
+    tensors = {name: t.half() if t.is_floating_point() else t for name, t in state.averaged.state_dict().items()}
+    return (
+        {name.removeprefix("detector."): tensor for name, tensor in tensors.items() if name.startswith("detector.")},
+        Origin(design=design, card=card, images={s.digest: "train" for s in trained_on}, hardware=str(hardware)),
+    )
 
-    def _detector(self, recipe: Recipe, *datasets: Dataset) -> tuple[CompactDetector, Origin]:
-        classes, size = datasets[0].classes, input_size(recipe)
-        design = completed(Design(DEFAULTS["detect"], len(classes), size))
-        torch.manual_seed(recipe.seed)
-        return cast(CompactDetector, build(design)), Origin(
-            design=design,
-            card=Card(task="detect", network=design.name, classes=classes, input_size=size),
-            images={sample.digest: "train" for dataset in datasets for sample in dataset.part("train").samples},
-            hardware=str(self.hardware),
-        )
 
-    def _fit(self, name: str, state: State, feed: Batches, objective: Objective, recipe: Recipe) -> torch.nn.Module:
-        if (checkpoint := self.work / f"{name}-checkpoint.safetensors").is_file():
-            state.restore(checkpoint)
-        record, saved = state.progress, time.monotonic()
+def _sources(roads: Images, steel: Dataset, generated: int, work: Path, hardware: Hardware) -> list[Source]:
+    classes, rng = roads.dataset.classes, np.random.default_rng(0)
+    surfaces = (generated_surface(_GENERATED_SIDE, rng) for _ in range(generated))
+    pictures: dict[str, list[Labelled]] = {
+        "roads": [roads.labelled(index) for index in range(len(roads))],
+        "generated": [
+            (pixels, np.array([(*s.corners, classes.index(s.label)) for s in shapes]).reshape(-1, 5))
+            for pixels, shapes in surfaces
+        ],
+        "steel": [(pixels, np.empty((0, 5))) for pixels in _in_fours(Images(steel, (_STEEL_SIDE, _STEEL_SIDE)), rng)],
+    }
+    if not (kept := work / "teacher.safetensors").is_file():
+        images = {name: [pixels for pixels, _ in labelled] for name, labelled in pictures.items()}
+        write_tensors(kept, teacher_maps(images, hardware), {})
+    maps = read_state(kept)[0]
+    return [Source(pictures[name], maps[name], share) for name, share in _SHARES.items()]
 
-        def keep() -> None:
-            nonlocal saved
-            if record.done >= 1 or time.monotonic() > saved + _SECONDS_BETWEEN_CHECKPOINTS:
-                state.save(checkpoint)
-                saved = time.monotonic()
 
-        if record.done < 1:
-            loop = Loop(
-                state, feed, Images(self.roads.part("val"), input_size(recipe)), objective, recipe, self.hardware
-            )
-            end = time.monotonic() + 60 * (recipe.minutes or 0) * (1 - record.done)
-            loop.run(Deadline(end, lambda _pace: 0.0, record.done), keep)
-        pictures, figure = record.step * feed.batch_size, record.history[-1]["val_map50"]
-        note(f"The {name} saw {pictures:,} pictures; its validation mAP50 is {figure:.3f}.")
-        return state.averaged
+def _in_fours(images: Images, rng: np.random.Generator) -> list[Pixels]:
+    fours = rng.permutation(len(images))[: len(images) // 4 * 4].reshape(-1, 2, 2)
+    return [np.vstack([np.hstack([images.pixels(index) for index in row]) for row in four]) for four in fours]

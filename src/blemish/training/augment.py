@@ -1,8 +1,8 @@
 """Random changes to training images: rotation, flips, zoom, brightness, contrast, colour and mosaics."""
 
 import math
-from collections.abc import Iterator
-from typing import cast
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -36,43 +36,47 @@ def augment_image(pixels: Pixels, settings: Augmentation, rng: np.random.Generat
 def augment_boxes(
     sources: Iterator[Labelled], size: Size, settings: Augmentation, rng: np.random.Generator
 ) -> Labelled:
-    """For boxes: the first of `sources` alone, or the first four as a mosaic, and perhaps another such laid over it."""
-    pixels, boxes = _pieced(sources, size, settings, rng)
+    """One picture from the first of `sources`, and perhaps another laid over it."""
+    pixels, boxes = compose(lay_out(sources, size, settings, rng), size, settings, rng)
     if settings.mixup and rng.random() < settings.mixup:
-        (other, more), share = _pieced(sources, size, settings, rng), rng.uniform(0.4, 0.6)
+        other, more = compose(lay_out(sources, size, settings, rng), size, settings, rng)
+        share = rng.uniform(0.4, 0.6)
         return cast(Pixels, cv2.addWeighted(pixels, share, other, 1 - share, 0)), np.concatenate((boxes, more))
     return pixels, boxes
 
 
-def _pieced(sources: Iterator[Labelled], size: Size, settings: Augmentation, rng: np.random.Generator) -> Labelled:
+class Piece(NamedTuple):
+    """One image's part of a training picture: its point p lands at `linear @ p + offset` within `window`."""
+
+    source: Labelled
+    window: tuple[int, int, int, int]
+    linear: Floats
+    offset: Floats
+
+
+def lay_out(sources: Iterator[Labelled], size: Size, settings: Augmentation, rng: np.random.Generator) -> list[Piece]:
+    """For boxes: the first of `sources` alone, or the first four as a mosaic."""
     width, height = size
-    if rng.random() >= settings.mosaic:
-        return _seen_through(next(sources), size, settings, rng)
-    x, y = (round(side * rng.uniform(0.25, 0.75)) for side in size)
-    quarters = np.array([(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)])
-    canvas, seen = np.empty((height, width, 3), np.uint8), []
-    for x0, y0, x1, y1 in quarters[rng.permutation(4)].tolist():
-        canvas[y0:y1, x0:x1], boxes = _seen_through(next(sources), (x1 - x0, y1 - y0), settings, rng)
-        seen.append(boxes + np.array((x0, y0, x0, y0, 0)))
+    windows = [(0, 0, width, height)]
+    if rng.random() < settings.mosaic:
+        x, y = (round(side * rng.uniform(0.25, 0.75)) for side in size)
+        quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+        windows = [quarters[index] for index in rng.permutation(4)]
+    return [_piece(next(sources), window, settings, rng) for window in windows]
+
+
+def compose(pieces: Sequence[Piece], size: Size, settings: Augmentation, rng: np.random.Generator) -> Labelled:
+    canvas, seen = np.empty((size[1], size[0], 3), np.uint8), []
+    for (pixels, boxes), (x0, y0, x1, y1), linear, offset in pieces:
+        window = (x1 - x0, y1 - y0)
+        # A flat border: a mirrored one would show defects that have no box.
+        fill = cv2.mean(pixels[::8, ::8])
+        warped = cv2.warpAffine(
+            pixels, _index_matrix(linear, offset), window, borderMode=cv2.BORDER_CONSTANT, borderValue=fill
+        )
+        canvas[y0:y1, x0:x1] = _relit(cast(Pixels, warped), settings, rng)
+        seen.append(seen_in(boxes, linear, offset, np.array(window, float)) + np.array((x0, y0, x0, y0, 0)))
     return canvas, np.concatenate(seen)
-
-
-def _seen_through(source: Labelled, window: Size, settings: Augmentation, rng: np.random.Generator) -> Labelled:
-    pixels, boxes = source
-    sides, extent = np.array(pixels.shape[1::-1], float), np.array(window, float)
-    zoom, stretch = (1 + settings.zoom) ** rng.uniform(-1, 1), (1 + settings.aspect) ** rng.uniform(-0.5, 0.5)
-    scales = np.array((zoom * stretch, zoom / stretch))
-    linear = _flips(settings, rng) * scales
-    if rng.random() < _TURNED_SHARE:
-        linear = _rotation(3.0 if settings.rotation is None else settings.rotation, rng) @ linear
-    slack = np.abs(sides * scales - extent) / 2 + _SHIFT * extent * (settings.zoom > 0)
-    offset = extent / 2 + rng.uniform(-1, 1, 2) * slack - linear @ sides / 2
-    # A flat border: a mirrored one would show defects that have no box.
-    fill = cv2.mean(pixels[::8, ::8])
-    warped = cv2.warpAffine(
-        pixels, _index_matrix(linear, offset), window, borderMode=cv2.BORDER_CONSTANT, borderValue=fill
-    )
-    return _relit(cast(Pixels, warped), settings, rng), seen_in(boxes, linear, offset, extent)
 
 
 def transposed(labelled: Labelled, turned_classes: Ints) -> Labelled:
@@ -80,6 +84,20 @@ def transposed(labelled: Labelled, turned_classes: Ints) -> Labelled:
     pixels, boxes = labelled
     turned = np.column_stack((boxes[:, (1, 0, 3, 2)], turned_classes[boxes[:, 4].astype(int)]))
     return cast(Pixels, cv2.transpose(pixels)), turned
+
+
+def _piece(
+    source: Labelled, window: tuple[int, int, int, int], settings: Augmentation, rng: np.random.Generator
+) -> Piece:
+    sides, extent = np.array(source[0].shape[1::-1], float), np.subtract(window[2:], window[:2])
+    scales = (1 + settings.zoom) ** rng.uniform(-1, 1) * (1 + settings.aspect) ** (
+        rng.uniform(-0.5, 0.5) * np.array((1, -1))
+    )
+    linear = _flips(settings, rng) * scales
+    if rng.random() < _TURNED_SHARE:
+        linear = _rotation(3.0 if settings.rotation is None else settings.rotation, rng) @ linear
+    slack = np.abs(sides * scales - extent) / 2 + _SHIFT * extent * (settings.zoom > 0)
+    return Piece(source, window, linear, extent / 2 + rng.uniform(-1, 1, 2) * slack - linear @ sides / 2)
 
 
 def seen_in(boxes: Floats, linear: Floats, offset: Floats, window: Floats) -> Floats:

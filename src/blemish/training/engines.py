@@ -1,4 +1,4 @@
-"""Predicting in PyTorch: on an NVIDIA GPU, or from weights that are not exported yet."""
+"""Predicting in PyTorch: from weights that are not exported yet, or on an NVIDIA GPU, which is untested."""
 
 import os
 from queue import SimpleQueue

@@ -1,4 +1,4 @@
-"""Choosing the device and the precision to train in."""
+"""Choosing the device and the precision to train in. The CUDA branches are untested."""
 
 import ctypes
 import os

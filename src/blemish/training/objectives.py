@@ -13,7 +13,7 @@ from blemish.core.boxes import Boxes
 from blemish.metrics.detection import precision_curve, rank_coco
 from blemish.networks.base import Network
 from blemish.networks.catalogue import Design
-from blemish.networks.compact import AnchorFree
+from blemish.networks.compact import CompactDetector
 from blemish.networks.yolov4 import YOLOv4
 from blemish.runtime.model_file import NMS_IOU
 from blemish.runtime.suppression import LOWEST_SCORE, suppress
@@ -63,7 +63,7 @@ class Classifying:
 
 @dataclass(frozen=True)
 class Detecting:
-    network: AnchorFree | YOLOv4
+    network: CompactDetector | YOLOv4
     size: Size
     recipe: Recipe
     metric = "map50"
@@ -93,6 +93,6 @@ class Detecting:
 
 
 def objective_for(network: Network, design: Design, recipe: Recipe) -> Objective:
-    if isinstance(network, AnchorFree | YOLOv4):
+    if isinstance(network, CompactDetector | YOLOv4):
         return Detecting(network, design.input_size, recipe)
     return Classifying(recipe.label_smoothing or 0.0, design.good_index)

@@ -1,4 +1,4 @@
-"""Making batches as fast as the device takes them."""
+"""Making batches as fast as the device takes them. Pinned memory for a GPU is untested."""
 
 import gc
 import multiprocessing

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from blemish.core.arrays import Size
 from blemish.networks.base import cell_centres
-from blemish.networks.compact import AnchorFree
+from blemish.networks.compact import CompactDetector
 from blemish.training.losses.overlap import complete_iou_loss, iou
 
 _CELLS_PER_BOX = 10
@@ -14,7 +14,7 @@ _SCORE_POWER, _IOU_POWER = 0.5, 4.0
 _BOX_WEIGHT = 2.0
 
 
-def aligned_loss(network: AnchorFree, raw: Tensor, targets: Tensor, size: Size) -> Tensor:
+def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: Size) -> Tensor:
     boxes, logits = network.boxes(raw, size), raw[..., 4:]
     cells = cell_centres(size, network.strides, device=raw.device)
     owner, share, quality = assign(boxes.detach(), logits.detach().sigmoid(), cells, targets)
