@@ -10,16 +10,19 @@ from torch.nn import functional
 
 import blemish
 from blemish.data.synthetic import write_class_folders
-from blemish.pretraining import distillation
+from blemish.networks.catalogue import Design, build, completed
+from blemish.pretraining import imitation
 from blemish.pretraining.__main__ import rebuild
-from blemish.pretraining.lessons import SIZE, moved_maps
+from blemish.pretraining.committee import Agreeing
+from blemish.pretraining.lessons import moved_maps
 from blemish.pretraining.teacher import CELL, COMPONENTS
 from blemish.runtime.model_file import SHIPPED_WEIGHTS
 from blemish.training.augment import compose, lay_out
 from blemish.training.engines import in_pytorch
-from blemish.training.recipe import Augmentation
+from blemish.training.recipe import Augmentation, Recipe
 from blemish.training.weights import load_weights
 
+SIZE = (256, 256)
 ROAD_CLASSES = ("longitudinal", "transverse", "alligator", "repair", "pothole")
 
 
@@ -71,7 +74,20 @@ def test_the_teachers_maps_move_with_their_pixels(seed):
     cells = functional.avg_pool2d(torch.tensor(pixels).permute(2, 0, 1).float(), CELL)[:2].repeat(COMPONENTS // 2, 1, 1)
     pieces = lay_out(iter([(pixels, np.empty((0, 5)))] * 4), SIZE, settings, rng)
     seen = compose(pieces, SIZE, settings, rng)[0][CELL // 2 :: CELL, CELL // 2 :: CELL, :2].reshape(-1, 2)
-    assert np.quantile(np.abs(moved_maps(pieces, [cells] * len(pieces))[:, :2].numpy() - seen), 0.8) < 1.5
+    assert np.quantile(np.abs(moved_maps(pieces, [cells] * len(pieces), SIZE)[:, :2].numpy() - seen), 0.8) < 1.5
+
+
+def test_a_student_is_drawn_to_the_committees_detections():
+    torch.manual_seed(0)
+    objective = Agreeing(build(completed(Design("yolo-cbam-s", 2, (64, 64)))), (64, 64), Recipe(), 2)
+    taught = torch.cat((torch.rand(1, 16, 4) + 0.5, torch.rand(1, 16, 2) * 2 - 1), 2)
+    own = torch.zeros_like(taught, requires_grad=True)
+    optimiser = torch.optim.Adam([own], 0.03)
+    for _ in range(250):
+        optimiser.zero_grad()
+        objective.gap(own, taught).backward()
+        optimiser.step()
+    assert (own - taught).abs().mean((0, 1)).max() < 0.05
 
 
 def test_one_command_rebuilds_the_weights_from_training_splits_alone(tmp_path, monkeypatch):
@@ -81,9 +97,9 @@ def test_one_command_rebuilds_the_weights_from_training_splits_alone(tmp_path, m
             for name, images in sources.items()
         }
 
-    monkeypatch.setattr(distillation, "teacher_maps", stand_in)
+    monkeypatch.setattr(imitation, "teacher_maps", stand_in)
     write_class_folders(tmp_path / "steel", 4, (64, 64))
-    rebuild(road_set(tmp_path / "roads", 20), tmp_path / "steel", tmp_path / "work", tmp_path / "out", 0.01, 8)
+    rebuild(road_set(tmp_path / "roads", 20), tmp_path / "steel", tmp_path / "work", tmp_path / "out", 1e-4, 8)
     base, model = load_weights(tmp_path / "out/base.safetensors"), blemish.load(tmp_path / "out/pavement")
     held_out = {digest for digest, split in model.known_images.items() if split != "train"}
     assert model.card.classes == ROAD_CLASSES and held_out and held_out.isdisjoint(base.origin.images)

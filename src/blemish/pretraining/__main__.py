@@ -1,25 +1,28 @@
 """Rebuilds the base weights and the bundled road model from their two public data sets."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from blemish.core.console import note
 from blemish.core.files import write_file
 from blemish.data.dataset import Dataset
-from blemish.pretraining.distillation import distil
+from blemish.pretraining.committee import consensus
+from blemish.pretraining.imitation import distil_base, distil_roads
 from blemish.runtime.model_file import MODEL_FILE, SHIPPED_WEIGHTS, WEIGHTS_FILE
-from blemish.training.hardware import choose_hardware
+from blemish.training.export import export_model
 from blemish.training.job import train
+from blemish.training.judging import shown_images
 from blemish.training.planning import input_size
 from blemish.training.preparation import read_data, screened, split_for_training
 from blemish.training.recipe import Recipe, make_recipe, read_settings
 from blemish.training.starting import BASE_FILE
-from blemish.training.weights import write_tensors
+from blemish.training.weights import Weights, load_weights, write_tensors
 
-_BASE_SHARE = 52 / 112
-_ROAD_STEPS = ((320, 38 / 112, 0.01), (384, 22 / 112, 0.0045))
-"""Input size, share of the time and learning rate. Epochs are cheap when small, and faint cracks show when large."""
+_STEPS = Path(__file__).with_name("steps.toml")
 
 
 def rebuild(
@@ -27,28 +30,43 @@ def rebuild(
     steel: Annotated[Path, typer.Argument(help="X-SDD, split likewise.")],
     work: Annotated[Path, typer.Option(help="Checkpoints go here, and a stopped job goes on from them.")],
     out: Annotated[Path, typer.Option(help="By default the package's own weights are replaced.")] = SHIPPED_WEIGHTS,
-    minutes: Annotated[float, typer.Option(help="Of training, for all steps together.")] = 112,
+    time_scale: Annotated[float, typer.Option(help="Multiplies each step's minutes, five hours in all.")] = 1.0,
     generated: Annotated[int, typer.Option(min=8, help="How many surfaces to generate.")] = 1500,
     export: Annotated[bool, typer.Option(help="Without it, run this again where OpenVINO is, to finish.")] = True,
 ) -> None:
-    """Distil the base weights, then train the road model from them."""
-    recipe = make_recipe(read_settings("pavement"), {"data": str(pavement), "minutes": minutes * _BASE_SHARE})
+    """Distil the base weights, train three road models from them, and distil those into one."""
+    shared, steps = read_settings("pavement") | {"data": str(pavement)}, read_settings(_STEPS)
+    recipe = make_recipe(shared)
 
     def prepared(own: Recipe) -> Dataset:
         return split_for_training(screened(read_data(own), own), own, input_size(recipe), {}).dataset
 
-    if not (base := work / WEIGHTS_FILE).is_file():
-        lessons = recipe.changed(optimiser="muon")
-        datasets = prepared(recipe), prepared(Recipe(data=str(steel)))
-        write_tensors(base, *distil(*datasets, lessons, generated, work, choose_hardware(None)))
-    start = base
-    for side, share, rate in _ROAD_STEPS:
-        step = recipe.changed(start=str(start), size=(side, side), learning_rate=rate, minutes=minutes * share)
-        start = train(step, work / f"pavement-{side}", resume=True, export=export and side == _ROAD_STEPS[-1][0]).folder
+    def recipe_of(step: str) -> Recipe:
+        return make_recipe(shared, steps[step], {"minutes": time_scale * steps[step]["minutes"]})
+
+    def distilled(step: str, distil: Callable[[Recipe, Path], Weights]) -> Path:
+        if not (path := work / step / WEIGHTS_FILE).is_file():
+            weights = distil(recipe_of(step), path.with_name("checkpoint.safetensors"))
+            write_tensors(path, weights.tensors, weights.origin)
+        return path
+
+    def trained(step: str, start: Path, suffix: str = "") -> Path:
+        own = recipe_of(step).changed(start=str(start))
+        return train(own, work / (step + suffix), resume=True, export=False).folder / WEIGHTS_FILE
+
+    roads = prepared(recipe)
+    base = distilled("base", partial(distil_base, roads, prepared(Recipe(data=str(steel))), generated))
+    plain = trained("plain", trained("small", base))
+    imitating = trained("calm", distilled("imitating", partial(distil_roads, load_weights(plain), roads)), "-imitating")
+    mixed = trained("calm", trained("mixed", plain), "-mixed")
+    members = [load_weights(path) for path in (imitating, mixed, plain)]
+    road = distilled("committee", partial(consensus, members, roads))
     if export:
+        exported = export_model(load_weights(road), roads, shown_images(roads, recipe, input_size(recipe)), "auto")
+        note(f"Exported as {exported.account}")
         write_file(out / BASE_FILE.name, base.read_bytes())
-        for name in (MODEL_FILE, WEIGHTS_FILE):
-            write_file(out / "pavement" / name, (start / name).read_bytes())
+        write_file(out / "pavement" / WEIGHTS_FILE, road.read_bytes())
+        write_file(out / "pavement" / MODEL_FILE, exported.content)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The base weights' training batches: road, generated and steel pictures, with their boxes and the teacher's maps."""
+"""Training batches of augmented pictures, with their boxes and the teacher's maps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,17 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from blemish.core.arrays import Ints
+from blemish.core.arrays import Size
 from blemish.networks.base import cell_centres
 from blemish.pretraining.teacher import CELL, COMPONENTS
 from blemish.training.augment import Labelled, Piece, compose, lay_out, transposed
-from blemish.training.feed import Batch, padded_boxes
-from blemish.training.recipe import Augmentation
+from blemish.training.feed import Batch, padded_boxes, turned_classes
+from blemish.training.recipe import Recipe
 
-SIZE = (256, 256)
-
-_AUGMENTATION = Augmentation(zoom=0.45, aspect=0.2, brightness=0.35, contrast=0.3, hue=0.02, saturation=0.6, mosaic=0.4)
-_CENTRES = cell_centres(SIZE, (CELL,))[:, :2].numpy()
+TURNS = {"longitudinal": "transverse"}
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,9 @@ class Lessons:
 
     steps_per_epoch = 500
 
-    def __init__(self, sources: Sequence[Source], turned_classes: Ints, seed: int) -> None:
-        self._sources, self._turned, self._seed = sources, turned_classes, seed
+    def __init__(self, sources: Sequence[Source], classes: Sequence[str], size: Size, recipe: Recipe) -> None:
+        self._sources, self._turned = sources, turned_classes(classes, TURNS)
+        self._size, self._settings, self._seed = size, recipe.augmentation, recipe.seed
         self.batch_size = sum(source.share for source in sources)
 
     def preload(self) -> None:
@@ -58,16 +56,17 @@ class Lessons:
                 maps.append(source.maps[index].mT if is_turned else source.maps[index])
                 yield transposed(source.images[index], self._turned) if is_turned else source.images[index]
 
-        pieces = lay_out(drawn(), SIZE, _AUGMENTATION, rng)
-        return compose(pieces, SIZE, _AUGMENTATION, rng), moved_maps(pieces, maps)
+        pieces = lay_out(drawn(), self._size, self._settings, rng)
+        return compose(pieces, self._size, self._settings, rng), moved_maps(pieces, maps, self._size)
 
 
-def moved_maps(pieces: Sequence[Piece], maps: Sequence[Tensor]) -> Tensor:
+def moved_maps(pieces: Sequence[Piece], maps: Sequence[Tensor], size: Size) -> Tensor:
     """(cells, COMPONENTS): each piece's map, moved as its pixels were."""
-    cells = torch.zeros(len(_CENTRES), COMPONENTS)
+    centres = cell_centres(size, (CELL,))[:, :2].numpy()
+    cells = torch.zeros(len(centres), COMPONENTS)
     for ((pixels, _), window, linear, offset), taught in zip(pieces, maps, strict=True):
-        inside = ((window[:2] <= _CENTRES) & (window[2:] > _CENTRES)).all(1)
-        origins = (_CENTRES[inside] - window[:2] - offset) @ np.linalg.inv(linear).T
+        inside = ((window[:2] <= centres) & (window[2:] > centres)).all(1)
+        origins = (centres[inside] - window[:2] - offset) @ np.linalg.inv(linear).T
         grid = torch.from_numpy(2 * origins / pixels.shape[1::-1] - 1).float()[None, None]
         cells[torch.tensor(inside)] = functional.grid_sample(taught[None].float(), grid, align_corners=False)[0, :, 0].T
     return cells

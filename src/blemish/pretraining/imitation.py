@@ -1,0 +1,130 @@
+"""The default detector learns boxes and DINOv2's features at once: for the base weights, and again on roads alone."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from blemish.core.arrays import Pixels
+from blemish.data.dataset import Dataset
+from blemish.data.marks import MARKS
+from blemish.networks.catalogue import DEFAULTS, Design, build, completed
+from blemish.networks.compact import CompactDetector
+from blemish.pretraining.lessons import Lessons, Source
+from blemish.pretraining.stint import Stint, Student
+from blemish.pretraining.surfaces import generated_surface
+from blemish.pretraining.teacher import CELL, COMPONENTS, teacher_maps
+from blemish.runtime.model_file import Card
+from blemish.training.augment import Labelled
+from blemish.training.feed import Images
+from blemish.training.hardware import choose_hardware
+from blemish.training.objectives import Detecting
+from blemish.training.planning import input_size
+from blemish.training.recipe import Recipe
+from blemish.training.weights import Origin, Weights, read_state, write_tensors
+
+_BASE_SIZE = (256, 256)
+_SHARES = {"roads": 13, "generated": 9, "steel": 2}
+"""Of the base's batches. Steel comes last, since its defects have no boxes."""
+_GENERATED_SIDE = 320
+_STEEL_SIDE = 128
+
+
+class _Imitator(Student):
+    """`forward` gives the detector's values for each cell, then its guess at the teacher's."""
+
+    def __init__(self, detector: CompactDetector) -> None:
+        super().__init__(detector)
+        self.imitate = nn.Sequential(nn.Linear(detector.trunk.widths[CELL], 192), nn.ReLU(), nn.Linear(192, COMPONENTS))
+
+    def forward(self, images: Tensor) -> Tensor:
+        levels = self.detector.levels(images)
+        return torch.cat((self.detector.cells(levels), self.imitate(levels[CELL].flatten(2).mT)), 2)
+
+
+@dataclass(frozen=True)
+class _Imitating:
+    training: Detecting
+    validating: Detecting
+    boxed: int
+    """How many pictures of a batch, from the first, have boxes for their defects."""
+    teacher_weight: float
+    metric = "map50"
+
+    def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        found, imitated = raw[..., :-COMPONENTS], raw[..., -COMPONENTS:]
+        if targets.shape[2] != COMPONENTS:  # validation images have boxes alone
+            return self.validating.loss(found, targets)
+        cells = raw.shape[1]
+        imitation = self.teacher_weight * functional.mse_loss(imitated, targets[:, :cells])
+        return self.training.loss(found[: self.boxed], targets[: self.boxed, cells:, :5]) + imitation
+
+    def accuracy(self, raw: Tensor, targets: Tensor) -> Tensor:
+        return self.training.accuracy(raw, targets)
+
+    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
+        return self.validating.score((raw[..., :-COMPONENTS], targets) for raw, targets in batches)
+
+
+def distil_base(roads: Dataset, steel: Dataset, generated: int, recipe: Recipe, checkpoint: Path) -> Weights:
+    size, classes, rng = input_size(recipe), (*roads.classes, *MARKS), np.random.default_rng(0)
+    roads = replace(roads, classes=classes)
+    pictures = {
+        "roads": _training_pictures(roads, recipe),
+        "generated": [
+            (pixels, np.array([(*s.corners, classes.index(s.label)) for s in shapes]).reshape(-1, 5))
+            for pixels, shapes in (generated_surface(_GENERATED_SIDE, rng) for _ in range(generated))
+        ],
+        "steel": [(pixels, np.empty((0, 5))) for pixels in _in_fours(steel.part("train"), rng)],
+    }
+    lessons = Lessons(_sources(pictures, _SHARES, recipe, checkpoint.parent), classes, _BASE_SIZE, recipe)
+    design = completed(Design(DEFAULTS["detect"], len(classes), size))
+    torch.manual_seed(recipe.seed)
+    detector = cast(CompactDetector, build(design))
+    training, validating = (Detecting(detector, seen_at, recipe) for seen_at in (_BASE_SIZE, size))
+    objective = _Imitating(training, validating, lessons.batch_size - _SHARES["steel"], teacher_weight=1.5)
+    tensors = Stint(_Imitator(detector), recipe, checkpoint).run(lessons, objective, roads)
+    return Weights(
+        {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in tensors.items()},
+        Origin(
+            design=design,
+            card=Card(task="detect", network=design.name, classes=classes, input_size=size),
+            images={sample.digest: "train" for dataset in (roads, steel) for sample in dataset.part("train").samples},
+            hardware=str(choose_hardware(recipe.device)),
+        ),
+    )
+
+
+def distil_roads(start: Weights, roads: Dataset, recipe: Recipe, checkpoint: Path) -> Weights:
+    size, detector = input_size(recipe), cast(CompactDetector, start.network())
+    pictures, shares = {"roads": _training_pictures(roads, recipe)}, {"roads": recipe.batch or 0}
+    lessons = Lessons(_sources(pictures, shares, recipe, checkpoint.parent), roads.classes, size, recipe)
+    detecting = Detecting(detector, size, recipe)
+    objective = _Imitating(detecting, detecting, lessons.batch_size, teacher_weight=2.0)
+    return Weights(Stint(_Imitator(detector), recipe, checkpoint).run(lessons, objective, roads), start.origin)
+
+
+def _training_pictures(dataset: Dataset, recipe: Recipe) -> list[Labelled]:
+    images = Images(dataset.part("train"), input_size(recipe))
+    return [images.labelled(index) for index in range(len(images))]
+
+
+def _sources(
+    pictures: Mapping[str, Sequence[Labelled]], shares: Mapping[str, int], recipe: Recipe, work: Path
+) -> list[Source]:
+    if not (kept := work / "teacher.safetensors").is_file():
+        images = {name: [pixels for pixels, _ in labelled] for name, labelled in pictures.items()}
+        write_tensors(kept, teacher_maps(images, choose_hardware(recipe.device)), {})
+    maps = read_state(kept)[0]
+    return [Source(pictures[name], maps[name], share) for name, share in shares.items()]
+
+
+def _in_fours(steel: Dataset, rng: np.random.Generator) -> list[Pixels]:
+    images = Images(steel, (_STEEL_SIDE, _STEEL_SIDE))
+    fours = rng.permutation(len(images))[: len(images) // 4 * 4].reshape(-1, 2, 2)
+    return [np.vstack([np.hstack([images.pixels(index) for index in row]) for row in four]) for four in fours]
