@@ -36,7 +36,10 @@ def pavement(data: Path, _work: Path) -> None:
 
 
 def steel(data: Path, work: Path) -> None:
+    """One image is half a point, so one run says little."""
     show(trained(data / "steel-strip", work / "steel", "--minutes", 1))
+    for seed in range(1, 5):
+        show(trained(data / "steel-strip", work / f"steel-{seed}", "--minutes", 1, "--seed", seed))
 
 
 def aluminium(data: Path, work: Path) -> None:
