@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 from conftest import json_rows, put, run_cli, surface, voc_xml
+from timm.models import VisionTransformer
 from torch.nn import functional
 
 import blemish
 from blemish.data.synthetic import write_class_folders
 from blemish.networks.catalogue import Design, build, completed
-from blemish.pretraining import imitation
 from blemish.pretraining.__main__ import rebuild
 from blemish.pretraining.committee import Agreeing
 from blemish.pretraining.lessons import moved_maps
@@ -88,16 +88,18 @@ def test_a_student_is_drawn_to_the_committees_detections():
         objective.gap(own, taught).backward()
         optimiser.step()
     assert (own - taught).abs().mean((0, 1)).max() < 0.05
+    no_boxes = -torch.ones(1, 1, 5)
+    assert objective.loss(torch.cat((own, taught), 2), no_boxes) < objective.loss(
+        torch.cat((own, -taught), 2), no_boxes
+    )
 
 
 def test_one_command_rebuilds_the_weights_from_training_splits_alone(tmp_path, monkeypatch):
-    def stand_in(sources, _hardware):
-        return {
-            name: torch.randn(len(images), COMPONENTS, *[len(images[0]) // CELL] * 2)
-            for name, images in sources.items()
-        }
+    def stand_in(_name, pretrained, **settings):
+        # Wider than the components, since its last layer norm takes one dimension away.
+        return VisionTransformer(patch_size=14, embed_dim=2 * COMPONENTS, depth=1, num_heads=1, **settings)
 
-    monkeypatch.setattr(imitation, "teacher_maps", stand_in)
+    monkeypatch.setattr("timm.create_model", stand_in)
     write_class_folders(tmp_path / "steel", 4, (64, 64))
     rebuild(road_set(tmp_path / "roads", 20), tmp_path / "steel", tmp_path / "work", tmp_path / "out", 1e-4, 8)
     base, model = load_weights(tmp_path / "out/base.safetensors"), blemish.load(tmp_path / "out/pavement")

@@ -7,15 +7,13 @@ from typing import Annotated
 
 import typer
 
-from blemish.core.console import note
 from blemish.core.files import write_file
 from blemish.data.dataset import Dataset
 from blemish.pretraining.committee import consensus
 from blemish.pretraining.imitation import distil_base, distil_roads
 from blemish.runtime.model_file import MODEL_FILE, SHIPPED_WEIGHTS, WEIGHTS_FILE
-from blemish.training.export import export_model
+from blemish.training.finishing import export_with_data
 from blemish.training.job import train
-from blemish.training.judging import shown_images
 from blemish.training.planning import input_size
 from blemish.training.preparation import read_data, screened, split_for_training
 from blemish.training.recipe import Recipe, make_recipe, read_settings
@@ -62,8 +60,7 @@ def rebuild(
     members = [load_weights(path) for path in (imitating, mixed, plain)]
     road = distilled("committee", partial(consensus, members, roads))
     if export:
-        exported = export_model(load_weights(road), roads, shown_images(roads, recipe, input_size(recipe)), "auto")
-        note(f"Exported as {exported.account}")
+        exported = export_with_data(load_weights(road), roads, recipe, "auto")
         write_file(out / BASE_FILE.name, base.read_bytes())
         write_file(out / "pavement" / WEIGHTS_FILE, road.read_bytes())
         write_file(out / "pavement" / MODEL_FILE, exported.content)

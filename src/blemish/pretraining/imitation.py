@@ -1,6 +1,6 @@
 """The default detector learns boxes and DINOv2's features at once: for the base weights, and again on roads alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from blemish.core.arrays import Pixels
+from blemish.core.arrays import Pixels, Size
 from blemish.data.dataset import Dataset
 from blemish.data.marks import MARKS
 from blemish.networks.catalogue import DEFAULTS, Design, build, completed
@@ -36,7 +36,7 @@ _STEEL_SIDE = 128
 
 
 class _Imitator(Student):
-    """`forward` gives the detector's values for each cell, then its guess at the teacher's."""
+    """In training, `forward` gives the detector's values for each cell, then its guess at the teacher's."""
 
     def __init__(self, detector: CompactDetector) -> None:
         super().__init__(detector)
@@ -44,31 +44,24 @@ class _Imitator(Student):
 
     def forward(self, images: Tensor) -> Tensor:
         levels = self.detector.levels(images)
-        return torch.cat((self.detector.cells(levels), self.imitate(levels[CELL].flatten(2).mT)), 2)
+        found = self.detector.cells(levels)
+        return torch.cat((found, self.imitate(levels[CELL].flatten(2).mT)), 2) if self.training else found
 
 
 @dataclass(frozen=True)
-class _Imitating:
-    training: Detecting
-    validating: Detecting
+class _Imitating(Detecting):
+    lesson_size: Size
+    """`size` is the validation images'."""
     boxed: int
     """How many pictures of a batch, from the first, have boxes for their defects."""
     teacher_weight: float
-    metric = "map50"
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
-        found, imitated = raw[..., :-COMPONENTS], raw[..., -COMPONENTS:]
         if targets.shape[2] != COMPONENTS:  # validation images have boxes alone
-            return self.validating.loss(found, targets)
-        cells = raw.shape[1]
-        imitation = self.teacher_weight * functional.mse_loss(imitated, targets[:, :cells])
-        return self.training.loss(found[: self.boxed], targets[: self.boxed, cells:, :5]) + imitation
-
-    def accuracy(self, raw: Tensor, targets: Tensor) -> Tensor:
-        return self.training.accuracy(raw, targets)
-
-    def score(self, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
-        return self.validating.score((raw[..., :-COMPONENTS], targets) for raw, targets in batches)
+            return super().loss(raw, targets)
+        found, imitated, cells = raw[: self.boxed, :, :-COMPONENTS], raw[..., -COMPONENTS:], raw.shape[1]
+        own = Detecting(self.network, self.lesson_size, self.recipe).loss(found, targets[: self.boxed, cells:, :5])
+        return own + self.teacher_weight * functional.mse_loss(imitated, targets[:, :cells])
 
 
 def distil_base(roads: Dataset, steel: Dataset, generated: int, recipe: Recipe, checkpoint: Path) -> Weights:
@@ -86,8 +79,9 @@ def distil_base(roads: Dataset, steel: Dataset, generated: int, recipe: Recipe, 
     design = completed(Design(DEFAULTS["detect"], len(classes), size))
     torch.manual_seed(recipe.seed)
     detector = cast(CompactDetector, build(design))
-    training, validating = (Detecting(detector, seen_at, recipe) for seen_at in (_BASE_SIZE, size))
-    objective = _Imitating(training, validating, lessons.batch_size - _SHARES["steel"], teacher_weight=1.5)
+    objective = _Imitating(
+        detector, size, recipe, _BASE_SIZE, lessons.batch_size - _SHARES["steel"], teacher_weight=1.5
+    )
     tensors = Stint(_Imitator(detector), recipe, checkpoint).run(lessons, objective, roads)
     return Weights(
         {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in tensors.items()},
@@ -104,8 +98,7 @@ def distil_roads(start: Weights, roads: Dataset, recipe: Recipe, checkpoint: Pat
     size, detector = input_size(recipe), cast(CompactDetector, start.network())
     pictures, shares = {"roads": _training_pictures(roads, recipe)}, {"roads": recipe.batch or 0}
     lessons = Lessons(_sources(pictures, shares, recipe, checkpoint.parent), roads.classes, size, recipe)
-    detecting = Detecting(detector, size, recipe)
-    objective = _Imitating(detecting, detecting, lessons.batch_size, teacher_weight=2.0)
+    objective = _Imitating(detector, size, recipe, size, lessons.batch_size, teacher_weight=2.0)
     return Weights(Stint(_Imitator(detector), recipe, checkpoint).run(lessons, objective, roads), start.origin)
 
 

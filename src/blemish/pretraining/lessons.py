@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from blemish.core.arrays import Size
+from blemish.core.arrays import Floats, Size
 from blemish.networks.base import cell_centres
 from blemish.pretraining.teacher import CELL, COMPONENTS
 from blemish.training.augment import Labelled, Piece, compose, lay_out, transposed
@@ -60,9 +61,14 @@ class Lessons:
         return compose(pieces, self._size, self._settings, rng), moved_maps(pieces, maps, self._size)
 
 
+@cache
+def _centres(size: Size) -> Floats:
+    return cell_centres(size, (CELL,))[:, :2].numpy()
+
+
 def moved_maps(pieces: Sequence[Piece], maps: Sequence[Tensor], size: Size) -> Tensor:
     """(cells, COMPONENTS): each piece's map, moved as its pixels were."""
-    centres = cell_centres(size, (CELL,))[:, :2].numpy()
+    centres = _centres(size)
     cells = torch.zeros(len(centres), COMPONENTS)
     for ((pixels, _), window, linear, offset), taught in zip(pieces, maps, strict=True):
         inside = ((window[:2] <= centres) & (window[2:] > centres)).all(1)

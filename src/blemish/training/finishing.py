@@ -63,7 +63,7 @@ def finish(run: Run, dataset: Dataset | None, precision: str, data: str | None =
     weights, recipe = load_weights(run), run.recipe
     if dataset is None:
         dataset = recorded_data(run, recipe.changed(data=data or recipe.data), weights.origin.design.input_size)
-    exported = _export(weights, dataset, recipe, precision)
+    exported = export_with_data(weights, dataset, recipe, precision)
     model, split = Model.parse(exported.content, run.model_file), _reported_split(dataset)
     write_file(run.model_file, exported.content)
     evaluation = score(model, dataset.part(split), split)
@@ -74,7 +74,7 @@ def finish(run: Run, dataset: Dataset | None, precision: str, data: str | None =
     )
 
 
-def _export(weights: Weights, dataset: Dataset, recipe: Recipe, precision: str) -> Exported:
+def export_with_data(weights: Weights, dataset: Dataset, recipe: Recipe, precision: str) -> Exported:
     exported = export_model(
         weights, dataset, shown_images(dataset, recipe, weights.origin.design.input_size), precision
     )
@@ -116,7 +116,7 @@ def export_run(folder: Path, out: Path | None, precision: str | None, data: str 
         content = run.model_file.read_bytes()
     else:
         dataset = recorded_data(run, recipe.changed(data=source), weights.origin.design.input_size)
-        content = _export(weights, dataset, recipe, precision).content
+        content = export_with_data(weights, dataset, recipe, precision).content
     if out is not None and not is_own_file:
         write_file(out, content)
     return out or run.model_file
