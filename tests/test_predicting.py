@@ -26,6 +26,7 @@ from blemish.runtime.model_file import with_metadata
 from blemish.runtime.suppression import suppress
 
 KEYS = ["image", "width", "height", "verdict", "reason", "label", "score", "detections", "error", "tiles", "part"]
+KEYS += ["page", "model", "digest"]
 
 
 @pytest.fixture
@@ -291,7 +292,7 @@ def test_export_replaces_only_a_model_that_is_no_runs_own(detector, classifier, 
 
 
 def test_runs_of_files_give_what_each_file_gives_alone(detector, tmp_path, monkeypatch):
-    monkeypatch.setattr("blemish.runtime.model._STAGE_BYTES", 100_000)
+    monkeypatch.setattr("blemish.runtime.predictor._STAGE_BYTES", 100_000)
     sizes = [(128, 96), (64, 64), (1024, 768)]
     files = [put(tmp_path / f"{n}.png", surface(n, sizes[n % 11 % 3], 2) if n % 7 else b"junk") for n in range(40)]
     assert list(detector.model.predict_many(files)) == [detector.model.inspect(file, str(file)) for file in files]

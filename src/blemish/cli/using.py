@@ -19,12 +19,12 @@ from blemish.core.results import VERDICTS, Result
 def predict(
     model: ModelPath,
     paths: Images,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Append the rows to this .jsonl or .csv file.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the rows to this new .jsonl or .csv file.")] = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Save each image here with its result drawn on it.")
     ] = None,
     min_score: Annotated[float | None, Option(help="List boxes from this score up. Never changes a verdict.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Skip the images that --out already has.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Go on with --out, skipping unchanged images.")] = False,
     parts: Annotated[
         Path | None, Option(metavar="FILE", help="Write one verdict for each part to this new .csv file.")
     ] = None,
@@ -41,11 +41,13 @@ def predict(
 
     loaded, started, done = blemish.load(model, bit_depth=bit_depth, tile=tile, device=device), time.monotonic(), 0
     total = shrunk = 0
+    tiled_size: tuple[int, int] | None = None
     is_terminal, append = sys.stdout.isatty(), appending(sys.stdout.buffer)
     far_larger = FAR_LARGER * math.prod(loaded.card.image_size or (math.inf,))
 
     def show(result: Result) -> None:
-        nonlocal done, total, shrunk
+        nonlocal done, total, shrunk, tiled_size
+        tiled_size = (result.width or 1, result.height or 1) if result.tiles else tiled_size
         shrunk += not result.tiles and (result.width or 0) * (result.height or 0) >= max(
             far_larger, loaded.card.tile_from or 0
         )
@@ -72,10 +74,14 @@ def predict(
             scheduler=scheduler,
         )
     sys.stdout.flush()
-    if tally.tiled and (size := loaded.tile_for((2**15, 2**15))):
+    if tiled_size and (size := loaded.predictor.tiler.tile_for(tiled_size)):
         note(
             f"{tally.tiled} images were cut into overlapping tiles of {size[0]}x{size[1]} pixels. --tile changes that."
         )
+    if tally.changed:
+        note(f"{tally.changed} images had changed since their rows were written, and were inspected again.")
+    if tally.skipped:
+        note(f"{len(tally.skipped)} files are not images and were not inspected, such as {tally.skipped[0]}.")
     if shrunk:
         note(f"{shrunk} images are far larger than the training images, and were shrunk whole. --tile cuts them up.")
     if tally.parts:
@@ -92,6 +98,7 @@ def _counts(verdicts: Counter[str]) -> str:
 def _finding(result: Result) -> str:
     boxes = ", ".join(f"{box.label} {box.score:.2f}" for box in result.detections)
     found = result.error or boxes or (f"{result.label} {result.score:.2f}" if result.label else "")
+    found += f" on page {result.page}" if result.page > 1 else ""
     return f"{found} ({result.reason})".strip() if result.verdict == "review" else found
 
 

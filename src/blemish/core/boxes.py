@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from blemish.core.arrays import Flags, Floats, Ints
+from blemish.core.arrays import Flags, Floats, Ints, Window
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,3 +49,15 @@ def pairwise_iou(first: Floats, second: Floats) -> Floats:
     """(N, 4) and (M, 4) to (N, M)."""
     overlap = pairwise_overlap(first, second)
     return cast(Floats, overlap / np.maximum(areas(first)[:, None] + areas(second) - overlap, 1e-12))
+
+
+def intersection(first: Window, second: Window) -> Window | None:
+    """Return the area that two windows share, or None if they share none."""
+    x0, y0, x1, y1 = *map(max, first[:2], second[:2]), *map(min, first[2:], second[2:])
+    return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
+
+
+def enclosing(windows: Sequence[Window]) -> Window:
+    """Return the smallest window around all of these."""
+    x0, y0, x1, y1 = zip(*windows, strict=True)
+    return min(x0), min(y0), max(x1), max(y1)

@@ -13,7 +13,14 @@ from typing import Any
 
 from blemish.core.errors import BlemishError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".dib", ".tif", ".tiff", ".webp", ".avif"),
+    *(".gif", ".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".pnm"),
+    # These cannot be decoded. They are listed so that each gets a row that says so.
+    *(".heic", ".heif", ".hif", ".jxl", ".exr", ".hdr", ".tga", ".psd", ".dcm", ".raw"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
+)
+_SIDECAR_SUFFIXES = (".txt", ".json", ".jsonl", ".xml", ".csv", ".yaml", ".yml", ".md", ".log", ".db", ".ini")
 _LITTER_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _PAUSES_WHILE_IN_USE = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0, 2.0)
 _NUMBER = re.compile(r"([0-9]{1,100})")
@@ -36,15 +43,24 @@ def is_image_name(name: str) -> bool:
 
 
 def matched(pattern: str | None, path: str) -> str | None:
-    """What a regular expression, or its brackets, match in a file's name, or else in its path."""
+    """Return what a regular expression, or its brackets, match in a file's name, or else in its path."""
+    return (found := match_in_path(pattern, path)) and found[1]
+
+
+def match_in_path(pattern: str | None, path: str) -> tuple[str, str] | None:
+    """Return the folder in which the match of `matched` begins, and that match."""
     if pattern is None:
         return None
     path = path.replace("\\", "/")  # on any system: a Windows client may send it to a worker or a server
+    name = path.rpartition("/")[2]
     try:
-        match = re.search(pattern, path.rpartition("/")[2]) or re.search(pattern, path)
+        match = re.search(pattern, name) or re.search(pattern, path)
     except re.error as error:
         raise BlemishError(f"The pattern {pattern!r} is not a regular expression: {error}.") from error
-    return match and ("/".join(filter(None, match.groups())) or match[0])
+    if match is None:
+        return None
+    start = len(path) - len(match.string) + match.start() + match[0].startswith("/")
+    return path[:start].rpartition("/")[0], "/".join(filter(None, match.groups())) or match[0]
 
 
 def check_outside(out: Path, inputs: str | os.PathLike[str], what: str = "the data folder") -> None:
@@ -87,13 +103,38 @@ def expand_wildcards(paths: list[str]) -> list[str]:
     return [match for path in paths for match in matches(path) or [path]]
 
 
-def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
-    """Files as they are given, and the images under each folder."""
+def find_images(paths: Iterable[str | os.PathLike[str]], skipped: list[str] | None = None) -> Iterator[str]:
+    """Yield files as they are given, and the images under each folder, known by their suffix or their content.
+
+    Any other file in those folders, apart from labels and notes, is added to `skipped`.
+    """
     for path in (os.fspath(given) for given in paths):
-        if os.path.isdir(path):  # noqa: PTH112 (making a Path takes longer than the test)
-            yield from filter(is_image_name, walk(path))
-        else:
+        if not os.path.isdir(path):  # noqa: PTH112 (making a Path takes longer than the test)
             yield path
+            continue
+        for file in walk(path):
+            if is_image_name(file):
+                yield file
+            elif not file.lower().endswith(_SIDECAR_SUFFIXES):
+                if _holds_an_image(file):
+                    yield file
+                elif skipped is not None:
+                    skipped.append(file)
+
+
+def _holds_an_image(path: str) -> bool:
+    from blemish.core.images import has_image_header  # here, so that the command starts without NumPy
+
+    return Path(path).is_file() and has_image_header(path)
+
+
+def common_folder(paths: Iterable[str | os.PathLike[str]]) -> str:
+    """Return the deepest folder that holds all the given files and folders, or "" if they are on several drives."""
+    folders = {path if path.is_dir() else path.parent for path in (Path(given).absolute() for given in paths)}
+    try:
+        return os.path.commonpath(list(folders))
+    except ValueError:
+        return ""
 
 
 def _patiently(change: Callable[..., object], *arguments: object) -> None:

@@ -5,7 +5,8 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any, cast
 
 import cv2
@@ -23,12 +24,18 @@ Sizer = Callable[[Size], Size | None]
 """From the original size to the one that is wanted."""
 
 MAX_PIXELS = 170_000_000
+MAX_PAGES = 1000
 MAX_FILE_BYTES = 2**30
+FORMAT_NAMES = "JPEG, PNG, BMP, PPM, TIFF, WebP, AVIF, GIF or JPEG 2000"
 BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 # Naming the formats keeps Pillow from handing a file to an outside program, as it does with PostScript.
-_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "GIF", "JPEG2000")
 _WHITE_IS_ZERO = 0
+_PREVIEW_OR_MASK = 0b101  # bits of TIFF's NewSubfileType
+_RAW_SIGNS = (ExifTags.Base.DNGVersion, ExifTags.Base.SubIFDs)
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, cv2.error)
+"""What decoders raise for a bad file."""
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
 
@@ -48,11 +55,27 @@ class Header:
     """The EXIF code, 1 to 8."""
     deep: bool
     """More than 8 bits a channel."""
+    pages: int = 1
+    """Of a TIFF, or frames of an animation. The other fields describe the first."""
 
 
 def read_header(data: bytes) -> Header:
     with _as_unreadable():
-        return _header(_open(data))
+        image = _open(data)
+        pages = _page_numbers(image)
+        image.seek(pages[0])
+        return replace(_header(image), pages=len(pages))
+
+
+def has_image_header(path: str) -> bool:
+    """Say whether a file begins as one of the formats that can be decoded, whatever its name."""
+    try:
+        with Image.open(path, formats=_FORMATS):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except _DAMAGE:
+        return False
 
 
 def is_unfinished(data: bytes) -> bool:
@@ -81,20 +104,43 @@ def read_image(
     bit_depth: int | None = None,
     grey: bool = False,
     window: Window | None = None,
+    page: int = 1,
 ) -> Picture:
-    """Decode, cut out `window` and stretch to `size`. `bit_depth` says how many bits of a 16-bit file are used.
+    """Decode one page of an image, cut out `window` and stretch it to `size`.
 
-    With `grey`, the pixels have no colour axis.
+    `bit_depth` says how many bits of a 16-bit file are used. With `grey`, the pixels have no colour axis.
     """
+    return _read(source, size, bit_depth, grey, window, slice(page - 1, page))[0]
+
+
+def read_pages(
+    source: ImageSource, size: Size | Sizer | None = None, bit_depth: int | None = None, window: Window | None = None
+) -> list[Picture]:
+    """Decode every page of a TIFF, or frame of an animation, as `read_image` does one. Other images have one page."""
+    return _read(source, size, bit_depth, False, window, slice(None))
+
+
+def _read(
+    source: ImageSource,
+    size: Size | Sizer | None,
+    bit_depth: int | None,
+    grey: bool,
+    window: Window | None,
+    pages: slice,
+) -> list[Picture]:
     sizer = size if callable(size) else lambda _original: size
+    pictures, held = [], 0
     with _as_unreadable():
-        values, original = _decode(source, None if window else sizer, grey)
-        pixels = _eight_bit(values if window is None else cut_out(values, window), bit_depth)
-        if wanted := sizer(original):
-            pixels = resize(pixels, wanted)
-        if grey != (pixels.ndim == 2):
-            pixels = cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if grey else cv2.COLOR_GRAY2RGB))
-        return Picture(np.ascontiguousarray(pixels), original)
+        for values, original in _decode(source, None if window else sizer, grey, pages):
+            pixels = _eight_bit(values if window is None else cut_out(values, window), bit_depth)
+            if wanted := sizer(original):
+                if (held := held + wanted[0] * wanted[1]) > MAX_PIXELS:
+                    raise _too_many_pixels()
+                pixels = resize(pixels, wanted)
+            if grey != (pixels.ndim == 2):
+                pixels = cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if grey else cv2.COLOR_GRAY2RGB))
+            pictures.append(Picture(np.ascontiguousarray(pixels), original))
+    return pictures
 
 
 def cut_out(values: NDArray[Any], window: Window) -> NDArray[Any]:
@@ -106,7 +152,7 @@ def cut_out(values: NDArray[Any], window: Window) -> NDArray[Any]:
 def used_bits(source: ImageSource) -> int:
     """The smallest usual bit depth that holds the image's brightest value."""
     with _as_unreadable():
-        brightest = int(_decode(source, None)[0].max())
+        brightest = max(int(values.max()) for values, _ in _decode(source, None, False, slice(None)))
     return next(depth for depth in BIT_DEPTHS if brightest < 2**depth)
 
 
@@ -128,10 +174,10 @@ def _as_unreadable() -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError as error:
-        raise UnreadableImageError("not a JPEG, PNG, BMP, PPM, TIFF or WebP image") from error
+        raise UnreadableImageError(f"not a {FORMAT_NAMES} image; save it as one of those") from error
     except Image.DecompressionBombError as error:
         raise _too_many_pixels() from error
-    except (OSError, ValueError, SyntaxError, EOFError, cv2.error) as error:
+    except _DAMAGE as error:
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
 
 
@@ -159,29 +205,75 @@ def _header(image: Image.Image) -> Header:
     return Header(image.size[::-1] if turned else image.size, orientation, deep and image.format != "BMP")
 
 
-def _decode(source: ImageSource, sizer: Sizer | None, grey: bool = False) -> tuple[NDArray[Any], Size]:
-    """Upright values, (H, W) or (H, W, 3), at full size or reduced towards what `sizer` asks; and the original size."""
+def _page_numbers(image: Image.Image) -> list[int]:
+    """Return the frames that hold pictures of their own, within the limits on pages and on their pixels together."""
+    if image.format == "MPO" or not getattr(image, "is_animated", image.format == "TIFF"):
+        # A JPEG's further pictures are previews, depth maps and gain maps. In a raw file, the first is a preview.
+        _refuse_raw(image)
+        return [0]
+    numbers, pixels = [], 0
+    for number in count():
+        try:
+            image.seek(number)
+        except EOFError:
+            break
+        _refuse_raw(image)
+        if (pixels := pixels + image.width * image.height) > MAX_PIXELS:
+            raise _too_many_pixels()
+        if number >= MAX_PAGES:
+            raise UnreadableImageError(f"the image has more than the limit of {MAX_PAGES:,} pages")
+        if not getattr(image, "tag_v2", {}).get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK:
+            numbers.append(number)
+    if getattr(image, "n_frames", number) != number:
+        raise UnreadableImageError("the image is truncated or damaged")
+    return numbers or [0]
+
+
+def _refuse_raw(image: Image.Image) -> None:
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK and any(tag in tags for tag in _RAW_SIGNS):
+        raise UnreadableImageError("a camera's raw file shows only a preview; save it as TIFF or PNG")
+
+
+def _decode(source: ImageSource, sizer: Sizer | None, grey: bool, pages: slice) -> Iterator[tuple[NDArray[Any], Size]]:
+    """Yield each page's upright values, (H, W) or (H, W, 3), and its size. A JPEG's values may be reduced already."""
     if isinstance(source, UnreadableImageError):
         raise source
     if isinstance(source, np.ndarray):
-        return _from_array(source), (source.shape[1], source.shape[0])
-    if isinstance(source, Image.Image):
-        values = _from_pillow(source)
-        return values, (values.shape[1], values.shape[0])
-    data = source if isinstance(source, bytes) else read_bytes(source)
-    if (decoded := _from_jpeg(data, sizer, grey)) is not None:
-        return decoded
-    image = _open(data)
-    header = _header(image)
-    if not (header.deep and (image.mode in ("RGB", "RGBA") or image.format == "PPM")):
-        return _from_pillow(image), header.size
-    # Pillow drops the low bits of 16-bit colour, and stretches a PGM's values.
+        yield _from_array(source), (source.shape[1], source.shape[0])
+    elif isinstance(source, Image.Image):
+        yield from _from_pages(source, None, pages)
+    else:
+        data = source if isinstance(source, bytes) else read_bytes(source)
+        if (decoded := _from_jpeg(data, sizer, grey)) is not None:
+            yield decoded
+        else:
+            yield from _from_pages(_open(data), data, pages)
+
+
+def _from_pages(image: Image.Image, data: bytes | None, pages: slice) -> Iterator[tuple[NDArray[Any], Size]]:
+    shown = image.tell()
+    numbers = _page_numbers(image) if getattr(image, "is_animated", False) or data else [shown]
+    for number in numbers[pages]:
+        image.seek(number)
+        values = _from_deep_file(image, data) if data and _needs_opencv(image) else _from_pillow(image)
+        yield values, (values.shape[1], values.shape[0])
+    image.seek(shown)
+
+
+def _needs_opencv(image: Image.Image) -> bool:
+    """Pillow drops the low bits of 16-bit colour, and stretches a PGM's values."""
+    return (image.mode in ("RGB", "RGBA") or image.format == "PPM") and _header(image).deep
+
+
+def _from_deep_file(image: Image.Image, data: bytes) -> NDArray[Any]:
     colours = cv2.IMREAD_COLOR_RGB if len(image.getbands()) > 1 else cv2.IMREAD_GRAYSCALE
-    deep = cv2.imdecode(np.frombuffer(data, np.uint8), colours | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)
-    if deep is None:
+    flags, page = colours | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION, image.tell()
+    is_read, decoded = cv2.imdecodemulti(np.frombuffer(data, np.uint8), flags, range=(page, page + 1))
+    if not is_read:
         raise UnreadableImageError("the image is truncated or damaged")
     # Both libraries turn a TIFF upright as they decode it.
-    return (deep if image.format == "TIFF" else _upright(deep, header.orientation)), header.size
+    return decoded[0] if image.format == "TIFF" else _upright(decoded[0], _header(image).orientation)
 
 
 def _from_jpeg(data: bytes, sizer: Sizer | None, grey: bool) -> tuple[Pixels, Size] | None:
@@ -190,7 +282,7 @@ def _from_jpeg(data: bytes, sizer: Sizer | None, grey: bool) -> tuple[Pixels, Si
     size, is_grey = stored
     if size[0] * size[1] > MAX_PIXELS:
         raise _too_many_pixels()
-    orientation = read_header(data).orientation if jpeg.may_be_turned(data) else 1
+    orientation = _header(_open(data)).orientation if jpeg.may_be_turned(data) else 1
     upright = size[::-1] if orientation >= 5 else size
     wanted = (sizer and sizer(upright)) or upright
     pixels = jpeg.decode(data, size, min(upright[0] / wanted[0], upright[1] / wanted[1]), grey or is_grey)

@@ -38,6 +38,8 @@ class Result(msgspec.Struct, kw_only=True):
     """How many tiles the image was cut into; 0 if it was seen whole."""
     part: str | None = None
     """The part that it shows, if the model has a pattern for that."""
+    page: int = 1
+    """The page of a TIFF, or frame of an animation, that has the worst verdict. The other fields describe it."""
 
     def to_dict(self) -> dict[str, Any]:
         row: dict[str, Any] = msgspec.to_builtins(self)

@@ -1,7 +1,6 @@
 """Learning what the training images look like, so that others can be told apart."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import cast
 
 import cv2
@@ -11,7 +10,7 @@ from blemish.core.arrays import Floats, Pixels
 from blemish.core.jpeg import saved_again
 from blemish.core.threads import map_ahead
 from blemish.runtime.engine import Engine
-from blemish.runtime.familiarity import brightness, compressed, sharpness
+from blemish.runtime.familiarity import blank_cells, brightness, compressed, sharpness
 from blemish.runtime.model_file import Familiar
 
 _FOLDS = 5
@@ -19,6 +18,7 @@ _RIDGE = 0.005
 _LEAST_SPREAD = 0.02
 _USUAL_SHARE = 0.95
 _MARGIN = 1.5
+_BLANK_MARGIN = 0.03
 _DARKER, _BRIGHTER = 0.6, 1.35
 """Training changes brightness by a quarter either way; these go a little further."""
 
@@ -26,7 +26,7 @@ _DARKER, _BRIGHTER = 0.6, 1.35
 def fit_familiar(engine: Engine, views: Sequence[Pixels], groups: Sequence[str]) -> Familiar:
     """A Gaussian over the views' features. Its limit comes from groups that were held out of the fit in turn."""
     rng, varied = np.random.default_rng(0), slice(len(views) // 3 + 1)
-    shown = chain(views, (_harmlessly_changed(view, rng) for view in views[varied]))
+    shown = [*views, *(_harmlessly_changed(view, rng) for view in views[varied])]
     features = compressed(np.array(list(map_ahead(lambda view: engine.run(view, one_core=True)[-1], shown)), float))
     folds = np.unique([*groups, *groups[varied]], return_inverse=True)[1] % _FOLDS
     distances = []
@@ -42,7 +42,19 @@ def fit_familiar(engine: Engine, views: Sequence[Pixels], groups: Sequence[str])
         whitening=whitening.round(5).tolist(),
         brightness=(round(_DARKER * min(levels), 1), round(_BRIGHTER * max(levels) + 1, 1)),
         least_sharpness=round(float(np.quantile(sharpnesses, 0.02)), 5),
+        most_blank=blank_limits(shown),
     )
+
+
+def blank_limits(views: Sequence[Pixels]) -> tuple[float, float, float, float]:
+    """Return how much of a view may be blank in each way: a little more than in nearly all of these."""
+    shares = np.array([[cells.mean() for cells in blank_cells(view)] for view in views])
+    low, high = np.quantile(shares, (0.5, 0.995), axis=0)
+    # Where the shares vary, the next view may exceed the largest so far, and the more so the fewer there were.
+    black, white, plain, soft = (
+        (high + (high - low) * 10 / np.sqrt(len(views) + 100) / 2 + _BLANK_MARGIN).round(3).tolist()
+    )
+    return black, white, plain, soft
 
 
 def _harmlessly_changed(view: Pixels, rng: np.random.Generator) -> Pixels:

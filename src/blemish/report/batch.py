@@ -7,26 +7,30 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+import msgspec
+
 from blemish.core.errors import BlemishError
-from blemish.core.files import check_replaceable, find_images, write_file
-from blemish.core.images import read_image
+from blemish.core.files import check_replaceable, common_folder, find_images, write_file
+from blemish.core.images import FORMAT_NAMES, read_image
 from blemish.core.results import Result
 from blemish.core.tables import csv_text
 from blemish.core.threads import map_ahead
+from blemish.data.dataset import content_digest
 from blemish.runtime.model import Model, checked_score
-from blemish.runtime.rows import RowFile, Tally, appending
-from blemish.runtime.spreading import spread
+from blemish.runtime.rows import Row, RowFile, Tally, appending
+from blemish.runtime.rules import part_of
+from blemish.runtime.spreading import Source, fetched, spread
 
 _PART_COLUMNS = ("part", "verdict", "shots")
 
 
-def require_images(paths: Sequence[str]) -> Iterator[str]:
+def require_images(paths: Sequence[str], skipped: list[str] | None = None) -> Iterator[str]:
     """Refuses at once if there is nothing to read. Among other inputs, a missing file only gets an error row."""
     if not any(Path(path).exists() for path in paths):
         raise BlemishError(f"{paths[0]} does not exist. Give image files or folders of them.")
-    images = find_images(paths)
+    images = find_images(paths, skipped)
     if (first := next(images, None)) is None:
-        raise BlemishError(f"No images were found in {', '.join(paths)}. Give JPEG, PNG, BMP, TIFF or WebP files.")
+        raise BlemishError(f"No images were found in {', '.join(paths)}. Give {FORMAT_NAMES} files.")
     return chain([first], images)
 
 
@@ -47,8 +51,16 @@ def predict_files(
         raise BlemishError("--resume goes on with a file of rows. Name it with --out.")
     if parts is not None:
         _check_parts(model, parts, out, resume)
-    images, rows = require_images(paths), RowFile(out, resume) if out else None
-    tally = rows.tally if rows else Tally()
+    tally = Tally()
+    images, rows = require_images(paths, tally.skipped), RowFile(out, resume, _signature(model)) if out else None
+    root = ""
+    if model.card.rules.part_pattern:
+        root = common_folder(chain(paths, (row.image for row in (rows.earlier_rows() if rows else ()))))
+    if rows and resume:
+        done = filter(rows.has, find_images(paths))
+        tally.changed = rows.drop_changed(map_ahead(lambda image: (image, _digest(fetched(image))), done))
+        for earlier in rows.earlier_rows():
+            tally.add(earlier, part_of(model.card, earlier.image, root))
     places: deque[Path] = deque()
     if draw is not None:
         from blemish.report.drawing import PictureFolder
@@ -62,7 +74,7 @@ def predict_files(
                 places.extend([place] if place else [])
                 yield image
 
-    job = partial(Model.inspect_run, min_score=checked_score(min_score))
+    job = partial(_inspect_files, min_score=checked_score(min_score))
     results = spread(model, job, ((image, image) for image in remaining()), scheduler)
     if draw is not None:
         results = map_ahead(
@@ -70,14 +82,42 @@ def predict_files(
         )
     with ExitStack() as stack:
         append = appending(stack.enter_context(rows.open())) if rows else None
-        for result in results:
+        for row in results:
+            if row.part:  # named here, since a worker on another machine does not know these folders
+                row.part = part_of(model.card, row.image, root)
             if rows and append:
-                append(rows.line(result))
-            tally.add(result.verdict, result.error, result.part, result.tiles)
-            on_result(result)
+                append(rows.line(row))
+            tally.add(row, row.part)
+            on_result(row)
     if parts is not None:
         write_file(parts, csv_text([_PART_COLUMNS, *((name, *row) for name, row in tally.parts.items())]))
     return tally
+
+
+def _signature(model: Model) -> str:
+    options = {"tile": model.tile, "bit-depth": None if model.bit_depth == model.card.bit_depth else model.bit_depth}
+    return " ".join((model.checksum, *(f"{name}={value}" for name, value in options.items() if value is not None)))
+
+
+def _digest(source: Source) -> str | None:
+    return content_digest(source) if isinstance(source, bytes) else None
+
+
+def _inspect_files(model: Model, run: list[tuple[str, Source]], min_score: float | None) -> list[Row]:
+    """Each file is read once, so its digest is that of the very bytes that were inspected."""
+    digests: list[str | None] = []
+
+    def contents() -> Iterator[Source]:
+        for _, source in run:
+            digests.append(_digest(content := fetched(source)))
+            yield content
+
+    decoded, signature = model.predictor.read_in_stages(contents()), _signature(model)
+    results = [model.inspect(image, name, min_score) for (name, _), image in zip(run, decoded, strict=True)]
+    return [
+        Row(**msgspec.structs.asdict(result), model=signature, digest=digest)
+        for result, digest in zip(results, digests, strict=True)
+    ]
 
 
 def _check_parts(model: Model, parts: Path, out: Path | None, resume: bool) -> None:
@@ -88,9 +128,11 @@ def _check_parts(model: Model, parts: Path, out: Path | None, resume: bool) -> N
     check_replaceable(parts, "an earlier file of parts", csv_text([_PART_COLUMNS]).encode())
 
 
-def _draw(result: Result, place: Path, bit_depth: int | None) -> Result:
+def _draw(result: Row, place: Path, bit_depth: int | None) -> Row:
     from blemish.report.drawing import draw_result, save_picture
 
     if result.error is None:
-        save_picture(draw_result(read_image(str(result.image), None, bit_depth).pixels, result), place)
+        save_picture(
+            draw_result(read_image(str(result.image), None, bit_depth, page=result.page).pixels, result), place
+        )
     return result

@@ -1,47 +1,35 @@
 """A loaded model: images in, results out."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress as suppress_errors
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
-import numpy as np
-from PIL import Image
 
-from blemish.core.arrays import Floats, Size, Window
-from blemish.core.boxes import Boxes
 from blemish.core.errors import BlemishError, UnreadableImageError
-from blemish.core.files import find_images
-from blemish.core.images import BIT_DEPTHS, MAX_PIXELS, ImageSource, Picture, cut_out, read_image, resize
+from blemish.core.files import common_folder
+from blemish.core.images import BIT_DEPTHS, ImageSource, Picture
 from blemish.core.results import Result, Verdict, worst
 from blemish.core.threads import map_in_runs
-from blemish.runtime import model_file, tiling
+from blemish.runtime import model_file
 from blemish.runtime.engine import Engine, NotAModelError, OpenVinoEngine
-from blemish.runtime.familiarity import Familiarity
-from blemish.runtime.joining import JOINED_FROM, View, joined
 from blemish.runtime.model_file import Card
-from blemish.runtime.scores import box_chances, class_chances, least_box_score
-from blemish.runtime.suppression import LOWEST_SCORE, suppress
-from blemish.runtime.verdicts import Finding, counted, judge, risk, unreadable
+from blemish.runtime.predictor import Predictor
+from blemish.runtime.sources import as_sequence, as_source, each_source, name_of
+from blemish.runtime.suppression import LOWEST_SCORE
+from blemish.runtime.tiling import Tiler
+from blemish.runtime.verdicts import Finding, judge, unreadable
 
 _MAX_MODEL_BYTES = 2**31  # the most that one ONNX file can hold
-_STAGE_BYTES = 8 * 2**20
 
 
 class Part(NamedTuple):
     verdict: Verdict
     """The worst of its shots'."""
     shots: list[Result]
-
-
-@dataclass(frozen=True, slots=True)
-class _Seen(Picture):
-    outputs: list[Floats]
 
 
 class Model:
@@ -60,10 +48,20 @@ class Model:
         self.card, self.engine, self.path, self.content, self.tile = card, engine, path, content, tile
         if bit_depth not in (None, *BIT_DEPTHS):
             raise BlemishError(f"The bit depth must be one of {', '.join(map(str, BIT_DEPTHS))}, not {bit_depth}.")
-        tiling.check_tile(tile)
-        self.bit_depth = bit_depth or card.bit_depth
-        self._familiarity = Familiarity(card.familiar) if card.familiar else None
-        self.crop = card.rules.region if card.task == "classify" else None
+        self.predictor = Predictor(card, engine, Tiler(card, tile), bit_depth or card.bit_depth)
+        self.read, self.read_in_stages, self.crop = (
+            self.predictor.read,
+            self.predictor.read_in_stages,
+            self.predictor.crop,
+        )
+
+    @property
+    def bit_depth(self) -> int | None:
+        return self.predictor.bit_depth
+
+    @bit_depth.setter
+    def bit_depth(self, bits: int | None) -> None:
+        self.predictor.bit_depth = bits
 
     @classmethod
     def load(cls, model: str | os.PathLike[str], bit_depth: int | None = None, tile: int | None = None) -> "Model":
@@ -97,163 +95,90 @@ class Model:
         text = self.engine.metadata(model_file.IMAGES_KEY) if isinstance(self.engine, OpenVinoEngine) else None
         return msgspec.json.decode(text or "{}", type=dict[str, Literal["train", "val", "test"]])
 
-    def predict(self, image: ImageSource, *, min_score: float | None = None) -> Result:
-        """Takes a path, a file's bytes, a PIL image or an RGB array. An unreadable one gives a result with `error`."""
-        return self.inspect(image, _name_of(image), checked_score(min_score), one_core=False)
+    def predict(self, image: ImageSource, *, min_score: float | None = None, bgr: bool = False) -> Result:
+        """Inspect one image, on all cores.
+
+        Args:
+            image: A path, a file's bytes, a PIL image, or an array of (height, width) or (height, width, 3).
+            min_score: List boxes from this score up, 0.001 at the least. It never changes the verdict.
+            bgr: An array's colours are in OpenCV's order, blue first. Other kinds of image ignore it.
+
+        Returns:
+            The verdict and what was found. An image that cannot be read gets `review`, and its `error` says why.
+
+        Raises:
+            BlemishError: `image` is None or of another type, or `min_score` is out of range.
+        """
+        source = as_source(image, bgr)
+        return self.inspect(source, name_of(source), checked_score(min_score), False, self._root([source]))
 
     def predict_many(
-        self, images: Iterable[ImageSource] | ImageSource, *, min_score: float | None = None
+        self, images: Iterable[ImageSource] | ImageSource, *, min_score: float | None = None, bgr: bool = False
     ) -> Iterator[Result]:
-        """Streams results in order, on all cores. A folder stands for the images under it."""
-        checked_score(min_score)
-        is_one = isinstance(images, str | os.PathLike | bytes | Image.Image) or (
-            isinstance(images, np.ndarray) and images.ndim < 4
-        )
-        sources = _each_image([images] if is_one else images)  # type: ignore[arg-type, list-item]
-        # A camera's frames must not wait for later ones, and large arrays must not pile up.
-        are_files = isinstance(images, str | os.PathLike) or (
-            isinstance(images, Sequence) and all(map(_name_of, images))
-        )
-        named = ((_name_of(image), image) for image in sources)
-        return map_in_runs(lambda run: self.inspect_run(run, min_score), named, are_files)
+        """Inspect many images, one on each core, and yield their results in order as they are ready.
 
-    def predict_part(self, shots: Iterable[ImageSource]) -> Part:
-        """One verdict for several images of one part."""
-        if not (results := list(self.predict_many(shots))):
+        Args:
+            images: A folder, or any iterable of folders and of what `predict` takes. It may be endless.
+            min_score: As for `predict`.
+            bgr: As for `predict`.
+
+        Raises:
+            BlemishError: `images` is None, or `min_score` is out of range. A bad item only gets a result with `error`.
+        """
+        checked_score(min_score)
+        given = as_sequence(images)
+        # A camera's frames must not wait for later ones, and large arrays must not pile up.
+        are_files = isinstance(given, Sequence) and all(map(name_of, given))
+        if isinstance(given, Sequence) or self.card.rules.part_pattern is None:
+            root = self._root(given)
+        else:
+            rest = iter(given)
+            first = list(islice(rest, 1))
+            root, given = self._root(first), chain(first, rest)
+        named = ((name_of(source), source) for source in each_source(given, bgr))
+        return map_in_runs(lambda run: self.inspect_run(run, min_score, root), named, are_files)
+
+    def predict_part(self, shots: Iterable[ImageSource], *, bgr: bool = False) -> Part:
+        """Inspect several images of one part, and return the worst of their verdicts with each shot's result.
+
+        Raises:
+            BlemishError: There are no images.
+        """
+        if not (results := list(self.predict_many(shots, bgr=bgr))):
             raise BlemishError("A part needs at least one image.")
         return Part(worst(*(result.verdict for result in results)), results)
 
-    def inspect_run(self, run: Sequence[tuple[str | None, ImageSource]], min_score: float | None) -> list[Result]:
-        """Named images, on one core."""
-        pictures = self.read_in_stages(image for _, image in run)
-        return [self.inspect(picture, name, min_score) for (name, _), picture in zip(run, pictures, strict=True)]
+    def inspect_run(
+        self, run: Sequence[tuple[str | None, ImageSource]], min_score: float | None, root: str = ""
+    ) -> list[Result]:
+        """Inspect each (name, image) pair in order, using one CPU core."""
+        decoded = self.predictor.read_in_stages(image for _, image in run)
+        return [self.inspect(each, name, min_score, True, root) for (name, _), each in zip(run, decoded, strict=True)]
 
     def inspect(
-        self, image: ImageSource | Picture, name: str | None, min_score: float | None = None, one_core: bool = True
+        self,
+        image: ImageSource | Picture,
+        name: str | None,
+        min_score: float | None = None,
+        one_core: bool = True,
+        root: str = "",
     ) -> Result:
+        """Inspect one image under the given name. The part that it shows is named relative to the folder `root`."""
         least = min(min_score or 1, self.card.score_threshold, self.card.thresholds.pass_below)
         try:
-            return judge(self.card, self.find(image, least, one_core), name, min_score)
+            return judge(self.card, self.find(image, least, one_core), name, min_score, root)
         except UnreadableImageError as error:
-            return unreadable(self.card, name, error)
+            return unreadable(self.card, name, error, root)
 
     def find(self, image: ImageSource | Picture, min_score: float = LOWEST_SCORE, one_core: bool = True) -> Finding:
-        """Calibrated probabilities, or the boxes that the rules count, before any verdict."""
-        picture = image if isinstance(image, Picture) else self.read(image)
-        card, least = self.card, least_box_score(min_score, self.card.calibration)
-        if self._is_whole(picture):
-            finding = self._whole(picture, least, one_core)
-        else:
-            finding = self._tiled(picture, least, one_core)
-            # A large image that nobody asked to tile may be the usual scene in finer pixels.
-            if finding.objection and self.tile is None and card.tile_from:
-                whole = self._whole(Picture(resize(picture.pixels, card.input_size), picture.size), least, one_core)
-                finding = finding if whole.objection else whole
-        found = finding.found
-        if isinstance(found, Boxes):
-            if len(found):
-                found = Boxes(found.corners, found.classes, box_chances(found.scores, card.calibration))
-                found = found[counted(card, found)] if card.rules.region or card.rules.min_size else found
-        else:
-            found = class_chances(found, card.calibration)
-        return Finding(found, finding.size, finding.objection, finding.tiles)
+        """Return calibrated probabilities, or the boxes that the rules count, before any verdict."""
+        return self.predictor.find(image, min_score, one_core)
 
-    def read(self, image: ImageSource) -> Picture:
-        """At the input size, or so large that each tile has that size."""
-        return read_image(image, self._reading_size, self.bit_depth, window=self.crop)
-
-    def read_in_stages(self, images: Iterable[ImageSource]) -> Iterator[Picture | UnreadableImageError]:
-        """For `find`. Several are decoded, and then all go through the network, whose weights so stay in the cache."""
-        stage: list[Picture | UnreadableImageError] = []
-        held = 0
-        for image in images:
-            try:
-                stage.append(picture := self.read(image))
-                held += picture.pixels.nbytes
-            except UnreadableImageError as error:
-                stage.append(error)
-            if held >= _STAGE_BYTES:
-                yield from self._seen(stage)
-                stage, held = [], 0
-        yield from self._seen(stage)
-
-    def _seen(self, stage: list[Picture | UnreadableImageError]) -> list[Picture | UnreadableImageError]:
-        return [
-            _Seen(p.pixels, p.size, self.engine.run(p.pixels, True))
-            if isinstance(p, Picture) and self._is_whole(p)
-            else p
-            for p in stage
-        ]
-
-    def _is_whole(self, picture: Picture) -> bool:
-        return picture.pixels.shape[1::-1] == self.card.input_size
-
-    def tile_for(self, size: Size) -> Size | None:
-        card = self.card
-        if self.tile:
-            return tiling.tile_shaped_like(card.input_size, self.tile)
-        is_large = self.tile is None and card.tile_from is not None and size[0] * size[1] >= card.tile_from
-        return card.image_size if is_large else None
-
-    def _reading_size(self, size: Size) -> Size:
-        if self.crop is not None:
-            size = (self.crop[2] - self.crop[0], self.crop[3] - self.crop[1])
-        if (tile := self.tile_for(size)) is None:
-            return self.card.input_size
-        scaled = tiling.scaled_for_tiles(size, tile, self.card.input_size)
-        if scaled[0] * scaled[1] > MAX_PIXELS:
-            raise UnreadableImageError(f"its tiles would pass the limit of {MAX_PIXELS:,} pixels; give a larger --tile")
-        return scaled
-
-    def _whole(self, picture: Picture, least: float, one_core: bool) -> Finding:
-        pixels, size = picture.pixels, picture.size
-        *outputs, features = picture.outputs if isinstance(picture, _Seen) else self.engine.run(pixels, one_core)
-        objection = self._familiarity.objection(features, pixels) if self._familiarity else None
-        if self.card.task == "classify":
-            return Finding(outputs[0], size, objection)
-        return Finding(suppress(outputs[0], outputs[1], size, least, self.card.nms_iou), size, objection)
-
-    def _tiled(self, picture: Picture, least: float, one_core: bool) -> Finding:
-        scaled, size = (picture.pixels.shape[1], picture.pixels.shape[0]), self.card.input_size
-        windows = tiling.windows(scaled, size)
-        views = (Picture(cut_out(picture.pixels, window), size) for window in windows)
-        tiles = [self._whole(view, min(least, JOINED_FROM), one_core) for view in views]
-        # Some tiles of any large frame show something else, such as a verge or a fixture.
-        objections = Counter(tile.objection for tile in tiles if tile.objection)
-        objection = objections.most_common(1)[0][0] if 2 * objections.total() > len(tiles) else None
-        found = self._combined([tile.found for tile in tiles], windows, np.divide(picture.size, scaled))
-        return Finding(found, picture.size, objection, len(tiles))
-
-    def _combined(self, found: Sequence[Floats | Boxes], windows: Sequence[Window], scale: Floats) -> Floats | Boxes:
-        views = [
-            View(boxes.moved(*window[:2]), np.array(window, float))
-            for boxes, window in zip(found, windows, strict=True)
-            if isinstance(boxes, Boxes)
-        ]
-        if not views:
-            return max(found, key=lambda chances: risk(self.card, chances))
-        boxes = joined(views)
-        return Boxes(boxes.corners * np.tile(scale, 2), boxes.classes, boxes.scores)
+    def _root(self, images: Iterable[object]) -> str:
+        return common_folder(filter(None, map(name_of, images))) if self.card.rules.part_pattern else ""
 
 
 def checked_score(min_score: float | None) -> float | None:
     if min_score is not None and not LOWEST_SCORE <= min_score <= 1:
         raise BlemishError(f"The minimum score must lie between {LOWEST_SCORE} and 1, not {min_score}.")
     return min_score
-
-
-def _name_of(image: object) -> str | None:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else None
-
-
-def _each_image(images: Iterable[ImageSource]) -> Iterator[ImageSource]:
-    for image in images:
-        if isinstance(image, str | os.PathLike):
-            yield from find_images([image])
-        elif isinstance(image, np.ndarray | Image.Image):
-            # A camera loop refills one buffer while its last frame still waits in the queue.
-            with suppress_errors(OSError):  # a truncated image fails again in its turn, and gets its row
-                image = image.copy()
-            yield image
-        else:
-            yield image

@@ -70,6 +70,8 @@ class Familiar(msgspec.Struct, kw_only=True, frozen=True):
     whitening: list[list[float]]
     brightness: tuple[float, float]
     least_sharpness: float
+    most_blank: tuple[float, float, float, float] | None = None
+    """The largest shares of a view that may be black, white, of one shade, and without fine detail."""
 
 
 class Card(msgspec.Struct, kw_only=True, frozen=True):
@@ -84,6 +86,8 @@ class Card(msgspec.Struct, kw_only=True, frozen=True):
     """Of a typical training image, or of a tile."""
     tile_from: int | None = None
     """An image with this many pixels or more is cut into tiles of `image_size`."""
+    aspect_ratios: tuple[float, float] | None = None
+    """The least and greatest width over height among the training images, or their tiles."""
     bit_depth: int | None = None
     good_class: str | None = None
     good_only: bool = False

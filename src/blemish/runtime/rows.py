@@ -5,21 +5,42 @@ import hashlib
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import msgspec
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import spelled
+from blemish.core.files import replacing, spelled
 from blemish.core.results import Result, Verdict, worst
 from blemish.core.tables import csv_text, from_text_cell
 
-_COLUMNS = Result.__struct_fields__
-_HEADER = csv_text([_COLUMNS]).encode()
 _SECONDS_BETWEEN_FLUSHES = 0.02
+
+
+class Row(Result, kw_only=True):
+    """A result with what it came from, so that a resumed job can tell whether it still holds."""
+
+    model: str
+    """The model file's checksum, and any option that changes what the model sees."""
+    digest: str | None
+    """Of the image file's content; None if it could not be fetched."""
+
+
+class EarlierRow(msgspec.Struct):
+    """What a resumed job needs of a row that the file already has."""
+
+    image: str
+    verdict: Verdict
+    error: str | None
+    tiles: int
+    model: str | None = None
+    digest: str | None = None
+
+
+_HEADER = csv_text([Row.__struct_fields__]).encode()
 
 
 def appending(file: IO[bytes]) -> Callable[[bytes], None]:
@@ -55,30 +76,57 @@ class Tally:
     tiled: int = 0
     parts: dict[str, tuple[Verdict, int]] = field(default_factory=dict)
     """Each part's worst verdict, and its number of shots."""
+    changed: int = 0
+    """Images that were inspected again, since they had changed after their rows were written."""
+    skipped: list[str] = field(default_factory=list)
+    """Files in the folders that are neither images nor labels."""
 
-    def add(self, verdict: Verdict, error: str | None, part: str | None, tiles: int) -> None:
-        self.verdicts[verdict] += 1
-        self.errors += bool(error)
-        self.tiled += bool(tiles)
+    def add(self, row: Result | EarlierRow, part: str | None) -> None:
+        self.verdicts[row.verdict] += 1
+        self.errors += bool(row.error)
+        self.tiled += bool(row.tiles)
         if part:
             before, shots = self.parts.get(part, ("pass", 0))
-            self.parts[part] = worst(before, verdict), shots + 1
+            self.parts[part] = worst(before, row.verdict), shots + 1
 
 
 class RowFile:
-    """Creating one only checks and reads; the file is first touched by `open`."""
+    """A file of one model's rows. Creating the object only checks and reads; `open` first touches the file."""
 
-    def __init__(self, path: Path, resume: bool) -> None:
+    def __init__(self, path: Path, resume: bool, model: str) -> None:
         if path.suffix.lower() not in (".jsonl", ".csv"):
             raise BlemishError(f"Cannot tell the format of {path}. End its name in .jsonl or .csv.")
         self.path, self._is_csv = path, path.suffix.lower() == ".csv"
-        self.tally = Tally()
-        self._done = Counter[bytes]()
+        self._done, self._stale = Counter[bytes](), set[bytes]()
+        self._digests: dict[bytes, str | None] = {}
         self._whole_bytes = 0
-        if path.exists() and path.stat().st_size:
-            if not resume:
-                raise BlemishError(f"{path} already exists. Pass --resume to go on with it, or choose another name.")
-            self._read_earlier_rows()
+        if path.exists() and path.stat().st_size and not resume:
+            raise BlemishError(f"{path} already exists. Pass --resume to go on with it, or choose another name.")
+        for record, row in self._read():
+            self._whole_bytes += len(record)
+            if row is None:
+                continue
+            if row.model != model:
+                cause = f"another model, --tile or --bit-depth ({row.model}, and now {model})"
+                raise BlemishError(f"{path} has rows from {cause}. Use the same again, or choose another --out.")
+            self._done[key := _key(row.image)] += 1
+            if self._digests.setdefault(key, row.digest) != row.digest:
+                self._stale.add(key)
+
+    def has(self, image: str) -> bool:
+        """Say whether the file has a row for the image."""
+        return bool(self._done) and _key(image) in self._digests
+
+    def drop_changed(self, digests: Iterable[tuple[str, str | None]]) -> int:
+        """Take (image, present digest) pairs, forget the rows that no longer hold, and count their images."""
+        self._stale.update(key for image, digest in digests if self._digests[key := _key(image)] != digest)
+        for key in self._stale:
+            del self._done[key]
+        return len(self._stale)
+
+    def earlier_rows(self) -> Iterator[EarlierRow]:
+        """Yield the rows that still hold."""
+        return (row for _, row in self._read() if row and _key(row.image) not in self._stale)
 
     def is_done(self, image: str) -> bool:
         """True once for each row that the image already has."""
@@ -88,49 +136,58 @@ class RowFile:
         return True
 
     def open(self) -> IO[bytes]:
+        """Remove a torn last row and those that no longer hold, and open the file for appending."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        if self.path.is_file():
+        if self._stale:
+            with replacing(self.path) as partial, partial.open("wb") as kept:
+                kept.writelines(text for text, row in self._read() if row is None or _key(row.image) not in self._stale)
+        elif self.path.is_file():
             os.truncate(self.path, self._whole_bytes)
         file = self.path.open("ab")
         if self._is_csv and not self._whole_bytes:
             file.write(_HEADER)
         return file
 
-    def line(self, result: Result) -> bytes:
-        return csv_line(result) if self._is_csv else json_line(result)
+    def line(self, row: Row) -> bytes:
+        return csv_line(row) if self._is_csv else json_line(row)
 
-    def _read_earlier_rows(self) -> None:
+    def _read(self) -> Iterator[tuple[bytes, EarlierRow | None]]:
+        """Yield each whole record with its row, or with None for the header."""
         foreign = BlemishError(f"{self.path} does not hold rows from `blemish predict`. Choose another name.")
+        unproven = BlemishError(
+            f"The rows in {self.path} do not say which model and which files they came from, so they may be out of "
+            "date. Choose another --out."
+        )
         csv.field_size_limit(2**24)
-        for record in self._records():
-            if not self._whole_bytes:
-                start = _HEADER if self._is_csv else b'{"image":'
-                if not start.startswith(record[: len(start)]):
-                    raise foreign
+        for number, record in enumerate(self._records()):
+            start = _HEADER if self._is_csv else b'{"image":'
+            if number == 0 and not start.startswith(record[: len(start)]):
+                raise unproven if self._is_csv and _HEADER.startswith(record.strip()) else foreign
             if not self._is_whole(record):
                 if not self._is_csv and _is_other_json(record):
                     raise foreign
                 return
-            if self._whole_bytes or not self._is_csv:
-                try:
-                    row = self._parse(record)
-                    self._done[_key(row["image"])] += 1
-                    self.tally.add(cast(Verdict, row["verdict"]), row["error"], row["part"], int(row["tiles"]))
-                except (ValueError, KeyError, TypeError, csv.Error) as error:
-                    raise foreign from error
-            self._whole_bytes += len(record)
+            try:
+                row = None if self._is_csv and number == 0 else self._parse(record)
+            except (ValueError, csv.Error) as error:
+                raise foreign from error
+            if row and row.model is None:
+                raise unproven
+            yield record, row
 
-    def _parse(self, record: bytes) -> dict[str, str]:
-        if self._is_csv:
-            return dict(zip(_COLUMNS, map(from_text_cell, next(csv.reader([record.decode()]))), strict=True))
-        row: dict[str, str] = msgspec.json.decode(record)
-        return row
+    def _parse(self, record: bytes) -> EarlierRow:
+        if not self._is_csv:
+            return msgspec.json.decode(record, type=EarlierRow)
+        cells = (from_text_cell(cell) or None for cell in next(csv.reader([record.decode()])))
+        return msgspec.convert(dict(zip(Row.__struct_fields__, cells, strict=True)), EarlierRow, strict=False)
 
     def _is_whole(self, record: bytes) -> bool:
         return record.endswith(b"\n") and not (self._is_csv and record.count(b'"') % 2)
 
     def _records(self) -> Iterator[bytes]:
         """A quoted CSV cell can hold line breaks. The last record may be torn."""
+        if not self.path.is_file():
+            return
         record = b""
         with self.path.open("rb") as file:
             for line in file:

@@ -1,14 +1,14 @@
 """From what the network found to pass, review or fail."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from blemish.core.arrays import Flags, Floats, Size
+from blemish.core.arrays import Floats, Size, Window
 from blemish.core.boxes import Boxes
-from blemish.core.files import matched
-from blemish.core.results import Detection, Result
+from blemish.core.results import VERDICTS, Detection, Result
 from blemish.runtime.model_file import Card
+from blemish.runtime.rules import counted as counted
+from blemish.runtime.rules import part_of as part_of
 
 UNFAMILIAR = "unfamiliar image"
 
@@ -21,16 +21,13 @@ class Finding:
     objection: str | None = None
     """What makes the image unfamiliar."""
     tiles: int = 0
-
-
-def counted(card: Card, boxes: Boxes) -> Flags:
-    """Which boxes the factory's rules count."""
-    corners, rules = boxes.corners, card.rules
-    least = np.array([rules.min_size.get(name, 0.0) for name in card.classes])
-    counts: Flags = (corners[:, 2:] - corners[:, :2]).max(1, initial=0) >= least[boxes.classes]
-    if rules.region is not None:
-        counts &= (corners[:, 2:] > rules.region[:2]).all(1) & (corners[:, :2] < rules.region[2:]).all(1)
-    return counts
+    novelty: float = 0.0
+    """The distance of its strangest view from the training images, where 1 is the limit."""
+    unseen: tuple[Window, ...] = ()
+    """The areas that the objection is about, in the image's pixels."""
+    seen_risk: float | None = None
+    """Despite an objection: the risk of the views that could be judged, if most could."""
+    page: int = 1
 
 
 def risk(card: Card, found: Floats | Boxes) -> float:
@@ -40,11 +37,11 @@ def risk(card: Card, found: Floats | Boxes) -> float:
     return sum(chance for name, chance in zip(card.classes, found.tolist(), strict=True) if name != card.good_class)
 
 
-def judge(card: Card, finding: Finding, image: str | None, min_score: float | None = None) -> Result:
+def judge(card: Card, finding: Finding, image: str | None, min_score: float | None = None, root: str = "") -> Result:
     """`min_score` decides which boxes are listed, and nothing else."""
     found, limits, (width, height) = finding.found, card.thresholds, finding.size
     result = Result(image=image, width=width, height=height, verdict="review", reason="possible defect")
-    result.tiles, result.part = finding.tiles, part_of(card, image)
+    result.tiles, result.part, result.page = finding.tiles, part_of(card, image, root), finding.page
     level = risk(card, found)
     passes = level < limits.pass_below
     if isinstance(found, Boxes):
@@ -60,18 +57,23 @@ def judge(card: Card, finding: Finding, image: str | None, min_score: float | No
         index = int(found.argmax())
         result.label, result.score = card.classes[index], round(float(found[index]), 6)
     names_a_defect = result.label not in (None, card.good_class)
-    if finding.objection is not None:
-        result.reason = f"{UNFAMILIAR}: {finding.objection}"
-    elif passes:
+    trusted = level if finding.objection is None else finding.seen_risk
+    if passes and finding.objection is None:
         result.verdict, result.reason = "pass", "no defect found"
-    elif names_a_defect and limits.fail_from is not None and level >= limits.fail_from:
+    elif names_a_defect and limits.fail_from is not None and trusted is not None and trusted >= limits.fail_from:
         result.verdict, result.reason = "fail", "defect found"
+    elif finding.objection is not None:
+        result.reason = f"{UNFAMILIAR}: {finding.objection}"
     return result
 
 
-def part_of(card: Card, image: str | None) -> str | None:
-    return matched(card.rules.part_pattern, image) if image else None
+def worst_page(card: Card, pages: Sequence[Finding]) -> Finding:
+    """Return the finding with the worst verdict, and among equals the highest risk, with its page number."""
+    ranks = [(VERDICTS.index(judge(card, page, None).verdict), risk(card, page.found)) for page in pages]
+    index = ranks.index(max(ranks))
+    return replace(pages[index], page=index + 1)
 
 
-def unreadable(card: Card, image: str | None, error: Exception) -> Result:
-    return Result(image=image, verdict="review", reason="unreadable image", error=str(error), part=part_of(card, image))
+def unreadable(card: Card, image: str | None, error: Exception, root: str = "") -> Result:
+    part = part_of(card, image, root)
+    return Result(image=image, verdict="review", reason="unreadable image", error=str(error), part=part)

@@ -115,6 +115,7 @@ def card_of(recipe: Recipe, training: Dataset) -> Card:
     """All that a model file will say, apart from what is measured after training."""
     tile, image_size = tile_size(recipe), typical_size(training)
     largest = max(math.prod(sample.size) for sample in training.samples)
+    ratios = [round(s.size[0] / s.size[1], 3) for s in views(training, recipe).samples]
     tile_from = 1.5 * math.prod(tile) if tile else max(FAR_LARGER * math.prod(image_size), 1.5 * largest)
     card = Card(
         task=training.task,
@@ -122,6 +123,7 @@ def card_of(recipe: Recipe, training: Dataset) -> Card:
         classes=training.classes,
         input_size=input_size(recipe),
         image_size=tile or image_size,
+        aspect_ratios=(min(ratios), max(ratios)),
         tile_from=round(tile_from) if training.task == "detect" else None,
         bit_depth=recipe.bit_depth,
         good_class=recipe.good,

@@ -1,0 +1,55 @@
+"""Turning what a caller passes to `predict` into named images."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import numpy as np
+from PIL import Image
+
+from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.files import find_images
+from blemish.core.images import ImageSource
+
+_SINGLE_TYPES = (str, os.PathLike, bytes, bytearray, memoryview, Image.Image)
+
+
+def name_of(image: object) -> str | None:
+    """Return an image's path as it was given, or None for one in memory."""
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else None
+
+
+def as_source(image: object, bgr: bool) -> ImageSource:
+    """Return the image as the decoder takes it. With `bgr`, an array's colours are in OpenCV's order."""
+    if isinstance(image, np.ndarray):
+        return image[..., 2::-1] if bgr and image.ndim == 3 and image.shape[2] in (3, 4) else image
+    if isinstance(image, bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, str | os.PathLike | bytes | Image.Image | UnreadableImageError):
+        return image
+    given = "None, which is what OpenCV returns when it cannot read" if image is None else f"a {type(image).__name__}"
+    raise BlemishError(f"The image is {given}. Give a path, a file's bytes, a PIL image or a NumPy array.")
+
+
+def as_sequence(images: object) -> Iterable[object]:
+    """Return several images as they are, and a single one in a list."""
+    if isinstance(images, _SINGLE_TYPES) or (isinstance(images, np.ndarray) and images.ndim < 4):
+        return [images]
+    return images if isinstance(images, Iterable) else [as_source(images, False)]
+
+
+def each_source(images: Iterable[object], bgr: bool) -> Iterator[ImageSource]:
+    """Yield each image, and those under each folder. An item that is no image becomes an error, and the rest go on."""
+    for image in images:
+        try:
+            source = as_source(image, bgr)
+        except BlemishError as error:
+            source = UnreadableImageError(str(error))
+        if isinstance(source, str | os.PathLike):
+            yield from find_images([source])
+            continue
+        # A camera loop refills one buffer while its last frame still waits in the queue.
+        if isinstance(source, np.ndarray | Image.Image) and not getattr(source, "is_animated", False):
+            with suppress(OSError):  # a truncated image fails again in its turn, and gets its row
+                source = source.copy()
+        yield source
