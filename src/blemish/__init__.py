@@ -196,12 +196,15 @@ def audit(
     size: int | None = None,
     group_pattern: str | None = None,
     bit_depth: int | None = None,
+    format: str | None = None,
+    task: str | None = None,
 ) -> Audit:
     """Check a data set. With `model`, also rank doubtful labels; with `out`, write `audit.html` and `audit.json`."""
     from blemish.data.audit import audit_folder
 
     loaded = None if model is None else load(model, bit_depth=bit_depth)
-    found = audit_folder(data, size or (loaded.card.input_size if loaded else None), group_pattern, bit_depth)
+    input_size = size or (loaded.card.input_size if loaded else None)
+    found = audit_folder(data, input_size, group_pattern, bit_depth, format, task)
     if loaded is not None:
         from blemish.evaluation.suspects import rank_suspects
 
@@ -214,11 +217,19 @@ def audit(
     return found
 
 
-def convert(data: _Path, to: str, out: _Path, *, classes: ClassChoice | None = None) -> Dataset:
+def convert(
+    data: _Path,
+    to: str,
+    out: _Path,
+    *,
+    classes: ClassChoice | None = None,
+    format: str | None = None,
+    task: str | None = None,
+) -> Dataset:
     """Write a copy of a detection set as `"voc"`, `"coco"`, `"yolo"` or `"labelme"`."""
     from blemish.data.convert import convert
 
-    return convert(data, to, Path(out), classes)
+    return convert(data, to, Path(out), classes, format, task)
 
 
 def explainer(run: _Path) -> Explainer:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 import blemish
-from blemish.cli.options import BitDepth, Classes, Data, GroupPattern, Json
+from blemish.cli.options import BitDepth, Classes, Data, Format, GroupPattern, Json, Task
 from blemish.cli.printing import print_json, print_table, say
 from blemish.core.console import note
 
@@ -21,14 +21,26 @@ def audit(
     size: Annotated[int | None, Option(metavar="PX", min=64, help="Judge boxes at this long side.")] = None,
     group_pattern: GroupPattern = None,
     bit_depth: BitDepth = None,
+    format: Format = None,
+    task: Task = None,
     as_json: Json = False,
 ) -> None:
     """Check a data set for copies, leaks, broken files and doubtful labels."""
-    found = blemish.audit(data, out=out, model=model, size=size, group_pattern=group_pattern, bit_depth=bit_depth)
+    found = blemish.audit(
+        data,
+        out=out,
+        model=model,
+        size=size,
+        group_pattern=group_pattern,
+        bit_depth=bit_depth,
+        format=format,
+        task=task,
+    )
     document = found.to_dict()
     if as_json:
         print_json(document)
     else:
+        say(found.dataset.summary())
         say("{images} images in {groups} independent groups; task {task}, format {format}.\n".format(**document))
         counts, sizes = found.counts(), document["box_sizes"]
         header = ["Class", *counts, *(["Median box at {}x{}".format(*document["input_size"])] if sizes else [])]
@@ -57,11 +69,13 @@ def convert(
     to: Annotated[str, Option(metavar="FORMAT", help="voc, coco, yolo or labelme.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
     classes: Classes = None,
+    format: Format = None,
+    task: Task = None,
 ) -> None:
     """Write a copy of a data set with its boxes in another format."""
     from blemish.data.loading import UNREADABLE_IMAGE, problem_notes
 
-    written = blemish.convert(data, to, out, classes=classes)
+    written = blemish.convert(data, to, out, classes=classes, format=format, task=task)
     for line in problem_notes(written):
         note(line)
     say(f"Wrote {len(written.samples)} images and {sum(written.counts().values())} boxes to {out}.")

@@ -20,6 +20,14 @@ Images = Annotated[list[str], Argument(metavar="PATH...", callback=_expanded, he
 Classes = Annotated[
     str | None, Option(metavar="LIST", help="Keep these classes; rename with =, as in D00=crack,Repair.")
 ]
+Format = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Read only these labels: folders, masks, voc, coco, yolo, labelme, cvat, label-studio or csv.",
+    ),
+]
+Task = Annotated[str | None, Option(metavar="NAME", help="classify or detect. By default, what the labels hold.")]
 BitDepth = Annotated[int | None, Option(metavar="BITS", help="Bits used by 16-bit images: 10, 12, 14 or 16.")]
 GroupPattern = Annotated[
     str | None, Option(metavar="REGEX", help="Files whose names give the same match are shots of one part.")

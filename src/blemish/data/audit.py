@@ -10,10 +10,9 @@ import msgspec
 import numpy as np
 
 from blemish.core.arrays import Flags, Floats, Size
-from blemish.data.dataset import FEW_EXAMPLES, SPLITS, Dataset, Problem, Sample
+from blemish.data.dataset import FEW_EXAMPLES, REFUSED, SPLITS, UNREADABLE_IMAGE, Dataset, Problem, Sample
 from blemish.data.groups import with_groups
-from blemish.data.labels import BROKEN_LABEL
-from blemish.data.loading import UNREADABLE_IMAGE, scan_dataset
+from blemish.data.loading import scan_dataset
 from blemish.data.screening import Screening, screen
 from blemish.data.sizes import box_sides, natural_size, sides_in, with_long_side
 from blemish.data.split import by_group, is_split
@@ -46,7 +45,7 @@ class Audit:
 
     @property
     def has_unread_files(self) -> bool:
-        return any(problem.kind in (UNREADABLE_IMAGE, BROKEN_LABEL) for problem in self.problems)
+        return any(problem.kind in (UNREADABLE_IMAGE, *REFUSED) for problem in self.problems)
 
     def by_kind(self) -> dict[str, list[Problem]]:
         kinds: dict[str, list[Problem]] = defaultdict(list)
@@ -85,6 +84,7 @@ class Audit:
             {
                 "task": dataset.task,
                 "format": dataset.format,
+                "summary": dataset.summary(),
                 "images": len(dataset.samples),
                 "groups": len({sample.group for sample in dataset.samples}),
                 "classes": dataset.counts(),
@@ -93,6 +93,7 @@ class Audit:
                 "input_size": self.input_size and list(self.input_size),
                 "box_sizes": self.box_sizes(),
                 "problems": self.problems,
+                "ignored": list(dataset.ignored),
                 "duplicates": self.duplicates,
                 "leaks": self.leaks,
                 "suspects": self.suspects,
@@ -106,8 +107,10 @@ def audit_folder(
     size: int | Size | None = None,
     group_pattern: str | None = None,
     bit_depth: int | None = None,
+    format: str | None = None,
+    task: str | None = None,
 ) -> Audit:
-    screening = screen(scan_dataset(data, bit_depth))
+    screening = screen(scan_dataset(data, bit_depth, format=format, task=task))
     dataset = with_groups(screening.dataset, screening.copies, group_pattern)
     if not dataset.samples:
         return Audit(dataset, None, list(dataset.problems), [], [])

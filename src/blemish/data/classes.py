@@ -1,5 +1,6 @@
 """Keeping, dropping and renaming classes."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,7 +13,17 @@ ClassChoice = str | Sequence[str] | Mapping[str, str]
 ANOMALY = "anomaly"
 """The one defect class of a model that was trained on good parts alone."""
 
-_GOOD_NAMES = {"good", "ok", "normal", "free", "正常"}
+GOOD, DEFECT = "good", "defect"
+"""The class names for labels that tell sound from defective without naming either."""
+
+_FLAW = r"(defect(s|ive)?|crack(s|ed)?|damaged?|fault[sy]?|flaws?|anomal(y|ies|ous))"
+_GOOD_NAME = re.compile(
+    rf"good|ok|okay|normal|free|pass|flawless|(no|non|not|un|without) ?{_FLAW}|{_FLAW} ?free"
+    "|正常|良品|合格|无缺陷|无瑕疵"
+)
+_DEFECTIVE_NAME = re.compile(rf"{_FLAW}|bad|ng|nok|(not|no) (ok|good)|abnormal|fail(ed)?|rejects?|缺陷|不良品?|瑕疵")
+_FILLER = re.compile(r"\b(images?|imgs?|photos?|pictures?|samples?|parts?|front|back|top|bottom|\d+)\b")
+_SET_INITIALS = re.compile(r"^(?!no |un |ab |ng )[a-z]{2} ")
 
 
 def parse_classes(choice: ClassChoice) -> dict[str, str]:
@@ -64,8 +75,19 @@ def renamed(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
     return replace(dataset, classes=tuple(dict.fromkeys(names.values())), samples=samples)
 
 
+def _words(name: str) -> str:
+    return " ".join(_FILLER.sub("", re.sub(r"[\W_]+", " ", class_key(name))).split())
+
+
 def sounds_good(name: str) -> bool:
-    return class_key(name) in _GOOD_NAMES
+    """Whether a name says that its parts have no defect, as `OK`, `MT_Free` and `NODefect_images` do."""
+    words = _words(name)
+    return bool(_GOOD_NAME.fullmatch(words) or _GOOD_NAME.fullmatch(_SET_INITIALS.sub("", words)))
+
+
+def sounds_defective(name: str) -> bool:
+    """Whether a name says that its parts have a defect, as `NG` and `Defect_images` do."""
+    return bool(_DEFECTIVE_NAME.fullmatch(_words(name)))
 
 
 def good_class(dataset: Dataset, wanted: str | None) -> str | None:
@@ -94,5 +116,10 @@ def for_good_only(dataset: Dataset, good: str | None) -> Dataset:
     trainable = dataset.with_samples(sample for sample in dataset.samples if sample.split in (None, "train"))
     if good is None or not trainable.samples or not is_good_only(trainable, good):
         return dataset
+    if set(dataset.classes) - {good} == {"0", "1"}:
+        raise BlemishError(
+            f"The training images are all {good}, and the others are in the classes 0 and 1, of which one may be good "
+            f"too. Say which, as in --classes {good},0={good},1=defect."
+        )
     dataset = renamed(dataset, {name: name if name == good else ANOMALY for name in dataset.classes})
     return replace(dataset, classes=(good, ANOMALY))

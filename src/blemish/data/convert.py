@@ -21,12 +21,19 @@ _BOX_WRITERS = {"voc": voc.write, "coco": coco.write, "yolo": yolo.write, "label
 _MISLEADING_STEMS = ("classes", "labels", "annotations", "data", "groups")
 
 
-def convert(data: str | os.PathLike[str], to: str, out: Path, classes: ClassChoice | None = None) -> Dataset:
+def convert(
+    data: str | os.PathLike[str],
+    to: str,
+    out: Path,
+    classes: ClassChoice | None = None,
+    format: str | None = None,
+    task: str | None = None,
+) -> Dataset:
     """Images are copied unchanged into `[split/]images/`. Returns the set as it was written."""
     if to.lower() not in _BOX_WRITERS:
         raise BlemishError(f"Cannot write the format {to!r}. Choose from: {', '.join(_BOX_WRITERS)}.")
     check_outside(out, data)
-    dataset = grouped(load_dataset(data), ())
+    dataset = grouped(load_dataset(data, format=format, task=task), ())
     if dataset.task != "detect":
         raise BlemishError(f"{data} has one class for each image, and {to} holds boxes. It can be trained on as it is.")
     return write_dataset(dataset if classes is None else choose_classes(dataset, classes), to, out)

@@ -24,6 +24,15 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 FEW_EXAMPLES = 10
 """With fewer images or boxes than this, a class is learned poorly and its figures mean little."""
 
+BROKEN_LABEL, UNUSED_LABEL, UNCLEAR_FOLDERS = "broken-label", "unused-label", "unclear-folders"
+UNREADABLE_IMAGE = "unreadable-image"
+REFUSED = (BROKEN_LABEL, UNCLEAR_FOLDERS, UNUSED_LABEL)
+"""The kinds of problem with which a set is not trained on, scored or converted."""
+LEFT_OUT = (UNREADABLE_IMAGE, "unlabelled", "label-disagrees", "several-pages")
+"""The kinds of problem that keep an image out of the set."""
+
+_CLASSES_NAMED = 8
+
 
 class Shape(NamedTuple):
     """A labelled box. A `difficult` one is learned, and counts in every figure but the VOC ones."""
@@ -95,6 +104,33 @@ class Dataset:
     bit_depth: int | None = None
     """Bits used by its 16-bit images, if it has any."""
     problems: tuple[Problem, ...] = field(default=())
+    masks: int = 0
+    """How many of the folder's files are masks."""
+    ignored: tuple[str, ...] = ()
+    """The files that are neither images nor labels, such as a README, and label files that `format` overruled."""
+
+    def summary(self) -> str:
+        """Says in one line what was understood of the folder."""
+        images = _counted(len(self.samples), "image")
+        source = {"folders": "in class folders", "masks": ""}.get(self.format, f"labelled in {self.format}")
+        masks = f"with {_counted(self.masks, 'mask')}" if self.masks else ""
+        names = ", ".join(self.classes[:_CLASSES_NAMED]) + ", ..." * (len(self.classes) > _CLASSES_NAMED)
+        labels = _counted(len(self.classes), "class", "classes") + f" ({names})" * bool(names)
+        if self.task == "detect":
+            good = sum(not sample.shapes and not sample.has_dropped_shapes for sample in self.samples)
+            labels = f"boxes of {labels}, {_counted(good, 'good image')}"
+        sizes = Counter(sample.split for sample in self.samples)
+        splits = ", ".join(f"{split} {sizes[split]:,}" for split in SPLITS if sizes[split])
+        left_out = len({problem.file for problem in self.problems if problem.kind in LEFT_OUT})
+        unused = len({problem.file for problem in self.problems if problem.kind in (BROKEN_LABEL, UNUSED_LABEL)})
+        clauses = (
+            f"{' '.join(filter(None, (images, source, masks)))}: {labels}",
+            splits or "no splits",
+            left_out and f"{_counted(left_out, 'image')} left out",
+            unused and f"{_counted(unused, 'label file')} not understood",
+            self.ignored and f"{_counted(len(self.ignored), 'other file')} ignored",
+        )
+        return " ".join("; ".join(str(clause) for clause in clauses if clause).split())
 
     def with_samples(self, samples: Iterable[Sample], problems: Iterable[Problem] = ()) -> "Dataset":
         return replace(self, samples=tuple(samples), problems=(*self.problems, *problems))
@@ -106,6 +142,10 @@ class Dataset:
         """Images or boxes by class."""
         counted = Counter(label for sample in self.samples for label in sample.labels)
         return {name: counted[name] for name in self.classes}
+
+
+def _counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 class _Embedded(msgspec.Struct, rename="camel"):

@@ -2,8 +2,9 @@
 
 import csv
 import io
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +12,7 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 import msgspec
 import yaml
-from charset_normalizer import from_bytes
+from bs4.dammit import EncodingDetector, UnicodeDammit
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
@@ -22,7 +23,9 @@ MAX_DOCUMENT_BYTES = 512 * 2**20
 MAX_SETTINGS_BYTES = 2**20
 MAX_NESTING = 64
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "gb18030", "cp1252"]
+# The strictest first. GB2312 is the everyday part of GBK: all of GBK would also accept most Windows-1252 text.
+_ENCODINGS = ("utf-8", "gb2312", "windows-1252", "gb18030")
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
 
@@ -33,20 +36,22 @@ class BrokenFileError(BlemishError):
     """A label or settings file cannot be understood. The message leaves it to the caller to name the file."""
 
 
-def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
+def _read_bytes(path: Path, limit: int) -> bytes:
     try:
         if path.stat().st_size > limit:
             raise BrokenFileError(f"the file is larger than the limit of {limit // 2**20} MiB")
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise BrokenFileError(error.strerror or str(error)) from error
-    # The threshold is off because lists of numbers and file names look like noise to the library's prose test.
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
-    # Accented letters in UTF-8 are valid GBK too, and the library can prefer that. The reverse hardly ever happens.
-    text = max(readings, key=lambda reading: "utf_8" in reading.could_be_from_charset, default=None)
-    if text is None:
-        raise BrokenFileError("the file is not UTF-8, UTF-16, GBK or Windows-1252 text")
-    return str(text).lstrip("\ufeff").replace("\0", "")  # fixed-width exports pad with NULs
+
+
+def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    return _text(_read_bytes(path, limit))
+
+
+def _text(data: bytes, declared: Sequence[str] = ()) -> str:
+    text = UnicodeDammit(data, user_encodings=[*declared, *_ENCODINGS]).unicode_markup or ""
+    return text.replace("\0", "")  # fixed-width exports pad with NULs
 
 
 def opening(path: Path) -> str:
@@ -76,7 +81,7 @@ def read_yaml(path: Path, kind: type[Document]) -> Document:
             if depth > MAX_NESTING:
                 raise _too_deep()
         # The base loader keeps every value a string, so a class named `no` or `01` keeps its name.
-        return msgspec.convert(yaml.load(text, yaml.BaseLoader), kind, strict=False)
+        return msgspec.convert(yaml.load(text, yaml.BaseLoader) or {}, kind, strict=False)
     except (yaml.YAMLError, msgspec.ValidationError) as error:
         raise BrokenFileError(" ".join(str(error).split())) from error
 
@@ -107,8 +112,11 @@ class _ShallowTree(TreeBuilder):
 def read_xml(path: Path) -> Element:
     """Tags come in lower case and without namespace."""
     parser = DefusedXMLParser(target=_ShallowTree())
+    data = _read_bytes(path, MAX_DOCUMENT_BYTES)
+    declared = EncodingDetector.find_declared_encoding(data) or "utf-8"
     try:
-        parser.feed(read_text(path).lstrip())
+        # Real UTF-16 has a byte order mark. .NET declares it in files that it then saves as UTF-8.
+        parser.feed(_text(data, [] if declared.startswith("utf") else [declared]).lstrip())
         root: Element = parser.close()
     except DefusedXmlException as error:
         raise BrokenFileError("XML entities are not allowed") from error
@@ -121,42 +129,84 @@ def _too_deep() -> BrokenFileError:
     return BrokenFileError("the file is nested deeper than the limit")
 
 
-def number(text: str | None, what: str) -> float:
-    """Reads a decimal comma too."""
+def decimal_mark(cells: Iterable[str], default: str | None = None) -> str:
+    """Returns the decimal mark, "." or ",", of numbers that were written together, such as a table's column.
+
+    `1,250` alone could be either. If no other cell decides, the result is `default`, or without one an error.
+    """
+    cells = list(cells)
+    with_comma = [cell for cell in cells if "," in cell]
+    if not with_comma or any(re.search(r",.*[.,]", cell) for cell in with_comma):
+        return "."
+    if not all(map(_MAY_BE_THOUSANDS.fullmatch, with_comma)):
+        return ","
+    if any(re.fullmatch(r"[-+]?\d+\.(\d{1,2}|\d{4,})", cell) for cell in cells):
+        return "."
+    if default is None:
+        raise BrokenFileError(f"the comma in {with_comma[0]!r} may mark thousands or decimals; write a point or none")
+    return default
+
+
+def number(text: str | None, what: str, mark: str = ",") -> float:
+    """Reads a finite number. A lone comma is a decimal comma unless `mark`, from `decimal_mark`, is a point."""
+    plain = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", (text or "").strip()).replace("\u2212", "-")
+    if mark == "," and re.fullmatch(r"[^,]*,[^,.]*", plain):
+        plain = plain.replace(".", "").replace(",", ".")
     try:
-        return float((text or "").strip().replace(",", "."))
+        value = float(re.sub(r",(?=\d{3}(?!\d))", "", plain))
     except ValueError:
-        raise BrokenFileError(f"{what} is {(text or '')[:40]!r}, not a number") from None
+        value = math.nan
+    if not math.isfinite(value):
+        raise BrokenFileError(f"{what} is {(text or '')[:40]!r}, not a number")
+    return value
+
+
+def heading_key(cell: str) -> str:
+    """Equal for spellings of one heading, such as `File Name` and `file_name`."""
+    return re.sub(r"[\W_]", "", cell.casefold())
+
+
+def find_table(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[list[str], list[list[str]]] | None:
+    """Returns the first header whose `heading_key`s are accepted, and the rows under it, padded to its length."""
+    text = read_text(path)
+    for separator in _separators(text):
+        rows = _rows(text, separator)
+        for header in islice(rows, _ROWS_ABOVE_HEADER):
+            if is_header([heading_key(cell) for cell in header]):
+                return header, [row + [""] * (len(header) - len(row)) for row in rows if any(row) and row != header]
+    return None
+
+
+def column_places(headings: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """Returns the position of each role that has one of its headings in `headings`, preferring the earlier name."""
+    return {
+        role: headings.index(heading)
+        for role, names in columns.items()
+        if (heading := next((name for name in names if name in headings), None))
+    }
 
 
 def read_table(
     path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]
 ) -> list[dict[str, str]] | None:
     """Rows by column role, or None if no header has the required roles. `columns` lists each role's headings."""
-    text = read_text(path)
-    for separator in _SEPARATORS:
-        rows = _rows(text, separator)
-        for header in islice(rows, _ROWS_ABOVE_HEADER):
-            headings = [re.sub(r"[\W_]", "", cell.casefold()) for cell in header]
-            places = {
-                role: headings.index(heading)
-                for role, names in columns.items()
-                if (heading := next((name for name in names if name in headings), None))
-            }
-            if all(role in places for role in required):
-                return [
-                    {role: row[place] if place < len(row) else "" for role, place in places.items()}
-                    for row in rows
-                    if any(row) and row != header
-                ]
-    return None
+    table = find_table(path, lambda headings: set(required) <= set(column_places(headings, columns)))
+    if table is None:
+        return None
+    places = column_places([heading_key(cell) for cell in table[0]], columns)
+    return [{role: row[place] for role, place in places.items()} for row in table[1]]
 
 
 def read_pairs(path: Path) -> list[list[str]]:
     """The rows of a table with two columns and no header; empty if it is not one."""
     text = read_text(path)
-    tables = ([row for row in _rows(text, separator) if any(row)] for separator in _SEPARATORS)
+    tables = ([row for row in _rows(text, separator) if any(row)] for separator in _separators(text))
     return next((rows for rows in tables if all(len(row) == 2 for row in rows)), [])
+
+
+def _separators(text: str) -> list[str]:
+    """Spaces separate the columns only in a file that has none of the usual separators."""
+    return [separator for separator in _SEPARATORS if separator in text] or [" "]
 
 
 def _rows(text: str, separator: str) -> Iterator[list[str]]:

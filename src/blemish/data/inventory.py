@@ -5,6 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,7 +13,11 @@ from blemish.core.files import is_image_name, walk
 from blemish.data.dataset import Split
 from blemish.data.documents import BrokenFileError
 
-_SPLIT_NAME = re.compile(r"(?:(train(?:ing)?)|(val(?:id|idation)?)|(test(?:ing)?))(?:[_ -]?(?:\d{4}|set|data|images))?")
+_CONTENTS = r"(?:\d{4}|set|data|images?|imgs?|labs?|labels?|masks?|gt|annot(?:ations?)?)"
+_SPLIT_NAME = re.compile(
+    rf"(?:{_CONTENTS}[_ -])?(?:(train(?:ing)?)|(val(?:id|idation)?)|(test(?:ing)?))(?:[_ -]?{_CONTENTS})?"
+)
+_UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")
 _RUN_MARKS = ("config.toml", "split.csv")
 
 
@@ -35,11 +40,6 @@ def stem(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
 
 
-def is_mask(name: str) -> bool:
-    """A mask is saved under its image's name in a folder that says so."""
-    return any(word in posixpath.dirname(name).lower() for word in ("mask", "segmentation"))
-
-
 def closeness(first: str, second: str) -> tuple[int, int]:
     """Larger for two files whose folders have more names in common, then fewer names apart."""
     a, b = set(first.split("/")[:-1]), set(second.split("/")[:-1])
@@ -49,6 +49,12 @@ def closeness(first: str, second: str) -> tuple[int, int]:
 def _key(name: str) -> str:
     """Label Studio writes names as they stand in a URL."""
     return unicodedata.normalize("NFC", unquote(name, errors="surrogateescape")).casefold()
+
+
+def _without_prefixes(key: str) -> Iterator[str]:
+    """Label Studio puts a hash before a file's name when it is uploaded, and another when it is exported."""
+    while prefix := _UPLOAD_PREFIX.match(key):
+        yield (key := key[prefix.end() :])
 
 
 class Inventory:
@@ -61,19 +67,42 @@ class Inventory:
         folders = [name.removesuffix(_RUN_MARKS[0]) for name in names if name.endswith(f"/{_RUN_MARKS[0]}")]
         runs = tuple(folder for folder in folders if folder + _RUN_MARKS[1] in present)
         self.names = [name for name in names if not name.startswith(runs)]
-        self.images = [name for name in self.names if is_image_name(name)]
-        self._exact = set(self.images)
+        self._index([name for name in self.names if is_image_name(name)])
+
+    def set_aside(self, masks: Collection[str]) -> None:
+        """Takes masks out of `images`, so that no label can mean one."""
+        if masks:
+            self._index([name for name in self.images if name not in masks])
+
+    def _index(self, images: list[str]) -> None:
+        self.images = images
+        self._exact = set(images)
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_place: dict[str, list[str]] = defaultdict(list)
-        for name in self.images:
-            self._by_stem[_key(stem(name))].append(name)
+        self._by_alias: dict[str, list[str]] = defaultdict(list)
+        for name in images:
+            key = _key(stem(name))
+            self._by_stem[key].append(name)
             self._by_place[_key(posixpath.splitext(name)[0])].append(name)
+            uploaded = re.sub(r"[^-\w.]", "", key.replace(" ", "_"))  # as Label Studio's server stores it
+            for alias in {uploaded, *_without_prefixes(key)} - {key}:
+                self._by_alias[alias].append(name)
+
+    def with_stem(self, written: str) -> list[str]:
+        """The images of that name without its suffix, allowing for a hashed prefix on either name."""
+        key = _key(written)
+        matches = (self._by_stem.get(form) or self._by_alias.get(form) for form in (key, *_without_prefixes(key)))
+        found = next(filter(None, matches), [])
+        # Two prefixes that differ may be dates, and then the names are of two pictures.
+        if key not in self._by_stem and key[:8].isdigit():
+            return [name for name in found if not stem(name)[:8].isdigit() or key in _key(stem(name))]
+        return found
 
     def ending(self, *suffixes: str) -> list[str]:
         return [name for name in self.names if name.lower().endswith(suffixes)]
 
     def has_namesake(self, label_file: str) -> bool:
-        return _key(stem(label_file)) in self._by_stem
+        return bool(self.with_stem(stem(label_file)))
 
     def namesake(self, label_file: str) -> str | None:
         """The image that has the label file's own name."""
@@ -89,11 +118,9 @@ class Inventory:
 
     def _choose(self, path: str, label_file: str) -> str | None:
         file_name = posixpath.basename(path)
-        wanted = _key(file_name)
-        if wanted not in self._by_stem and is_image_name(file_name):
-            wanted = _key(stem(file_name))
+        wanted = stem(file_name) if is_image_name(file_name) and not self.with_stem(file_name) else file_name
         beside = posixpath.join(posixpath.dirname(label_file), wanted)
-        candidates = ("/" not in path and self._by_place.get(_key(beside))) or self._by_stem.get(wanted, [])
+        candidates = ("/" not in path and self._by_place.get(_key(beside))) or self.with_stem(wanted)
         if split := split_of(label_file):
             candidates = [name for name in candidates if split_of(name) in (None, split)]
         if len(candidates) <= 1:
@@ -107,7 +134,7 @@ class Inventory:
             return (
                 shared_folders,
                 in_named_split,
-                not is_mask(name),
+                "mask" not in posixpath.dirname(name).lower(),
                 closeness(name, label_file),
                 parts[0] == written_parts[0],
             )

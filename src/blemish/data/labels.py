@@ -1,18 +1,32 @@
 """Recognising a folder's label formats, and collecting one annotation per image from them."""
 
 import posixpath
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from blemish.data.dataset import Problem, Split
-from blemish.data.documents import BrokenFileError, opening, read_text
-from blemish.data.formats import coco, cvat, folders, labelme, table, voc, yolo
+from blemish.core.errors import BlemishError
+from blemish.core.results import Task
+from blemish.data.classes import sounds_good
+from blemish.data.dataset import BROKEN_LABEL, UNUSED_LABEL, Problem, Split
+from blemish.data.documents import BrokenFileError, read_text
+from blemish.data.formats import coco, cvat, folders, label_studio, labelme, mask_boxes, table, voc, yolo
 from blemish.data.formats.annotation import Annotation
-from blemish.data.inventory import Inventory, closeness, split_named, stem
-
-BROKEN_LABEL = "broken-label"
+from blemish.data.inventory import Inventory, closeness, split_named, split_of, stem
+from blemish.data.leftovers import unused_label
+from blemish.data.mask_pairs import find_masks
 
 # Where two formats label one image from equally near, the earlier one wins.
-_READERS = {"voc": voc, "labelme": labelme, "cvat": cvat, "coco": coco, "yolo": yolo, "csv": table}
+_READERS = {
+    "voc": voc,
+    "labelme": labelme,
+    "cvat": cvat,
+    "label-studio": label_studio,
+    "coco": coco,
+    "yolo": yolo,
+    "csv": table,
+}
+FORMATS = ("folders", "masks", *_READERS)
 
 
 def broken_label(name: str, cause: object) -> Problem:
@@ -26,6 +40,10 @@ class Labels:
     source: dict[str, str] = field(default_factory=dict)
     """The label file of each image."""
     problems: list[Problem] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)
+    """The label files that were read."""
+    masks: dict[str, str | None] = field(default_factory=dict)
+    """Each mask, with its photograph if it has one."""
 
     @property
     def has_boxes(self) -> bool:
@@ -49,31 +67,105 @@ class Labels:
         self.by_image[image], self.source[image] = annotation, label_file
 
 
-def read_labels(files: Inventory) -> Labels:
-    labels = Labels()
-    for format_name, reader in _READERS.items():
-        claimed = [] if reader is table and labels.has_boxes else reader.claims(files)
-        labels.formats += [format_name] * bool(claimed)
-        for name in claimed:
-            try:
-                for annotation in list(reader.read(files, name)):
-                    labels.add(annotation, name)
-            except BrokenFileError as error:
-                labels.problems.append(broken_label(name, error))
+def read_labels(files: Inventory, only: str | None = None, task: Task | None = None) -> Labels:
+    """Reads every format that is found, or `only` one. Masks are taken out of `files.images` in any case."""
+    labels = Labels(masks=find_masks(files))
+    files.set_aside(labels.masks)
+    _read_label_files(files, labels, only)
+    paired = {mask: photo for mask, photo in labels.masks.items() if photo}
+    if only not in (None, "folders", *labels.formats) and not (only == "masks" and paired):
+        raise BlemishError(f"No labels in the format {only} were found in {files.root}. Try without --format.")
+    has_classes = any(annotation.label is not None for annotation in labels.by_image.values())
     if not labels.formats:
-        labels.formats.append("folders")
-        labels.by_image = {annotation.image: annotation for annotation in folders.read(files) if annotation.image}
-        # With no label file readable, the damaged ones are all that shows this to be a set with label files.
-        damaged = [name for name in files.ending(".xml", ".json", ".txt") if files.has_namesake(name)]
-        damaged = [name for name in damaged if not name.lower().endswith(".txt") or opening(files.root / name).strip()]
-        if len({annotation.label for annotation in labels.by_image.values()}) < 2:
-            message = "it is named after an image but is in no known label format"
-            labels.problems += [broken_label(name, message) for name in damaged]
+        classes, doubt = folders.read(files.images)
+        labels.problems += [doubt] if doubt and only is None else []
+        if paired and only != "folders" and _masks_give_boxes(paired, classes, "detect" if only and not task else task):
+            _read_masks(files, labels, paired, classes)
+        else:
+            labels.formats.append("folders")
+            labels.by_image = {image: Annotation(image, label=label) for image, label in classes.items()}
+    elif paired and only is None and has_classes and not labels.has_boxes and task != "classify":
+        # A table's classes name the masks' regions, as class folders do.
+        classes = {image: annotation.label for image, annotation in labels.by_image.items() if annotation.label}
+        if _masks_give_boxes(paired, classes, task):
+            splits = {image: annotation.split for image, annotation in labels.by_image.items()}
+            _read_masks(files, labels, paired, classes)
+            labels.by_image = {name: replace(a, split=splits.get(name)) for name, a in labels.by_image.items()}
+    if only is None:
+        labels.problems += _unused_masks(labels)
     return labels
 
 
-def listed_splits(files: Inventory) -> tuple[dict[str, Split], list[Problem]]:
-    """Splits from lists of images such as VOC's `ImageSets/Main/val.txt` and Darknet's `train.txt`, or `data.yaml`."""
+def _read_label_files(files: Inventory, labels: Labels, only: str | None) -> None:
+    for format_name, reader in _READERS.items():
+        claimed = (
+            [name for name in reader.claims(files) if name not in labels.used] if only in (None, format_name) else []
+        )
+        had_boxes = labels.has_boxes
+        for name in claimed:
+            try:
+                annotations = list(reader.read(files, name))
+            except BrokenFileError as error:
+                annotations = []
+                labels.problems.append(broken_label(name, error))
+            if reader is table and had_boxes and any(annotation.label for annotation in annotations):
+                continue  # classes cannot be joined with boxes, so the table is left over
+            labels.used.add(name)
+            for annotation in annotations:
+                labels.add(annotation, name)
+        labels.formats += [format_name] * (not labels.used.isdisjoint(claimed))
+    if "yolo" in labels.formats:
+        labels.used.update(yolo.settings_files(files))
+
+
+def _masks_give_boxes(masks: Mapping[str, str], classes: Mapping[str, str], task: Task | None) -> bool:
+    """Without a task, they do unless a detector would have nothing to learn from, as in MVTec AD's layout."""
+    has_good = any(map(sounds_good, set(classes.values())))
+    if task is not None:
+        return task == "detect" or not (has_good or mask_boxes.could_be_classes(set(classes.values())))
+    training = [label for image, label in classes.items() if split_of(image) == "train"]
+    if training and all(map(sounds_good, set(training))):
+        return False
+    defective = {image for image, label in classes.items() if not sounds_good(label)}
+    return not has_good or 2 * len(defective.intersection(masks.values())) >= len(defective)
+
+
+def _read_masks(files: Inventory, labels: Labels, masks: Mapping[str, str], classes: Mapping[str, str]) -> None:
+    annotations, problems, name_list = mask_boxes.read(files, masks, classes)
+    labels.formats.append("masks")
+    labels.by_image = {annotation.image: annotation for annotation in annotations if annotation.image}
+    labels.source = {photo: mask for mask, photo in masks.items()}
+    labels.problems += problems
+    labels.used.update(filter(None, [name_list]))
+
+
+def _unused_masks(labels: Labels) -> list[Problem]:
+    """Masks beside other labels are accounted for where those label the same photograph."""
+    by_folder: dict[str, list[bool]] = defaultdict(list)
+    for mask, photo in labels.masks.items():
+        by_folder[posixpath.dirname(mask)].append(photo is not None)
+    problems = []
+    for mask, photo in labels.masks.items():
+        paired = by_folder[posixpath.dirname(mask)]
+        if photo is None and 2 * sum(paired) > len(paired):
+            message = "its image is not in the data set"
+            problems.append(Problem("missing-image", mask, message, "Add the image or remove the mask."))
+        elif photo is None:
+            message = "it is a mask, but its name and folder match no single image"
+            remedy = "Give each mask its image's name and class folder, or use --format folders for the classes alone."
+            problems.append(Problem(UNUSED_LABEL, mask, message, remedy))
+        elif photo not in labels.by_image and {"masks", "folders"}.isdisjoint(labels.formats):
+            message = f"it is the mask of {photo}, while other images are labelled in {min(labels.used, default='')}"
+            remedy = "If these are two data sets, move one out of the folder."
+            problems.append(unused_label(mask, message, remedy))
+    return problems
+
+
+def listed_splits(files: Inventory, used: set[str]) -> tuple[dict[str, Split], list[Problem]]:
+    """Splits from lists of images such as VOC's `ImageSets/Main/val.txt` and Darknet's `train.txt`, or `data.yaml`.
+
+    The lists that name an image are added to `used`.
+    """
     splits: dict[str, Split] = {}
     problems = []
     for name in files.ending(".txt"):
@@ -86,6 +178,7 @@ def listed_splits(files: Inventory) -> tuple[dict[str, Split], list[Problem]]:
                 # An image listed on both sides is held out.
                 if (image := files.image_at(line, name)) and splits.get(image, "train") == "train":
                     splits[image] = split
+                used.update([name] if image else [])
         except BrokenFileError as error:
             problems.append(broken_label(name, error))
     by_folder = {name: split for name in files.images if (split := yolo.split_in_settings(files, name))}

@@ -22,6 +22,8 @@ class Annotation:
     declared_size: Size | None = None
     in_fractions: bool = False
     split: Split | None = None
+    is_mask: bool = False
+    """Its shapes come from a mask, which always covers the whole image, whatever its size."""
 
 
 def enclosing(label: str, points: Sequence[Sequence[float]], thickness: float = 0.0, difficult: bool = False) -> Shape:

@@ -3,11 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from blemish.data.dataset import Dataset, Sample, Shape
+from blemish.core.arrays import Size
+from blemish.core.errors import UnreadableImageError
+from blemish.core.images import read_bytes, read_header
+from blemish.data.dataset import Dataset, Sample
 from blemish.data.documents import BrokenFileError, number, opening, read_json
 from blemish.data.formats.annotation import Annotation, declared, enclosing, pairs, turned
 from blemish.data.inventory import Inventory, split_in_file_name
@@ -39,18 +43,25 @@ class _File(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Object] = []
+    info: Any = None
 
 
 def claims(files: Inventory) -> list[str]:
     others = (name for name in files.ending(".json") if not files.has_namesake(name) and "captions_" not in name)
-    return [name for name in others if _COCO_KEY.search(opening(files.root / name))]
+    return [name for name in others if _is_coco(name, opening(files.root / name))]
+
+
+def _is_coco(name: str, start: str) -> bool:
+    keys = set(_COCO_KEY.findall(start))
+    is_class_list = keys == {"categories"} and name.endswith("notes.json")  # part of Label Studio's YOLO export
+    return bool(keys) and not is_class_list and not start.lstrip().startswith("[")
 
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
     document = read_json(files.root / name, _File)
     # Ids mean nothing outside their own file, so classes go by name.
     names = {str(category.id): str(category.name) for category in document.categories}
-    shapes: dict[str, list[Shape]] = {str(image.id): [] for image in document.images}
+    shapes: dict[str, list[_Object]] = {str(image.id): [] for image in document.images}
     if len(shapes) < len(document.images):
         raise BrokenFileError("two images have the same id")
     for item in document.annotations:
@@ -58,23 +69,41 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
             raise BrokenFileError(f"category {item.category_id} is used but not listed")
         if str(item.image_id) not in shapes:
             raise BrokenFileError(f"image {item.image_id} is used but not listed")
-        shape = enclosing(names[str(item.category_id)], _points(item))
-        shapes[str(item.image_id)].append(turned(shape, _rotation(item)))
+        shapes[str(item.image_id)].append(item)
+    is_label_studio = isinstance(document.info, dict) and document.info.get("contributor") == "Label Studio"
     for image in document.images:
-        yield Annotation(
-            files.image_at(image.file_name, name),
-            image.file_name,
-            shapes[str(image.id)],
-            declared_size=declared(image.width, image.height),
-            split=split_in_file_name(name),
-        )
+        found, size = files.image_at(image.file_name, name), declared(image.width, image.height)
+        # Label Studio gives the size of the stored pixels, but rectangles on the upright picture. Its polygons are
+        # upright too, stretched to the stored size.
+        stretch = 1.0
+        if is_label_studio and found and size and _is_stored_sideways(files.root / found, size):
+            size, stretch = (size[1], size[0]), size[1] / size[0]
+        boxes = []
+        for item in shapes[str(image.id)]:
+            points = _points(item)
+            shape = enclosing(names[str(item.category_id)], points)
+            if stretch != 1 and _has_outline(item):
+                shape = enclosing(shape.label, [(x * stretch, y / stretch) for x, y in points])
+            boxes.append(turned(shape, _rotation(item)))
+        yield Annotation(found, image.file_name, boxes, declared_size=size, split=split_in_file_name(name))
+
+
+def _is_stored_sideways(path: Path, size: Size) -> bool:
+    try:
+        header = read_header(read_bytes(path))
+    except UnreadableImageError:
+        return False  # loading names the image
+    return header.orientation >= 5 and (header.size[0] > header.size[1]) != (size[0] > size[1])
+
+
+def _has_outline(item: _Object) -> bool:
+    return bytes(item.segmentation).strip(b"[] \t\r\n") not in (b"", b"null")
 
 
 def _rotation(item: _Object) -> float:
     """CVAT writes a rotated box as it was before the turn. The box of an outline or a mask has the turn in it."""
     degrees = item.attributes.get("rotation") if isinstance(item.attributes, dict) else None
-    has_outline = degrees and bytes(item.segmentation).strip(b"[] \t\r\n") not in (b"", b"null")
-    return number(str(degrees), "a rotation") if degrees and not has_outline else 0
+    return number(str(degrees), "a rotation") if degrees and not _has_outline(item) else 0
 
 
 def _points(item: _Object) -> list[Any]:

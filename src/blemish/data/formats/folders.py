@@ -1,23 +1,66 @@
-"""Class folders: `crack/1.jpg`, with split folders above or below the classes."""
+"""Class folders: `crack/1.jpg`, with folders for splits, cameras or days above or below the classes."""
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from blemish.data.formats.annotation import Annotation
-from blemish.data.inventory import Inventory, split_named
+from blemish.data.classes import sounds_good
+from blemish.data.dataset import UNCLEAR_FOLDERS, Problem, class_key
+from blemish.data.inventory import split_named
 
-_MASK_FOLDERS = {"ground_truth", "masks"}
+_CONTAINER = re.compile(r"(jpeg)?images?|imgs?|photos?|pictures?|data")
+_OCCASION = re.compile(
+    r"(cam(era)?|kamera|line|station|machine|view|angle|light(ing)?|batch|lot|run|session|shift|day|week|site|plant"
+    r"|supplier|set|fold|相机|工位|批次)( ?\d+[a-z]?| [a-z]+|[a-d])?|[a-z]+ (cam(era)?|shift|view|line|side)"
+    r"|left|right|top|bottom|front|back|rear|side|morning|afternoon|evening|night|(mon|tues|wednes|thurs|fri|satur|sun)day"
+    r"|(19|20)\d\d ?\d\d( ?\d\d)?( .*)?|\d\d? \d\d? (19|20)\d\d"
+)
 
 
-def read(files: Inventory) -> Iterator[Annotation]:
-    folders = {
-        name: [part for part in name.split("/")[:-1] if not split_named(part)]
-        for name in files.images
-        if _MASK_FOLDERS.isdisjoint(name.lower().split("/"))
-    }
-    folders = {name: parts for name, parts in folders.items() if parts}
-    # A folder that holds all the others, such as `images/`, is not a class.
-    level = 0
-    while len({parts[level] for parts in folders.values()}) == 1 and all(len(p) > level + 1 for p in folders.values()):
-        level += 1
-    for name, parts in folders.items():
-        yield Annotation(name, label=parts[level])
+class ClassFolders(NamedTuple):
+    by_image: dict[str, str]
+    doubt: Problem | None
+    """Why the folders may not be one product's classes."""
+
+
+def is_occasion(folder: str) -> bool:
+    """Whether a folder's name says where or when its pictures were taken, as `cam2` and `2024-05-01` do."""
+    return bool(_OCCASION.fullmatch(re.sub(r"[\W_]+", " ", class_key(folder))))
+
+
+def is_container(folder: str) -> bool:
+    """Whether a folder's name says only that it holds pictures, or which split they are in."""
+    return bool(split_named(folder) or _CONTAINER.fullmatch(class_key(folder)))
+
+
+def read(images: Iterable[str]) -> ClassFolders:
+    """Takes each image's class from the highest level of folders that tells kinds of surface apart."""
+    paths = {name: name.split("/")[:-1] for name in images}
+    folders = {name: [part for part in parts if not is_container(part)] for name, parts in paths.items()}
+    if not any(folders.values()):
+        folders = {name: [part for part in parts if not split_named(part)] for name, parts in paths.items()}
+    doubt = None
+    while folders := {name: parts for name, parts in folders.items() if parts}:
+        below: dict[str, set[str]] = defaultdict(set)
+        for parts in folders.values():
+            below[parts[0]].update(class_key(part) for part in parts[1:] if not is_occasion(part))
+        if any(map(sounds_good, below)) or not any(below.values()):
+            break
+        holds_all = len(below) == 1 and all(len(parts) > 1 for parts in folders.values())
+        holds_good = [top for top, inner in below.items() if any(map(sounds_good, inner))]
+        are_occasions = all(map(is_occasion, below))
+        if not (holds_all or are_occasions):
+            names = ", ".join(list(below)[:4]) + ", ..." * (len(below) > 4)
+            if holds_good and len(below) > 1:
+                message = f"the folders {names} look like separate products, with class folders inside"
+                remedy = f"Give one of them, such as {holds_good[0]}, as DATA. To learn them as one, add --format"
+                doubt = Problem(UNCLEAR_FOLDERS, "", message, f"{remedy} folders (or masks).")
+            elif len(below) > 1 and len(shared := sorted(set.intersection(*below.values()))) > 1:
+                message = f"the classes may be the folders {names}, or {', '.join(shared[:4])} inside each"
+                remedy = "Give one of the outer folders as DATA, or add --format folders if they are the classes."
+                doubt = Problem(UNCLEAR_FOLDERS, "", message, remedy)
+            if not holds_good:
+                break
+        folders = {name: parts[1:] for name, parts in folders.items()}
+    return ClassFolders({name: parts[0] for name, parts in folders.items()}, doubt)

@@ -13,16 +13,17 @@ from blemish.core.files import is_image_name
 from blemish.data.dataset import SPLITS, Dataset, Shape, Split
 from blemish.data.documents import BrokenFileError, number, opening, read_text, read_yaml
 from blemish.data.formats.annotation import Annotation, enclosing, label_path, pairs
-from blemish.data.inventory import Inventory, closeness
+from blemish.data.inventory import Inventory, closeness, stem
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt", "_darknet.labels")
 _ROW = re.compile(r"\s*\d+(\.0*)?([\s,;]+[-+\d.eE]+){4}")
-_NAMES_KEY = re.compile(r"""\bnames["']?\s*:""")
+_SETTINGS_KEY = re.compile(r"""\bnames["']?\s*:|^train\s*:[ \t]*\S*[/.]""", re.MULTILINE)
+_SETTINGS_NAMES = ("data", "dataset")
 _LARGEST_FRACTION = 2.0  # above this, the numbers can only be pixels
 
 
 class _Settings(msgspec.Struct):
-    names: list[str] | dict[int, str]
+    names: list[str] | dict[int, str] = []
     train: str | list[str] = ""
     val: str | list[str] = ""
     valid: str | list[str] = ""
@@ -63,6 +64,11 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
     yield Annotation(files.namesake(name), "", shapes, in_fractions=True)
 
 
+def settings_files(files: Inventory) -> list[str]:
+    """The files that give class names and splits."""
+    return list(_legends_of(files))
+
+
 def split_in_settings(files: Inventory, name: str) -> Split | None:
     """The split that `data.yaml` gives to an image by its folder, or to a list of images."""
     legend = _nearest_legend(files, name)
@@ -86,35 +92,54 @@ def _shape(row: str, line: int, legend: _Legend | None) -> Shape:
         raise BrokenFileError(f"line {line} has {len(cells)} values; a box has 5 and a polygon 7, 9 or more")
     if max(map(abs, values)) > _LARGEST_FRACTION:
         raise BrokenFileError(f"line {line} is in pixels; YOLO rows hold fractions of the image")
-    if not index.is_integer() or index < 0 or (legend and int(index) not in legend.names):
+    names = legend.names if legend else {}
+    if not index.is_integer() or index < 0 or (names and int(index) not in names):
         raise BrokenFileError(f"line {line} has class {cells[0]}, which is not in the list of class names")
-    return enclosing(legend.names[int(index)] if legend else str(int(index)), points)
+    return enclosing(names.get(int(index), str(int(index))), points)
+
+
+def _legends_of(files: Inventory) -> dict[str, _Legend | BrokenFileError]:
+    if files not in _legends:
+        _legends[files] = _read_legends(files)
+    return _legends[files]
 
 
 def _nearest_legend(files: Inventory, near: str) -> _Legend | BrokenFileError | None:
-    if files not in _legends:
-        _legends[files] = _read_legends(files)
-    legends = _legends[files]
+    legends = _legends_of(files)
     return legends[max(legends, key=lambda name: closeness(name, near))] if legends else None
 
 
 def _read_legends(files: Inventory) -> dict[str, _Legend | BrokenFileError]:
-    settings = [name for name in files.ending(".yaml", ".yml") if _NAMES_KEY.search(opening(files.root / name))]
+    settings = [
+        name
+        for name in files.ending(".yaml", ".yml")
+        if stem(name).lower() in _SETTINGS_NAMES or _SETTINGS_KEY.search(opening(files.root / name))
+    ]
     lists = [name for name in files.names if name.endswith(".names") or posixpath.basename(name).lower() in _NAME_LISTS]
     legends: dict[str, _Legend | BrokenFileError] = {}
     for name in (*settings, *lists):
         try:
             if name in settings:
                 legends[name] = _from_settings(files.root / name)
+            elif names := read_text(files.root / name).strip().splitlines():
+                legends[name] = _Legend(dict(enumerate(names)))
             else:
-                legends[name] = _Legend(dict(enumerate(read_text(files.root / name).strip().splitlines())))
+                raise BrokenFileError("the file is empty")
         except BrokenFileError as error:
-            legends[name] = BrokenFileError(f"its class names in {name} cannot be read: {error}")
+            legends[name] = BrokenFileError(f"its class names and splits in {name} cannot be read: {error}")
+    for name in settings:
+        if isinstance(legend := legends[name], _Legend) and not legend.names and lists:
+            listed = legends[max(lists, key=lambda other: closeness(other, name))]
+            legends[name] = (
+                msgspec.structs.replace(legend, names=listed.names) if isinstance(listed, _Legend) else listed
+            )
     return legends
 
 
 def _from_settings(path: Path) -> _Legend:
     settings = read_yaml(path, _Settings)
+    if settings == _Settings():
+        raise BrokenFileError("the file is empty, or has none of names, train and val")
     # A path from another machine or working folder holds from the data set's own folder onward.
     lead = re.compile(rf"^(.*/)?{re.escape(path.resolve().parent.name)}/(?=.)|^(\.{{0,2}}/)+")
     places = (settings.train, settings.val or settings.valid or settings.validation, settings.test)
