@@ -383,7 +383,7 @@ def test_one_scale_for_a_sets_deep_images(tmp_path):
         ({"a.txt": "0 30 24 36 32"}, "in pixels"),
         ({"labels.csv": "image,label\na.jpg,pit\na.jpg,good"}, "several labels"),
         ({"labels.csv": "image,label,split\na.jpg,pit,train\nb.jpg,pit,tset"}, "split 'tset'"),
-        ({"labels.csv": "image,label,x1,y1,x2,y2\na.jpg,pit,1,1,5,5"}, "no xmin or ymin"),
+        ({"labels.csv": "image,label,x1,y1,x2\na.jpg,pit,1,1,5"}, "a box needs the columns"),
         ({"labels.csv": "image,label,xmin,ymin,xmax,ymax\na.jpg,,1,1,5,5"}, "no class name"),
         ({"labels.csv": 'image,label,xmin,ymin,xmax,ymax\na.jpg,pit,9,1,"1,060",5'}, "'1,060' may mark thousands"),
         ({"all.json": coco({1: "a.jpg"}, {1: "pit"}, (1, 2, [1, 1, 5, 5]))}, "category 2"),

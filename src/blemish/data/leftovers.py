@@ -63,7 +63,7 @@ def _sign_of_labels(files: Inventory, name: str) -> str | None:
     if _LITTER_NAME.fullmatch(file_name) or file_name.endswith(_LITTER_SUFFIXES) or "ImageSets/" in name:
         return None
     text = _workbook_text(files.root / name) if file_name.endswith(_WORKBOOKS) else opening(files.root / name)
-    if not text.strip() or _PREDICTIONS.search(text):
+    if _PREDICTIONS.search(text) or (not text.strip() and not file_name.endswith((".xml", ".json"))):
         return None
     says_labels = bool(_LABEL_WORD.search(name.lower()))
     if file_name.endswith(".npy") and not says_labels:  # Ultralytics caches each image beside it

@@ -108,7 +108,8 @@ def scan_dataset(
         remedy = "Give the folder that holds the images and their labels."
         raise BlemishError(f"{root} {'is not a folder' if root.exists() else 'does not exist'}. {remedy}")
     files = Inventory(root)
-    labels = read_labels(files, format, wanted)
+    # Only a classifier has a good class, so naming one says that masks are not to give boxes.
+    labels = read_labels(files, format, wanted or ("classify" if good and format is None else None))
     if not files.images and not labels.by_image:
         raise BlemishError(f"No images were found in {root}. Give a folder of JPEG, PNG, BMP, TIFF or WebP files.")
     listed, problems = listed_splits(files, labels.used)
@@ -149,7 +150,7 @@ def _samples(
         try:
             content = image_content(root / name)
             header = read_header(content)
-            if header.pages > 1:
+            if getattr(header, "pages", 1) > 1:
                 message = f"it has {header.pages} pages and its label does not say which it means, so it is left out"
                 problems.append(Problem("several-pages", name, message, "Save each page as an image of its own."))
                 continue

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from blemish.core.arrays import Size, Window
 from blemish.core.errors import UnreadableImageError
-from blemish.data.classes import DEFECT, sounds_defective, sounds_good
+from blemish.data.classes import DEFECT, GOOD, sounds_defective, sounds_good
 from blemish.data.dataset import BROKEN_LABEL, Problem, Shape
 from blemish.data.documents import BrokenFileError, read_text
 from blemish.data.formats.annotation import Annotation
@@ -120,7 +120,10 @@ def _classes_among(folders: Mapping[str, str], found: Mapping[str, list[_Region]
     names = set(folders.values())
     if any(sounds_good(name) or sounds_defective(name) for name in names):
         return folders
-    is_marked = [bool(found.get(image)) for image in folders]
+    # A folder in which every mask is empty is the good class, whatever it is called.
+    others = {folder for image, folder in folders.items() if found.get(image) != []}
+    folders = {image: folder if folder in others else GOOD for image, folder in folders.items()}
+    is_marked = [bool(found.get(image)) for image, folder in folders.items() if folder != GOOD]
     return folders if could_be_classes(names) and sum(is_marked) >= (1 - 2 * _FEW) * len(is_marked) else {}
 
 
