@@ -95,7 +95,9 @@ def test_an_image_in_a_defects_folder_needs_a_box(tmp_path):
     assert read(tmp_path) == {"good/a.jpg": [], "pit/b.jpg": [PIT]}
 
 
-@pytest.mark.parametrize("layout", ["cam{n}/{c}", "{c}/Camera {n}", "2024-05-0{n}/train/{c}/images", "line{n}/cam1/{c}"])
+@pytest.mark.parametrize(
+    "layout", ["cam{n}/{c}", "{c}/Camera {n}", "2024-05-0{n}/train/{c}/images", "line{n}/cam1/{c}"]
+)
 @pytest.mark.parametrize("classes", [("dent", "good"), ("dent", "pit")])
 def test_cameras_and_days_are_not_classes(tmp_path, layout, classes):
     write(tmp_path, [f"{layout.format(n=n, c=c)}/1.jpg" for n in (1, 2) for c in classes])
@@ -159,6 +161,17 @@ def test_what_is_ambiguous_is_refused(tmp_path, files, cause):
         load_dataset(write(tmp_path, ["a.jpg"], files))
 
 
+def test_coco_boxes_that_can_only_be_corners(tmp_path):
+    corners = [[60, 10, 90, 20], [70, 40, 80, 60], [50, 5, 96, 9]]
+    document = {
+        "images": [{"id": 0, "file_name": "a.jpg", "width": 96, "height": 64}],
+        "categories": [{"id": 0, "name": "pit"}],
+        "annotations": [{"image_id": 0, "category_id": 0, "bbox": box} for box in corners],
+    }
+    write(tmp_path, ["a.jpg"], {"all.json": json.dumps(document)})
+    assert read(tmp_path) == {"a.jpg": [("pit", *box) for box in corners]}
+
+
 def test_a_data_yaml_without_names_keeps_its_splits(tmp_path):
     files = {f"labels/{name}.txt": "0 0.375 0.5 0.25 0.5" for name in ("old/a", "new/b")}
     files |= {"data.yaml": "train: images/old\nval: images/new", "classes.txt": "pit"}
@@ -183,7 +196,10 @@ def test_boxes_follow_a_resize_but_not_a_size_that_cannot_hold_them(tmp_path, si
 def test_an_image_with_several_pages_is_left_out(tmp_path):
     put(tmp_path / "pit/two.tif", surface(7), save_all=True, append_images=[Image.fromarray(surface(8))])
     dataset = scan_dataset(write(tmp_path, SORTED))
-    assert (len(dataset.samples), [(p.kind, p.file) for p in dataset.problems]) == (4, [("several-pages", "pit/two.tif")])
+    assert (len(dataset.samples), [(p.kind, p.file) for p in dataset.problems]) == (
+        4,
+        [("several-pages", "pit/two.tif")],
+    )
 
 
 def test_the_task_can_be_overruled_where_that_is_well_defined(tmp_path):
@@ -212,7 +228,9 @@ def studio_export(kind, answers):
             tasks.append({"id": index, "annotations": works, "data": {"image": image}})
         else:
             short = answer if isinstance(answer, str) else [value | size for value in answer or ()]
-            tasks.append({"image": image, "id": index, "tag": short, "annotation_id": None if values is None else index})
+            tasks.append(
+                {"image": image, "id": index, "tag": short, "annotation_id": None if values is None else index}
+            )
     if kind != "csv":
         return {"project.json": json.dumps(tasks)}
     text = io.StringIO()
@@ -234,7 +252,10 @@ def test_label_studio_regions_and_choices(tmp_path, kind):
     names = ["/data/upload/3/0a1b2c3d-a_1.jpg", "/data/local-files/?d=line%201/b.jpg", "s3://shots/c.jpg"]
     images = ["a 1.jpg", "b.jpg", "c.jpg"]
     write(tmp_path / "boxes", images, studio_export(kind, dict(zip(names, [regions, [], None], strict=True))))
-    assert read(tmp_path / "boxes") == {"a 1.jpg": [PIT, ("turned", 16, 16, 48, 40), ("outline", *PIT[1:])], "b.jpg": []}
+    assert read(tmp_path / "boxes") == {
+        "a 1.jpg": [PIT, ("turned", 16, 16, 48, 40), ("outline", *PIT[1:])],
+        "b.jpg": [],
+    }
     write(tmp_path / "choices", images, studio_export(kind, dict(zip(names, ["pit", "good", None], strict=True))))
     assert read(tmp_path / "choices") == {"a 1.jpg": "pit", "b.jpg": "good"}
 

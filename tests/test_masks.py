@@ -30,6 +30,7 @@ def kinds(folder):
     [
         ("{}.jpg", "{}.png"),
         ("p{}.png", "p{}_mask.png"),
+        ("{}/image.png", "{}/mask.png"),
         ("p{}.png", "p{}_m.png"),
         ("Part{}.jpg", "Part{}_label.bmp"),
         ("images/{}.png", "drawn by hand/{}.png"),
@@ -137,6 +138,14 @@ def test_photographs_are_not_masks_for_their_folders_name_or_their_darkness(tmp_
         put(tmp_path / "dark" / f"{index}.png", rng.integers(0, 4, (64, 96), np.uint8) + mask(BOX, value=200))
         put(tmp_path / "good" / f"{index}.png", mask())
     assert load_dataset(tmp_path).counts() == {"dark": 4, "good": 4, "label": 4, "solder_mask": 4}
+
+
+def test_overlays_in_a_folder_of_masks_are_neither_masks_nor_a_class(tmp_path):
+    for index in range(3):
+        put(tmp_path / "images" / f"{index}.jpg", surface(index))
+        put(tmp_path / "gt" / f"{index}.png", surface(index) | mask(BOX).reshape(64, 96, *[1] * (surface().ndim - 2)))
+    with pytest.raises(BlemishError, match="shaded like a photograph"):
+        load_dataset(tmp_path)
 
 
 def test_masks_beside_boxes_are_accounted_for_only_if_the_boxes_cover_them(tmp_path):

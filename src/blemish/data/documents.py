@@ -50,8 +50,8 @@ def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
 
 
 def _text(data: bytes, declared: Sequence[str] = ()) -> str:
-    text = UnicodeDammit(data, user_encodings=[*declared, *_ENCODINGS]).unicode_markup or ""
-    return text.replace("\0", "")  # fixed-width exports pad with NULs
+    text = UnicodeDammit(data, user_encodings=[*declared, *_ENCODINGS]).unicode_markup if data else ""
+    return (text or "").replace("\0", "")  # fixed-width exports pad with NULs
 
 
 def opening(path: Path) -> str:

@@ -150,7 +150,7 @@ def _samples(
         try:
             content = image_content(root / name)
             header = read_header(content)
-            if getattr(header, "pages", 1) > 1:
+            if header.pages > 1:
                 message = f"it has {header.pages} pages and its label does not say which it means, so it is left out"
                 problems.append(Problem("several-pages", name, message, "Save each page as an image of its own."))
                 continue

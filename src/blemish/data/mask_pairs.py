@@ -17,6 +17,7 @@ _MASK_WORD = re.compile(
     r"masks?|gts?|lab|labels?|segs?|segm|ann|annos?|annot|annotations?|truth|targets?|ground ?th?ruths?|segmentation\w*"
 )
 _ONLY_FOR_MASKS = {"masks", "ground_truth"}
+_SURE_NAME = re.compile(r"((train|val|test) )?(masks?|gt|ground ?th?ruths?)( images)?")
 _LAST_WORD = re.compile(r"[\W_]+([^\W\d_]+)[\W_]?\d*$")
 _SAMPLED = 7
 
@@ -68,11 +69,14 @@ def find_masks(files: Inventory) -> dict[str, str | None]:
     called, drawn = [], []
     for (folder, _, ending), names in batches.items():
         own = set(names)
-        if not _ONLY_FOR_MASKS.isdisjoint(folder.lower().split("/")):
+        is_paired = any(other not in own for name in spread(names, _SAMPLED) for other in everything.named_like(name))
+        # These are never photographs, even if they are too soft or noisy to look drawn.
+        is_only_masks = not _ONLY_FOR_MASKS.isdisjoint(folder.lower().split("/")) or (
+            is_paired and any(_SURE_NAME.fullmatch(" ".join(_words(text))) for text in (ending, *folder.split("/")))
+        )
+        if is_only_masks or (_says_mask(f"{folder} {ending}") and are_drawn(names)):
             called.append(names)
-        elif _says_mask(f"{folder} {ending}"):
-            called += [names] if are_drawn(names) else []
-        elif any(set(everything.named_like(name)) - own for name in spread(names, _SAMPLED)) and are_drawn(names):
+        elif is_paired and are_drawn(names):
             drawn.append(names)
     if not called and not drawn:
         return {}
@@ -105,9 +109,12 @@ class _Photographs:
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
+        self._by_folder: dict[str, list[str]] = defaultdict(list)
+        self._nearby: dict[str, _Photographs] = {}
         self._whole: dict[tuple[str, ...], list[str]] = defaultdict(list)
         self._but_one: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for name in names:
+            self._by_folder[posixpath.dirname(name)].append(name)
             words = _words(stem(name))
             self._whole[tuple(words)].append(name)
             for place, word in enumerate(words):
@@ -128,18 +135,20 @@ class _Photographs:
             if marks:
                 found.append(self._but_one.get((*before, "", *after), []))
                 found.append(self._whole.get(tuple(w for p, w in enumerate(words) if p not in marks), []))
-        return next((others for names in found if (others := [name for name in names if name != mask])), [])
+        return next((names for names in found if names not in ([], [mask])), [])
 
     def of(self, mask: str) -> str | None:
         """The one picture that a mask belongs to."""
         split, folders = split_of(mask), set(own_folders(mask))
-        candidates = [name for name in self.named_like(mask) if split is None or split_of(name) in (None, split)]
+        if (folder := posixpath.dirname(mask)) not in self._nearby:
+            self._nearby[folder] = _Photographs(self._by_folder[folder])
+        named = self._nearby[folder].named_like(mask) or self.named_like(mask)
+        candidates = [name for name in named if split is None or split_of(name) in (None, split)]
 
         def fit(name: str) -> tuple[object, ...]:
             parts = name.split("/")[:-1]
             could_be_marked = not folders.issubset(parts) or not any(map(sounds_good, parts))
-            is_beside = posixpath.dirname(name) == posixpath.dirname(mask)
-            return is_beside, closeness(name, mask)[0], split_of(name) == split is not None, could_be_marked
+            return closeness(name, mask)[0], split_of(name) == split is not None, could_be_marked
 
         ranked = sorted(candidates, key=fit, reverse=True)
         return ranked[0] if ranked and (len(ranked) == 1 or fit(ranked[0]) != fit(ranked[1])) else None

@@ -90,8 +90,8 @@ def _contrast(pixels: Pixels) -> NDArray[Any]:
 
 
 def is_shaded(mask: MaskImage) -> bool:
-    """Whether hardly any of a picture is flat, so that it cannot be a mask."""
-    return bool((_contrast(mask.pixels) <= mask.is_lossy * 4).mean() < 0.1)
+    """Whether too little of a picture is flat, so that it cannot be a mask."""
+    return bool((_contrast(mask.pixels) <= mask.is_lossy * 4).mean() < 0.3)
 
 
 def looks_drawn(mask: MaskImage) -> bool:
@@ -167,7 +167,8 @@ def _thresholded(mask: MaskImage, background: int) -> Codes:
     count, parts = cv2.connectedComponents(inside.view(np.uint8))
     sums = np.stack([np.bincount(parts[inside], pixels[..., c][inside], count) for c in range(3)], -1)
     pure = _packed((sums * 2 >= sums.max(-1, keepdims=True))[None] * _WHITE)[0]
-    return np.where(inside, pure[parts], 0).astype(np.int32)
+    codes: Codes = np.where(inside, pure[parts], 0).astype(np.int32)
+    return codes
 
 
 def regions(codes: Codes) -> Iterator[tuple[int, Window]]:

@@ -70,6 +70,10 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
         if str(item.image_id) not in shapes:
             raise BrokenFileError(f"image {item.image_id} is used but not listed")
         shapes[str(item.image_id)].append(item)
+    if _holds_corners(document):
+        for item in document.annotations:
+            x0, y0, x1, y1 = item.bbox or ()
+            item.bbox = [x0, y0, x1 - x0, y1 - y0]
     is_label_studio = isinstance(document.info, dict) and document.info.get("contributor") == "Label Studio"
     for image in document.images:
         found, size = files.image_at(image.file_name, name), declared(image.width, image.height)
@@ -86,6 +90,20 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
                 shape = enclosing(shape.label, [(x * stretch, y / stretch) for x, y in points])
             boxes.append(turned(shape, _rotation(item)))
         yield Annotation(found, image.file_name, boxes, declared_size=size, split=split_in_file_name(name))
+
+
+def _holds_corners(document: _File) -> bool:
+    """Hand-written exports sometimes give two corners. Then every box fits as corners, and many cannot as sizes."""
+    sizes = {str(image.id): declared(image.width, image.height) for image in document.images}
+    overhanging = 0
+    for item in document.annotations:
+        if (size := sizes[str(item.image_id)]) is None or len(item.bbox or ()) != 4:
+            return False
+        x0, y0, x1, y1 = item.bbox or ()
+        if not (x0 <= x1 <= size[0] + 1 and y0 <= y1 <= size[1] + 1):
+            return False
+        overhanging += x0 + x1 > 1.1 * size[0] or y0 + y1 > 1.1 * size[1]
+    return overhanging >= max(3, len(document.annotations) / 10)
 
 
 def _is_stored_sideways(path: Path, size: Size) -> bool:

@@ -88,9 +88,12 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
 def _tasks(path: Path) -> list[dict[str, Any]]:
     if path.suffix.lower() == ".json":
         return read_json(path, list[dict[str, Any]])
-    header, rows = find_table(path, lambda headings: len(headings) > 1 and "id" in headings) or ([], [])
+    header, rows = find_table(path, lambda headings: len(headings) > 1 and bool({"id", "image"} & set(headings))) or (
+        [],
+        [],
+    )
     if not header:
-        raise BrokenFileError("it has no header with the column id")
+        raise BrokenFileError("it has no header with the column id or image")
     return [
         {
             key: msgspec.json.decode(cell) if cell.startswith(("[{", '{"', "[]")) else cell

@@ -120,6 +120,8 @@ def _classes_among(folders: Mapping[str, str], found: Mapping[str, list[_Region]
     names = set(folders.values())
     if any(sounds_good(name) or sounds_defective(name) for name in names):
         return folders
+    if len(names) == len(folders):  # a folder for each picture
+        return {}
     # A folder in which every mask is empty is the good class, whatever it is called.
     others = {folder for image, folder in folders.items() if found.get(image) != []}
     folders = {image: folder if folder in others else GOOD for image, folder in folders.items()}
