@@ -163,12 +163,11 @@ def _thresholded(mask: MaskImage, background: int) -> Codes:
     patches = cv2.connectedComponents(faint)[1]
     inside |= (faint > 0) & ~np.isin(patches, patches[inside])
     if pixels.ndim == 2:
-        return inside.astype(np.int32) * _WHITE
+        return np.where(inside, _WHITE, 0).astype(np.int32)
     count, parts = cv2.connectedComponents(inside.view(np.uint8))
     sums = np.stack([np.bincount(parts[inside], pixels[..., c][inside], count) for c in range(3)], -1)
     pure = _packed((sums * 2 >= sums.max(-1, keepdims=True))[None] * _WHITE)[0]
-    codes: Codes = np.where(inside, pure[parts], 0).astype(np.int32)
-    return codes
+    return np.where(inside, pure[parts], 0).astype(np.int32)
 
 
 def regions(codes: Codes) -> Iterator[tuple[int, Window]]:

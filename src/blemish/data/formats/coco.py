@@ -72,7 +72,7 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
         shapes[str(item.image_id)].append(item)
     if _holds_corners(document):
         for item in document.annotations:
-            x0, y0, x1, y1 = item.bbox or ()
+            x0, y0, x1, y1 = item.bbox or []
             item.bbox = [x0, y0, x1 - x0, y1 - y0]
     is_label_studio = isinstance(document.info, dict) and document.info.get("contributor") == "Label Studio"
     for image in document.images:
@@ -99,7 +99,7 @@ def _holds_corners(document: _File) -> bool:
     for item in document.annotations:
         if (size := sizes[str(item.image_id)]) is None or len(item.bbox or ()) != 4:
             return False
-        x0, y0, x1, y1 = item.bbox or ()
+        x0, y0, x1, y1 = item.bbox or []
         if not (x0 <= x1 <= size[0] + 1 and y0 <= y1 <= size[1] + 1):
             return False
         overhanging += x0 + x1 > 1.1 * size[0] or y0 + y1 > 1.1 * size[1]
