@@ -172,6 +172,17 @@ def test_coco_boxes_that_can_only_be_corners(tmp_path):
     assert read(tmp_path) == {"a.jpg": [("pit", *box) for box in corners]}
 
 
+@pytest.mark.parametrize(
+    "files",
+    [{"data.yaml": "# to do"}, {"data.yaml": "train: images/old\nval: images/nwe"}, {"train.txt": "a", "val.txt": ""}],
+)
+def test_a_split_is_never_lost_silently(tmp_path, files):
+    labels = {f"labels/{name}.txt": "0 0.375 0.5 0.25 0.5" for name in ("old/a", "new/b")}
+    write(tmp_path, ["images/old/a.jpg", "images/new/b.jpg"], {**labels, "labels/classes.txt": "pit", **files})
+    with pytest.raises(BlemishError, match=list(files)[-1]):
+        load_dataset(tmp_path)
+
+
 def test_a_data_yaml_without_names_keeps_its_splits(tmp_path):
     files = {f"labels/{name}.txt": "0 0.375 0.5 0.25 0.5" for name in ("old/a", "new/b")}
     files |= {"data.yaml": "train: images/old\nval: images/new", "classes.txt": "pit"}

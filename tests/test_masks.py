@@ -108,6 +108,15 @@ def test_a_defect_with_an_empty_or_missing_mask_never_becomes_good(tmp_path):
     assert load_dataset(tmp_path, task="classify").counts() == {"dent": 3, "MT_Free": 2, "pit": 1}
 
 
+def test_a_table_gives_masks_their_classes_and_splits(tmp_path):
+    for index, drawn in enumerate([[BOX], [BOX], []]):
+        put(tmp_path / "images" / f"p{index}.png", surface(index))
+        put(tmp_path / "masks" / f"p{index}.png", mask(*drawn))
+    put(tmp_path / "labels.csv", "image,label,split\np0.png,dent,train\np1.png,pit,test\np2.png,good,val")
+    found = [(sample.labels, sample.split) for sample in load_dataset(tmp_path).samples]
+    assert found == [(["dent"], "train"), (["pit"], "test"), ([], "val")]
+
+
 def test_batch_folders_are_not_classes(tmp_path):
     for batch in ("kos01", "kos02"):
         for index in range(3):

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -149,7 +150,9 @@ def decimal_mark(cells: Iterable[str], default: str | None = None) -> str:
 
 def number(text: str | None, what: str, mark: str = ",") -> float:
     """Reads a finite number. A lone comma is a decimal comma unless `mark`, from `decimal_mark`, is a point."""
-    plain = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", (text or "").strip()).replace("\u2212", "-")
+    plain = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", unicodedata.normalize("NFKC", text or "").strip()).replace(
+        "\u2212", "-"
+    )
     if mark == "," and re.fullmatch(r"[^,]*,[^,.]*", plain):
         plain = plain.replace(".", "").replace(",", ".")
     try:

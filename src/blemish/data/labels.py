@@ -161,25 +161,33 @@ def _unused_masks(labels: Labels) -> list[Problem]:
     return problems
 
 
-def listed_splits(files: Inventory, used: set[str]) -> tuple[dict[str, Split], list[Problem]]:
+def listed_splits(files: Inventory, labels: Labels) -> tuple[dict[str, Split], list[Problem]]:
     """Splits from lists of images such as VOC's `ImageSets/Main/val.txt` and Darknet's `train.txt`, or `data.yaml`.
 
-    The lists that name an image are added to `used`.
+    The lists that name an image are added to `labels.used`.
     """
     splits: dict[str, Split] = {}
-    problems = []
+    problems, empty = [], []
     for name in files.ending(".txt"):
         split = split_named(stem(name)) or yolo.split_in_settings(files, name)
         is_other_challenge = posixpath.dirname(name).endswith(("Segmentation", "Layout", "Action"))
         if split is None or is_other_challenge or files.has_namesake(name):
             continue
         try:
-            for line in filter(str.strip, read_text(files.root / name).splitlines()):
+            lines = list(filter(str.strip, read_text(files.root / name).splitlines()))
+            empty += [] if lines else [name]
+            for line in lines:
                 # An image listed on both sides is held out.
                 if (image := files.image_at(line, name)) and splits.get(image, "train") == "train":
                     splits[image] = split
-                used.update([name] if image else [])
+                labels.used.update([name] if image else [])
         except BrokenFileError as error:
             problems.append(broken_label(name, error))
     by_folder = {name: split for name in files.images if (split := yolo.split_in_settings(files, name))}
-    return by_folder | splits, problems
+    splits = by_folder | splits
+    found = {split_of(name) or splits.get(name) for name in files.images}
+    if None in found:
+        problems += [broken_label(name, "the list is empty, and some images are in no split") for name in empty]
+    if "yolo" in labels.formats:
+        problems += [broken_label(name, cause) for name, cause in yolo.lost_splits(files, found)]
+    return splits, problems

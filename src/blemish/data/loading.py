@@ -112,7 +112,7 @@ def scan_dataset(
     labels = read_labels(files, format, wanted or ("classify" if good and format is None else None))
     if not files.images and not labels.by_image:
         raise BlemishError(f"No images were found in {root}. Give a folder of JPEG, PNG, BMP, TIFF or WebP files.")
-    listed, problems = listed_splits(files, labels.used)
+    listed, problems = listed_splits(files, labels)
     ignored, unused = sort_leftovers(files, labels.used | {problem.file for problem in problems})
     good = good or (root.resolve().name if sounds_good(root.resolve().name) else None)
     if good and not labels.by_image and not labels.problems:

@@ -160,6 +160,8 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
     shapes: dict[str, list[Shape]] = defaultdict(list)
     for index, row in enumerate(table):
         by_image[row["image"]].append(row)
+        if index in corners and not row["label"]:
+            raise BrokenFileError(f"the box in the row of {row['image']!r} has no class name")
         if index in corners:
             shapes[row["image"]].append(enclosing(row["label"], pairs(corners[index])))
     for written, rows in by_image.items():

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -58,7 +58,7 @@ def claims(files: Inventory) -> list[str]:
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
     legend = _nearest_legend(files, name)
     if isinstance(legend, BrokenFileError):
-        raise BrokenFileError(str(legend))
+        legend = None  # `lost_splits` reports it
     rows = enumerate(read_text(files.root / name).splitlines(), 1)
     shapes = [_shape(row, line, legend) for line, row in rows if row.strip(" \t,;\x1a") and not row.startswith("#")]
     yield Annotation(files.namesake(name), "", shapes, in_fractions=True)
@@ -67,6 +67,17 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
 def settings_files(files: Inventory) -> list[str]:
     """The files that give class names and splits."""
     return list(_legends_of(files))
+
+
+def lost_splits(files: Inventory, found: Collection[Split | None]) -> Iterator[tuple[str, str]]:
+    """Yields each settings file that cannot give its splits, and why. `found` has the images' splits."""
+    for name, legend in _legends_of(files).items():
+        if isinstance(legend, BrokenFileError):
+            yield name, str(legend)
+        elif None in found and len(found) > 1:
+            for place, split in legend.places:
+                if split not in found:
+                    yield name, f"it gives {place} as {split}, where there is no image, and some images are in no split"
 
 
 def split_in_settings(files: Inventory, name: str) -> Split | None:
@@ -126,7 +137,7 @@ def _read_legends(files: Inventory) -> dict[str, _Legend | BrokenFileError]:
             else:
                 raise BrokenFileError("the file is empty")
         except BrokenFileError as error:
-            legends[name] = BrokenFileError(f"its class names and splits in {name} cannot be read: {error}")
+            legends[name] = error
     for name in settings:
         if isinstance(legend := legends[name], _Legend) and not legend.names and lists:
             listed = legends[max(lists, key=lambda other: closeness(other, name))]
