@@ -2,13 +2,16 @@
 
 import http.client
 import json
+import os
 import re
 import shutil
 import sqlite3
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -76,9 +79,9 @@ def unfamiliar(data: Path, work: Path) -> None:
 
 
 @contextmanager
-def server(model: object, log: Path):
+def server(model: object, log: Path, *options: object):
     shutil.rmtree(log, ignore_errors=True)
-    command = [*BLEMISH, "serve", str(model), "--port", "0", "--log", str(log), "--keep-mb", "500"]
+    command = [*BLEMISH, "serve", str(model), "--port", "0", "--log", str(log), "--keep-mb", "500", *map(str, options)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield int(re.search(r":(\d+)/", process.stderr.readline())[1]), process
@@ -134,5 +137,48 @@ def endurance(data: Path, work: Path) -> None:
         )
 
 
+@contextmanager
+def gate():
+    """Yields a webhook's address, and the list that gets each verdict with its time of arrival."""
+    received = []
+
+    class Gate(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append((time.perf_counter(), json.loads(self.rfile.read(int(self.headers["content-length"])))))
+            self.send_response_only(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Gate) as listener:
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.server_port}/", received
+        listener.shutdown()
+
+
+def watching(data: Path, work: Path) -> None:
+    """From a frame's file being closed to its verdict reaching the gate, beside 20,000 old files."""
+    sources, camera = sorted((data / "pavement").rglob("*.jpg")), work / "camera"
+    shutil.rmtree(camera, ignore_errors=True)
+    camera.mkdir()
+    for number, source in enumerate(islice(cycle(sources[:50]), 20_000)):
+        os.utime(shutil.copyfile(source, camera / f"old{number}.jpg"), (number, number))
+    fresh = (path.read_bytes() for path in sources[50:])
+    with gate() as (url, received), server("pavement", work / "log", "--watch", camera, "--notify", url):
+        for name in ("first{}.jpg", "latest.jpg", "later{}.jpg"):
+            received.clear()
+            written = []
+            for number in range(20):
+                (camera / name.format(number)).write_bytes(next(fresh))
+                written.append(time.perf_counter())
+                time.sleep(0.25)
+            time.sleep(2)
+            waits = [arrived - start for (arrived, _), start in zip(received, written, strict=True)]
+            print(
+                f"  {len(waits)} frames as {name}: first {waits[0]:.3f} s, median {np.median(waits):.3f} s,"
+                f" longest {max(waits):.3f} s",
+                flush=True,
+            )
+    shutil.rmtree(camera)
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, tiles, generated, unfamiliar, throughput, endurance)
+    run_parts(__doc__, tiles, generated, unfamiliar, throughput, endurance, watching)

@@ -1,7 +1,10 @@
 """The operator's page in Chromium."""
 
+import os
 import shutil
+import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from conftest import put, serving, surface
@@ -95,3 +98,32 @@ def test_a_token_is_asked_for_and_a_class_is_corrected(page, classifier, tmp_pat
         page.keyboard.press("Enter")
         page.keyboard.press("Enter")
         assert [sample.label for sample in exported(page, tmp_path)] == ["dent"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_backlog_is_not_the_current_verdict_and_a_full_disk_loses_no_review(page, tmp_path):
+    import resource
+
+    model, camera = Path(__file__).with_name("format-1") / "run", tmp_path / "camera"
+    os.utime(put(camera / "old.png", surface(1) // 9), (5, 5))
+    with serving(model, "--log", tmp_path / "log", "--watch", camera) as (url, server):
+        page.goto(url)
+        expect(page.locator("#count-review")).to_have_text("1")
+        for _ in range(2):  # the second request comes after the first one's answer is shown
+            with page.expect_response("**/inspections?*"):
+                pass
+        expect(page.locator("#latest-verdict")).to_have_text("No image yet")
+
+        page.click("#to-review")
+        expect(page.locator("#review-verdict")).to_contain_text("judged late")
+        page.wait_for_function("() => document.querySelector('#editor img').complete")
+        boxes = page.locator("#editor .box").count() + 1
+        page.keyboard.press("a")
+        limits = resource.prlimit(server.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (1, limits[1]))
+        page.click("#confirm")
+        expect(page.locator("#warnings")).to_contain_text("Not saved: The inspection log cannot be used")
+        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, limits)
+        page.click("#confirm")
+        expect(page.locator("#export")).to_have_text("Export 1 reviewed")
+        assert [len(sample.shapes) for sample in exported(page, tmp_path)] == [boxes]

@@ -1,12 +1,13 @@
 import io
 import json
-import os
+import shutil
 import sqlite3
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import cv2
 import httpx
@@ -23,7 +24,6 @@ from blemish.serve.log import LOG_FILE, Box, Log, Review
 from blemish.serve.server import make_app
 from blemish.serve.settings import Settings
 from blemish.serve.station import Station
-from blemish.serve.watching import Watcher
 
 
 def jpeg(seed, defects=1, size=(128, 96)):
@@ -147,25 +147,57 @@ def test_the_disk_limit_never_evicts_what_waits_or_was_corrected(detector, tmp_p
     assert sum(path.stat().st_size for path in tmp_path.rglob("*.jpg")) <= limit
 
 
-def test_a_watched_file_is_inspected_once_when_whole_also_across_a_restart(detector, tmp_path):
-    folder = tmp_path / "camera"
+def test_an_unknown_parameter_or_a_second_file_is_refused_by_name(tmp_path):
+    file = ("a.jpg", jpeg(0))
+    with TestClient(make_app(exact_model(), Settings(tmp_path)), base_url="http://127.0.0.1") as client:
+        replies = {
+            "`nmae`": client.post("/predict?nmae=a.jpg", content=jpeg(0)),
+            "`min_score`": client.post("/predict?min_score=0.1", files={"file": file}),
+            "`name` is given more": client.post("/predict?name=a&name=b", content=jpeg(0)),
+            "`part`": client.post("/predict", files={"file": file}, data={"part": "7"}),
+            "`file2`": client.post("/predict", files={"file": file, "file2": file}),
+            "`file` is given more": client.post("/predict", files=[("file", file), ("file", file)]),
+            "`verbose`": client.get("/health?verbose"),
+            "`limt`": client.get("/queue?limt=1"),
+            "`number`": client.get("/inspections/1?number=2"),
+        }
+        for words, reply in replies.items():
+            assert reply.status_code == 400 and words in reply.json()["detail"]
+        assert client.post("/predict?name=b.jpg", files={"file": file}).json()["image"] == "b.jpg"
+    assert len(logged(tmp_path)) == 1
 
-    def look(patience=30):
-        with closing(Log(tmp_path)) as log:
-            watcher = Watcher(Station(detector.model, log, 2**30), folder, settle=0, patience=patience)
-            watcher.look()
-            watcher.look()
-        return [(os.path.basename(name), verdict) for name, verdict in logged(tmp_path, "image, verdict")]  # noqa: PTH119
 
-    put(folder / "1.jpg", jpeg(1, 2))
-    put(folder / "sub/2.jpg", jpeg(2, 2)[:1500])
-    put(folder / "notes.txt", "x")
-    assert look() == [("1.jpg", "fail")]
-    put(folder / "sub/2.jpg", jpeg(2, 2))
-    os.utime(folder / "1.jpg", (5, 5))
-    assert look() == look() == [("1.jpg", "fail"), ("2.jpg", "fail")]
-    put(folder / "1.jpg", jpeg(3, 2)[:1500])
-    assert look(patience=0)[2:] == look(patience=0)[2:] == [("1.jpg", "review")]
+def test_a_review_on_a_full_disk_is_refused_clearly_and_can_be_sent_again(tmp_path):
+    review = {"boxes": [{"label": "pothole", "box": [1, 1, 9, 9]}] * 900}
+    with TestClient(make_app(exact_model(), Settings(tmp_path)), base_url="http://127.0.0.1") as client:
+        post(client, jpeg(0))
+        client.put("/inspections/1/review", json={"boxes": []})
+        with client.app.state.station.log.transaction() as db:
+            db.execute("PRAGMA max_page_count = 1")
+        reply = client.put("/inspections/1/review", json=review)
+        assert reply.status_code == 503 and "disk is full" in reply.json()["detail"]
+        assert client.get("/inspections/1").json()["review"]["boxes"] == []
+        db.execute("PRAGMA max_page_count = 99999")
+        assert len(client.put("/inspections/1/review", json=review).json()["review"]["boxes"]) == 900
+
+
+def test_the_log_flushes_the_drive_and_refuses_only_an_sqlite_without_partial_indexes(tmp_path, monkeypatch):
+    with closing(Log(tmp_path)) as log:
+        for _ in range(2):
+            Station(exact_model(), log, 0).inspect(b"junk", None)
+        assert log.today()["verdict"] == {"review": 2}
+        with log.transaction() as db:
+            assert db.execute("PRAGMA fullfsync").fetchone() == (1,)
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
+    with pytest.raises(BlemishError, match=r"needs SQLite 3\.8"):
+        Log(tmp_path)
+
+
+def test_corrections_leave_a_log_of_format_1_to_the_server_that_wrote_it(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("format-1") / "log", tmp_path / "log")
+    before = (folder / LOG_FILE).read_bytes()
+    assert len(blemish.corrections(folder, tmp_path / "data").samples) == 1
+    assert (folder / LOG_FILE).read_bytes() == before
 
 
 @contextmanager
@@ -189,7 +221,7 @@ def test_verdicts_reach_the_gate_in_order_or_their_loss_is_told(detector, tmp_pa
     with gate(iter([500])) as (url, received), client_of(detector, tmp_path, notify=url) as client:
         replies = [post(client, content).json() for content in (jpeg(1), b"junk", jpeg(2))]
         wait_for(lambda: received == replies)
-    monkeypatch.setattr(notifying, "_STALE_SECONDS", 0.1)
+    monkeypatch.setattr(notifying, "STALE_SECONDS", 0.1)
     with gate(iter([500] * 9)) as (url, _), client_of(detector, tmp_path, notify=url) as client:
         assert post(client, jpeg(1)).status_code == 200
         assert "1 were not delivered" in wait_for(lambda: client.get("/health").json()["warnings"])[0]

@@ -43,7 +43,7 @@ def checked_review(review: Review, result: Result, card: Card) -> tuple[Review, 
 def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None) -> Dataset:
     if not (folder / LOG_FILE).is_file():
         raise BlemishError(f"{folder} holds no {LOG_FILE}. Give the --log folder of `blemish serve`.")
-    with closing(Log(folder)) as log:
+    with closing(Log(folder, read_only=True)) as log:
         return export_corrections(log, out, data)
 
 

@@ -65,9 +65,11 @@ def operator_routes(station: Station) -> APIRouter:
         )
 
     @router.get("/inspections")
-    def inspections(limit: _Limit = 40, before: _Before = 2**63 - 1) -> Response:
-        """The newest first."""
-        return json_response(log.select("id < ? ORDER BY id DESC LIMIT ?", before, limit))
+    def inspections(limit: _Limit = 40, before: _Before = 2**63 - 1, late: bool = True) -> Response:
+        """The newest first. `late=false` leaves out old files, and frames that were judged too late."""
+        return json_response(
+            log.select(f"id < ? {'' if late else 'AND late = 0'} ORDER BY id DESC LIMIT ?", before, limit)
+        )
 
     @router.get("/queue")
     def queue(

@@ -18,7 +18,7 @@ from blemish.runtime.model import Model
 from blemish.runtime.model_file import Card
 
 LOG_FILE = "inspections.sqlite"
-LOG_VERSION = 1
+LOG_VERSION = 2
 
 _APPLICATION_ID = int.from_bytes(b"BLMS")
 _SCHEMA = f"""
@@ -36,9 +36,21 @@ CREATE INDEX reviewed ON inspections (corrected, id) WHERE review IS NOT NULL AN
 CREATE TABLE daily (day TEXT, kind TEXT, name TEXT, count INTEGER NOT NULL, PRIMARY KEY (day, kind, name));
 CREATE TABLE watched (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL);
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {LOG_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_TO_VERSION_2 = """
+BEGIN;
+ALTER TABLE inspections ADD COLUMN late INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE inspections ADD COLUMN pixels TEXT;
+CREATE INDEX by_pixels ON inspections (pixels) WHERE pixels IS NOT NULL;
+CREATE INDEX timely ON inspections (id) WHERE late = 0;
+CREATE INDEX by_stamp ON watched (stamp, digest);
+PRAGMA user_version = 2;
+COMMIT;
+"""
+_OLDEST_SQLITE = (3, 8, 0)
+"""The first with partial indexes."""
 WAITING = "review IS NULL AND picture_state = 'kept'"
 REVIEWED = "review IS NOT NULL AND picture_state = 'kept'"
 
@@ -68,12 +80,16 @@ class Inspection(msgspec.Struct):
     picture_state: PictureState
     review: Review | None
     corrected: bool
+    late: bool
+    """An old file, or a frame that was judged too late to be acted on."""
 
 
 class Watched(NamedTuple):
     path: str
     stamp: str
     """Changes when the file does."""
+    pixels: str | None = None
+    """A hash of the decoded pixels."""
 
 
 @dataclass
@@ -86,6 +102,7 @@ class Entry:
     picture_bytes: int
     picture_state: PictureState
     watched: Watched | None = None
+    late: bool = False
     id: int | None = None
     time: str = ""
     part_verdict: Verdict | None = None
@@ -98,7 +115,12 @@ def now() -> str:
 class Log:
     """Safe to share between threads."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        """Opens the log in `folder`, and creates or upgrades it. With `read_only`, an older format is left as it is."""
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise BlemishError(
+                f"The inspection log needs SQLite 3.8, and this Python has {sqlite3.sqlite_version}. Use a newer build."
+            )
         self.folder, path = folder, folder / LOG_FILE
         self._lock, self._waiting = threading.Lock(), deque[Entry]()
         folder.mkdir(parents=True, exist_ok=True)
@@ -116,9 +138,14 @@ class Log:
                 )
             # A write-ahead log needs shared memory, which a Windows share lacks. A mapped drive resolves to its share.
             journal = "DELETE" if folder.resolve().drive.startswith("\\\\") else "WAL"
-            self._db.executescript(
-                f"PRAGMA journal_mode = {journal}; PRAGMA synchronous = FULL;" + ("" if tables else _SCHEMA)
-            )
+            self._late_column = "0" if read_only and version < 2 else "late"
+            if not (read_only and tables):
+                # On macOS only fullfsync makes the drive write out its cache. Other systems ignore it.
+                self._db.executescript(
+                    f"PRAGMA journal_mode = {journal}; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                    + ("" if tables else _SCHEMA)
+                    + (_TO_VERSION_2 if version < 2 else "")
+                )
         except sqlite3.DatabaseError as error:
             raise BlemishError(f"{path} cannot be opened: {error}. Restore it, or choose another folder.") from error
 
@@ -160,20 +187,21 @@ class Log:
         db, result = self._db, entry.result
         number = db.execute(
             "INSERT INTO inspections (time, model, image, digest, part, verdict, result, picture, picture_bytes,"
-            " picture_state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " picture_state, late, pixels) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(entry.time, model, result.image, entry.digest, result.part, result.verdict),
                 *(msgspec.json.encode(result).decode(), entry.picture, entry.picture_bytes, entry.picture_state),
+                *(entry.late, entry.watched.pixels if entry.watched else None),
             ),
         ).lastrowid
         defects = [found.label for found in result.detections] or [str(result.label)]
         counted = [("verdict", result.verdict), *(("defect", name) for name in defects if result.verdict == "fail")]
-        db.executemany(
-            "INSERT INTO daily VALUES (?, ?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1",
-            [(date.today().isoformat(), *pair) for pair in counted],
-        )
+        keys = [(date.today().isoformat(), *pair) for pair in counted]
+        # Two statements, since older versions of SQLite have no upsert.
+        db.executemany("INSERT OR IGNORE INTO daily VALUES (?, ?, ?, 0)", keys)
+        db.executemany("UPDATE daily SET count = count + 1 WHERE day = ? AND kind = ? AND name = ?", keys)
         if entry.watched:
-            db.execute("REPLACE INTO watched VALUES (?, ?, ?)", (*entry.watched, entry.digest))
+            self._mark_watched(entry.watched, entry.digest)
         if result.part is not None:
             verdicts = db.execute("SELECT DISTINCT verdict FROM inspections WHERE part = ?", (result.part,))
             entry.part_verdict = worst(*(verdict for (verdict,) in verdicts))
@@ -181,16 +209,16 @@ class Log:
 
     def select(self, condition: str, *values: object) -> list[Inspection]:
         """`condition` is SQL of our own; anything from a user goes in `values`."""
-        columns = "id, time, model, digest, result, picture, picture_state, review, corrected"
+        columns = f"id, time, model, digest, result, picture, picture_state, review, corrected, {self._late_column}"
         with self.transaction() as db:
             rows = db.execute(f"SELECT {columns} FROM inspections WHERE {condition}", values).fetchall()
         decode = msgspec.json.decode
         return [
             Inspection(
                 number, time, model, digest, decode(result, type=Result), picture, state,
-                decode(review or "null", type=Review | None), bool(corrected),
+                decode(review or "null", type=Review | None), bool(corrected), bool(late),
             )
-            for number, time, model, digest, result, picture, state, review, corrected in rows
+            for number, time, model, digest, result, picture, state, review, corrected, late in rows
         ]  # fmt: skip
 
     def count(self, condition: str, *values: object) -> int:
@@ -220,3 +248,23 @@ class Log:
                 "SELECT stamp, digest FROM watched WHERE path = ?", (path,)
             ).fetchone()
         return row
+
+    def mark_watched(self, file: Watched, digest: str) -> None:
+        """Records that a watched file needs no inspection in its present state."""
+        with self.transaction():
+            self._mark_watched(file, digest)
+
+    def _mark_watched(self, file: Watched, digest: str) -> None:
+        self._db.execute("REPLACE INTO watched VALUES (?, ?, ?)", (file.path, file.stamp, digest))
+
+    def paths_with(self, stamp: str, digest: str) -> list[str]:
+        """Returns a few of the watched files that were inspected with this stamp and content."""
+        with self.transaction() as db:
+            query = "SELECT path FROM watched WHERE stamp = ? AND digest = ? ORDER BY rowid DESC LIMIT 8"
+            return [path for (path,) in db.execute(query, (stamp, digest))]
+
+    def first_with_pixels(self, pixels: str) -> int | None:
+        """Returns the id of the first inspection of a watched file with this hash of its pixels."""
+        with self.transaction() as db:
+            row = db.execute("SELECT id FROM inspections WHERE pixels = ? ORDER BY id LIMIT 1", (pixels,)).fetchone()
+        return row[0] if row else None

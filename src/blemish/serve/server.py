@@ -2,14 +2,13 @@
 
 import socket
 import sqlite3
-import threading
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI, HTTPException
+from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import FileResponse
 from fastapi.telemetry import TelemetryConfig
 
@@ -18,7 +17,7 @@ from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside
 from blemish.core.threads import opencv_on_one_thread, usable_cores
 from blemish.runtime.model import Model
-from blemish.serve.api import machine_routes, with_result_schema
+from blemish.serve.api import log_failure, machine_routes, refuse_unknown_parameters, with_result_schema
 from blemish.serve.desk import operator_routes
 from blemish.serve.guard import Guard, is_loopback
 from blemish.serve.log import Log
@@ -45,11 +44,14 @@ def make_app(model: Model, settings: Settings) -> FastAPI:
         station = Station(model, log, round(settings.keep_mb * 2**20), notifier)
         # More workers than cores, since some are waiting for the disk.
         workers = opening.enter_context(ThreadPoolExecutor(2 * usable_cores() + 2))
+        watcher = opening.enter_context(closing(Watcher(station, settings.watch))) if settings.watch else None
         resources = opening.pop_all()
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        with resources, opencv_on_one_thread(), _watching(station, settings.watch):
+        with opencv_on_one_thread(), resources:
+            if watcher:
+                watcher.start()
             yield
 
     # The interactive documentation pages would load their scripts from the internet.
@@ -57,8 +59,9 @@ def make_app(model: Model, settings: Settings) -> FastAPI:
         title="Blemish", version="1", lifespan=lifespan, docs_url=None, redoc_url=None, telemetry=_NO_TELEMETRY
     )
     app.state.station = station
-    app.include_router(machine_routes(station, workers, settings.queue))
-    app.include_router(operator_routes(station))
+    for router in (machine_routes(station, workers, settings.queue), operator_routes(station)):
+        app.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
+    app.add_exception_handler(sqlite3.Error, log_failure)
     app.openapi = with_result_schema(app.openapi)  # type: ignore[method-assign]
     app.add_middleware(Guard, station, settings.token, round(settings.upload_mb * 2**20))
     files = {path.name: path for path in _PAGE.iterdir()}
@@ -122,18 +125,3 @@ def _sole_use(folder: Path) -> Iterator[None]:
         except sqlite3.OperationalError as error:
             raise BlemishError(f"Another server is using {folder}. Stop it, or choose another --log.") from error
         yield
-
-
-@contextmanager
-def _watching(station: Station, folder: Path | None) -> Iterator[None]:
-    if folder is None:
-        yield
-        return
-    stopping = threading.Event()
-    thread = threading.Thread(target=Watcher(station, folder).run, args=(stopping,), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()

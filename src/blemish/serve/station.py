@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -14,6 +14,7 @@ from blemish.runtime.model import Model
 from blemish.serve.log import Entry, Log, Watched
 from blemish.serve.notifying import Notifier
 from blemish.serve.pictures import Pictures
+from blemish.serve.workers import Worker
 
 _BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 
@@ -24,6 +25,9 @@ class Station:
         self.pictures = Pictures(log, picture_limit)
         self.troubles: dict[str, str] = {}
         """By their source, for as long as they last."""
+        self.monitors: list[Callable[[], Iterable[str]]] = []
+        """Further sources of warnings."""
+        self.workers: list[Worker] = [notifier.worker] if notifier else []
         log.register(model)
         self.registry = registry = CollectorRegistry()
         verdicts = Counter("blemish_inspections", "Images judged", ["verdict"], registry=registry)
@@ -42,7 +46,10 @@ class Station:
                 lambda: notifier.undelivered if notifier else 0,
             ),
         ):
-            Gauge(f"blemish_{name}", meaning, registry=registry).set_function(read)
+            self.add_gauge(name, meaning, read)
+
+    def add_gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        Gauge(f"blemish_{name}", meaning, registry=self.registry).set_function(read)
 
     def inspect(self, content: bytes, name: str | None) -> tuple[Result, bytes]:
         started = time.perf_counter()
@@ -51,8 +58,18 @@ class Station:
         self._seconds.observe(time.perf_counter() - started)
         return result, reply
 
-    def record(self, result: Result, content: bytes, watched: Watched | None = None) -> bytes:
-        """Returns the reply as JSON, once the verdict is on disk."""
+    def record(
+        self,
+        result: Result,
+        content: bytes,
+        watched: Watched | None = None,
+        arrived: float | None = None,
+        late: bool = False,
+    ) -> bytes:
+        """Logs a verdict and, unless it is `late`, sends it on. Returns the reply as JSON, once it is on disk.
+
+        `arrived` is when the image came, by `time.monotonic`; by default, now.
+        """
         place = None if result.error else self.pictures.keep(content, result.image)
         entry = Entry(
             result,
@@ -61,6 +78,7 @@ class Station:
             len(content) if place else 0,
             "kept" if place else "unreadable" if result.error else "no room",
             watched,
+            late,
         )
         try:
             self.log.record(entry, self.model.checksum)
@@ -73,11 +91,19 @@ class Station:
         self._verdicts[result.verdict].inc()
         logged = {"id": entry.id, "time": entry.time, "model": self.model.checksum, "part_verdict": entry.part_verdict}
         reply = msgspec.json.encode(msgspec.structs.asdict(result) | logged)
-        if self.notifier:
-            self.notifier.send(reply)
+        if self.notifier and not late:
+            self.notifier.send(reply, time.monotonic() if arrived is None else arrived)
         return reply
 
+    def faults(self) -> list[str]:
+        """Describes each background job that is not running."""
+        return [fault for worker in self.workers if (fault := worker.fault)]
+
     def warnings(self) -> Iterator[str]:
+        """Everything that needs a person, the faults first."""
+        yield from self.faults()
+        for monitor in self.monitors:
+            yield from monitor()
         yield from list(self.troubles.values())
         if self.pictures.is_full:
             yield "New pictures are not kept: the disk limit is taken by ones that need review or were corrected."

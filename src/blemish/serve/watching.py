@@ -1,96 +1,201 @@
-"""Inspecting each image that a camera drops into a folder: once, and only when it is whole.
+"""Inspecting a camera's folder: new frames at once, and old files in the time that is left."""
 
-The folder is polled, since network shares, where cameras often write, send no reliable events.
-"""
-
-import sqlite3
+import math
+import os
 import threading
 import time
-from collections.abc import Iterator
+from collections import OrderedDict, deque
+from contextlib import suppress
 from pathlib import Path
 
-from blemish.core.errors import UnreadableImageError
-from blemish.core.files import is_image_name, spelled, walk
-from blemish.core.images import is_unfinished, read_bytes
+import msgspec
+
+from blemish.core.files import spelled
 from blemish.core.results import Result
-from blemish.core.threads import map_ahead
+from blemish.core.threads import map_ahead, usable_cores
 from blemish.data.dataset import content_digest
 from blemish.runtime.verdicts import unreadable
+from blemish.serve import frames, intake
+from blemish.serve.changes import Changes
+from blemish.serve.frames import Frame, Stamp
 from blemish.serve.log import Watched
+from blemish.serve.notifying import STALE_SECONDS
 from blemish.serve.station import Station
+from blemish.serve.workers import Worker
 
-_POLL_SECONDS = 0.1
-_RESTING_PER_SCANNING = 4
+FROZEN = "frozen camera"
+
+_FROZEN_SECONDS = 300
+"""How long the warning outlasts a folder's last repeat, if no other frame follows there."""
+_MOST_CRASHES = 3
+_MOST_WAITING_BYTES = 2**29
 
 
 class Watcher:
-    def __init__(self, station: Station, folder: Path, settle: float = 0.4, patience: float = 30.0) -> None:
-        """A file must stay unchanged for `settle` seconds. One that still cannot be read is given `patience`."""
-        self._station, self._folder, self._settle, self._patience = station, folder.resolve(), settle, patience
-        self._done: dict[str, str] = {}
-        self._changing: dict[str, tuple[str, float]] = {}
-        """A file's stamp, and since when it has had it."""
+    """Inspects and logs each frame that appears under a folder, from `start` until `close`.
 
-    def run(self, stopping: threading.Event) -> None:
-        rest = 0.0
-        while not stopping.wait(rest):
-            try:
-                rest = max(_POLL_SECONDS, _RESTING_PER_SCANNING * self.look(stopping))
-                self._station.troubles.pop("watch", None)
-            except (OSError, sqlite3.Error) as error:
-                self._station.troubles["watch"], rest = f"The watched folder is not being inspected: {error}.", 1.0
+    Files that are in the folder when the watcher is made are its backlog. They are logged as late, and not sent on.
+    """
 
-    def look(self, stopping: threading.Event | None = None) -> float:
-        """Inspects what is ready, and returns how long the scan alone took."""
-        started = time.monotonic()
-        ready = list(self._ready())
-        scanning = time.monotonic() - started
-        for file, outcome in zip(ready, map_ahead(self._judge, ready, ahead=2), strict=True):
-            if stopping is not None and stopping.is_set():
-                break
-            if outcome is not None:
-                result, content = outcome
-                is_whole = not result.error and not is_unfinished(content)
-                if not is_whole and time.monotonic() - self._changing[file.path][1] < self._patience:
-                    continue  # the camera may have paused
-                if _stamp(file.path) != file.stamp:
-                    continue
-                self._station.record(result, content, file._replace(path=spelled(file.path)))
-            self._done[file.path] = file.stamp
-        return scanning
+    def __init__(self, station: Station, folder: Path) -> None:
+        self._station, self._folder = station, folder.resolve()
+        self._new: deque[Frame] = deque()
+        self._arrived = threading.Event()
+        self._backlog: OrderedDict[str, Stamp] = OrderedDict()
+        self._old_frame: Frame | None = None
+        self._unfinished: dict[str, tuple[Stamp, float]] = {}
+        """Backlog files that may still be being written: their stamps, and when to read them again."""
+        self._frozen: dict[str, float] = {}
+        """When each folder last repeated a frame."""
+        self._is_behind = False
+        self._recording = threading.Lock()
+        self._intake = intake.Intake(self._add_new, self._backlog.__setitem__, self._mark_frozen)
+        self._changes = Changes(self._folder, self._intake)
+        self._workers = [
+            Worker("Reading the watched folder's files", self._intake.step),
+            Worker("Inspecting the watched folder's new frames", self._inspect_new),
+            Worker("Inspecting the watched folder's old files", self._inspect_old),
+            Worker("Polling the watched folder", self._changes.poll),
+            Worker("Listing the watched folder", self._changes.sweep_when_due, longest=math.inf),
+        ]
+        with suppress(OSError):  # its worker meets the error again, and reports it
+            self._changes.sweep_when_due()
+        station.workers += self._workers
+        station.monitors.append(self.warnings)
+        station.add_gauge("backlog", "Old files in the watched folder that wait", lambda: len(self._backlog))
 
-    def _ready(self) -> Iterator[Watched]:
-        """Oldest first."""
-        stamps = {path: _stamp(path) for path in walk(str(self._folder), in_order=False) if is_image_name(path)}
+    def start(self) -> None:
+        for worker in self._workers:
+            worker.start()
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+        self._changes.close()
+
+    def warnings(self) -> list[str]:
         now = time.monotonic()
-        self._done = {path: stamp for path, stamp in self._done.items() if stamps.get(path) == stamp}
-        self._changing = {
-            path: before if (before := self._changing.get(path)) and before[0] == stamp else (stamp, now)
-            for path, stamp in stamps.items()
-            if stamp and path not in self._done
-        }
-        for stamp, path in sorted(
-            (stamp, path) for path, (stamp, since) in self._changing.items() if now - since >= self._settle
-        ):
-            yield Watched(path, stamp)
+        lines = [
+            f"The camera that writes to {spelled(folder)} seems frozen: it repeats an earlier frame."
+            for folder, when in self._frozen.copy().items()
+            if now - when < _FROZEN_SECONDS
+        ]
+        return lines + ["Frames are judged too late to be acted on, and are only logged."] * self._is_behind
 
-    def _judge(self, file: Watched) -> tuple[Result, bytes] | None:
-        """None for a file that the log already has."""
-        model, name = self._station.model, spelled(file.path)
-        stamp, digest = self._station.log.last_watched(name) or ("", "")
-        if stamp == file.stamp:
+    def _mark_frozen(self, path: str) -> None:
+        self._frozen[str(Path(path).parent)] = time.monotonic()
+
+    def _add_new(self, frame: Frame) -> None:
+        if sum(len(waiting.content) for waiting in self._new.copy()) > _MOST_WAITING_BYTES:
+            self._backlog[frame.path], self._is_behind = frame.stamp, True
+        else:
+            self._new.append(frame)
+            self._arrived.set()
+
+    def _inspect_new(self) -> None:
+        """A frame leaves the queue only once it is logged, so that an error loses none."""
+        if not self._new:
+            self._arrived.wait(0.2)
+            self._arrived.clear()
+            return
+        first = self._new[0]
+        is_overtaken = len(self._new) > intake.MOST_WAITING or _is_stale(first)
+        if is_overtaken and frames.stamp_of(first.path) == first.stamp:
+            self._backlog[first.path] = first.stamp
+            self._is_behind |= first.pixels is not None
+            self._new.popleft()
+            return
+        batch = list(self._new.copy())[: 1 if first.crashes else 2 * usable_cores()]
+        results = map_ahead(self._judge, batch) if len(batch) > 1 else [self._judge(first)]
+        for frame, result in zip(batch, results, strict=True):
+            # An old file with a new date is still an old file.
+            self._record(frame, result, is_old=frame.path in self._backlog and not frame.is_written)
+            self._backlog.pop(frame.path, None)
+            self._new.popleft()
+
+    def _inspect_old(self) -> None:
+        if self._new:
+            time.sleep(0.02)
+        elif frame := self._old_frame or self._next_old():
+            self._old_frame = frame
+            self._record(frame, self._judge(frame), is_old=True)
+            self._old_frame = None
+
+    def _next_old(self) -> Frame | None:
+        """Takes the next file from the backlog. Returns None if there is none, or if it needs no inspection yet."""
+        now = time.monotonic()
+        if self._backlog:
+            (path, stamp), has_waited = self._backlog.popitem(last=False), False
+        elif due := next((path for path, (_, when) in self._unfinished.items() if when <= now), None):
+            path, stamp, has_waited = due, self._unfinished.pop(due)[0], True
+        else:
+            time.sleep(0.1)
             return None
         try:
-            content = read_bytes(file.path)
-        except UnreadableImageError as error:
-            return unreadable(model.card, name, error), b""
-        return None if content_digest(content) == digest else (model.inspect(content, name), content)
+            if (self._station.log.last_watched(spelled(path)) or ("",))[0] == str(stamp):
+                return None
+            frame = frames.read_frame(path, stamp, now)
+            if (current := frames.stamp_of(path)) is None:
+                self._intake.known.pop(path, None)  # so that it is found again if the folder comes back
+            if current != stamp:  # the intake hears of the change
+                return None
+            frame.pixels = frames.pixel_digest(frame.content)
+        except BaseException:
+            self._backlog[path] = stamp
+            raise
+        wait = intake.PATIENCE if frame.pixels is None else intake.DOUBT
+        if not has_waited and abs(time.time() - stamp.modified / 1e9) < wait:
+            self._unfinished[path] = (stamp, now + wait)
+            return None
+        return frame
+
+    def _judge(self, frame: Frame) -> Result:
+        model, name = self._station.model, spelled(frame.path)
+        try:
+            return model.inspect(frame.error or frame.content, name)
+        except BaseException as error:
+            frame.crashes += 1
+            if frame.crashes < _MOST_CRASHES:
+                raise
+            # One file must not hold up all the others for ever.
+            return unreadable(model.card, name, RuntimeError(f"its inspection failed: {error!r}"))
+
+    def _record(self, frame: Frame, result: Result, is_old: bool) -> None:
+        log, digest = self._station.log, content_digest(frame.content)
+        file = Watched(spelled(frame.path), str(frame.stamp), frame.pixels)
+        with self._recording:  # the two queues must see each other's rows
+            if self._is_logged(frame, file, digest):
+                log.mark_watched(file, digest)
+                return
+            original = log.first_with_pixels(frame.pixels) if frame.pixels else None
+            if original is not None:
+                result = _as_repeat(result, original)
+            elif frame.pixels is None and result.verdict == "pass":
+                result = msgspec.structs.replace(result, verdict="review", reason="the file is unfinished or damaged")
+            is_late = is_old or _is_stale(frame)
+            if not is_old and original is not None:
+                self._mark_frozen(frame.path)
+            elif not is_old and frame.pixels:
+                self._frozen.pop(str(Path(frame.path).parent), None)
+            self._station.record(result, frame.content, file, frame.seen, is_late)
+            if not is_old and frame.pixels:
+                self._is_behind = is_late
+
+    def _is_logged(self, frame: Frame, file: Watched, digest: str) -> bool:
+        """Whether the file was only touched since it was logged, or only renamed."""
+        log = self._station.log
+        if (log.last_watched(file.path) or ("", ""))[1] == digest:
+            return not frame.is_written
+        return any(not os.path.lexists(path) for path in log.paths_with(file.stamp, digest))
 
 
-def _stamp(path: str) -> str:
-    """Empty for a file that is gone."""
-    try:
-        status = Path(path).stat()
-    except FileNotFoundError:
-        return ""
-    return f"{status.st_mtime_ns:020}-{status.st_size}"
+def _is_stale(frame: Frame) -> bool:
+    return time.monotonic() - frame.seen >= STALE_SECONDS
+
+
+def _as_repeat(result: Result, original: int) -> Result:
+    """A sensor never gives the same pixels twice, so the part that is there now was not seen."""
+    repeat = f"{FROZEN}: the same pixels as inspection {original}"
+    if result.verdict == "fail":
+        return msgspec.structs.replace(result, reason=f"{result.reason}; {repeat}")
+    return msgspec.structs.replace(result, verdict="review", reason=repeat)

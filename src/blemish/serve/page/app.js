@@ -72,9 +72,9 @@ async function refresh() {
   try {
     showSummary(await ask("/summary"));
     if (byId("live").hidden) await refreshReview();
-    else showFeed(await ask(`/inspections?limit=${FEED_LENGTH}`));
+    else showFeed(await ask(`/inspections?limit=${FEED_LENGTH}&late=false`));
   } catch (error) {
-    warn("server", [error.status === 401 ? "Enter the server's token." : "The server does not answer. What is shown is old."]);
+    warn("server", [error.status === 401 ? "Enter the server's token." : `${error.status ? error.message : "The server does not answer."} What is shown is old.`]);
   }
 }
 

@@ -23,9 +23,9 @@ export async function ask(path, options) {
   return body;
 }
 
-export function showVerdict(banner, { result, time, review }) {
+export function showVerdict(banner, { result, time, review, late }) {
   const finding = result.error ?? (result.label ? `${result.label} ${result.score.toFixed(2)}` : "");
-  const facts = [result.image, new Date(time).toLocaleString(), result.part && `part ${result.part}`, review && "reviewed"];
+  const facts = [result.image, new Date(time).toLocaleString(), result.part && `part ${result.part}`, late && "judged late", review && "reviewed"];
   banner.className = `verdict ${result.verdict}`;
   banner.replaceChildren(
     element("b", {}, result.verdict),

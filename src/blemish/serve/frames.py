@@ -1,0 +1,106 @@
+"""What the bytes of a camera's file tell: whether it is whole, and whether it repeats an earlier picture."""
+
+import hashlib
+import io
+import os
+import stat
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageSequence
+
+from blemish.core.errors import UnreadableImageError
+from blemish.core.images import read_bytes, read_header, read_image
+
+_JPEG, _PNG, _TIFF = b"\xff\xd8", b"\x89PNG", (b"II", b"MM")
+_TAIL_BYTES = 64
+
+
+class Stamp(NamedTuple):
+    """The parts of a file's status that change when it is written, replaced or touched. Times are in nanoseconds."""
+
+    modified: int
+    size: int
+    inode: int
+    changed: int
+
+    def __str__(self) -> str:
+        """The form that the log stores. It stays the same when the file is renamed."""
+        return f"{self.modified:020}-{self.size}"
+
+
+def stamp_of(path: str) -> Stamp | None:
+    """Returns None if there is no regular file at the path."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
+    except OSError:
+        return None
+    is_file = stat.S_ISREG(status.st_mode)
+    return Stamp(status.st_mtime_ns, status.st_size, status.st_ino, status.st_ctime_ns) if is_file else None
+
+
+@dataclass
+class Frame:
+    """The content that a watched file had at one moment."""
+
+    path: str
+    stamp: Stamp
+    seen: float
+    """When that content was first seen, by `time.monotonic`."""
+    content: bytes = b""
+    error: UnreadableImageError | None = None
+    """Why the file could not be read from disk."""
+    pixels: str | None = None
+    """See `pixel_digest`."""
+    is_written: bool = False
+    """The file is known to have been written, and not only touched, so it is a new frame even with the old bytes."""
+    crashes: int = 0
+    """How often inspecting it has raised an exception."""
+
+
+def read_frame(path: str, stamp: Stamp, now: float) -> Frame:
+    """Reads the file, and leaves `pixels` unset."""
+    try:
+        return Frame(path, stamp, now, read_bytes(path))
+    except UnreadableImageError as error:
+        return Frame(path, stamp, now, error=error)
+
+
+def pixel_digest(content: bytes) -> str | None:
+    """Returns a hash of the pixels of every page, which ignores metadata, or None if the file does not decode whole."""
+    digest = hashlib.sha256()
+    try:
+        if content.startswith(_JPEG):  # Pillow would make up the pixels that a damaged one lacks
+            digest.update(read_image(content).pixels.data)
+        else:
+            read_header(content)  # refuses other formats, and too many pixels
+            Image.open(io.BytesIO(content)).verify()  # a PNG's checksums and last chunk, which decoding skips
+            for page in ImageSequence.Iterator(Image.open(io.BytesIO(content))):
+                digest.update(page.tobytes() + bytes(page.getpalette() or ()))
+    except Exception:  # Pillow raises many types on a half-written file
+        return None
+    return digest.hexdigest()[:32]
+
+
+def may_gain_pages(content: bytes) -> bool:
+    """A TIFF is a valid file after each of its pages."""
+    return content.startswith(_TIFF)
+
+
+def ends_blank(content: bytes) -> bool:
+    """Whether the file may be preallocated and not yet filled. A JPEG or PNG in that state does not decode."""
+    return not content.startswith((_JPEG, _PNG)) and not any(content[-_TAIL_BYTES:])
+
+
+def ends_like(content: bytes, previous: bytes) -> bool:
+    """Whether the file may be a new frame's beginning, written over the previous frame."""
+    return len(content) == len(previous) and content[-_TAIL_BYTES:] == previous[-_TAIL_BYTES:]
+
+
+def is_stage(content: bytes, previous: bytes, later: bytes) -> bool:
+    """Whether `content` is `later` half written: each byte is already the later one, still the previous one, or 0."""
+    middle, old, new = (
+        np.frombuffer(data[: len(content)].ljust(len(content), b"\0"), np.uint8) for data in (content, previous, later)
+    )
+    return bool(((middle == new) | (middle == old) | (middle == 0)).all())

@@ -1,0 +1,51 @@
+"""Background threads that survive their errors and report them."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from blemish.core.console import note
+
+_PAUSE_AFTER_ERROR = 0.5
+
+
+class Worker:
+    """A thread that calls `step` again and again. `step` does its own waiting, but must return every so often."""
+
+    def __init__(self, job: str, step: Callable[[], object], longest: float = 60) -> None:
+        """`job` completes the sentence "... has stopped". A step of more than `longest` seconds counts as stuck."""
+        self._job, self._step, self._stopping = job, step, threading.Event()
+        self._thread = threading.Thread(target=self._run, name=job, daemon=True)
+        self._longest = longest
+        self._began: float | None = None
+        self._fault: str | None = None
+
+    @property
+    def fault(self) -> str | None:
+        """Describes a step that is stuck, or the last step's exception. None while all is well."""
+        if self._began is not None and time.monotonic() - self._began > self._longest:
+            return f"{self._job} has been stuck for more than {self._longest:g} seconds."
+        return self._fault
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self._began = time.monotonic()
+            try:
+                self._step()
+                self._fault = None
+            except BaseException as error:  # also SystemExit, which would end a thread without a word
+                fault = f"{self._job} has stopped, and is being tried again: {type(error).__name__}: {error}"
+                is_new, self._fault = fault != self._fault, fault
+                if is_new:
+                    with suppress(OSError):  # the console may be a file on the disk that is full
+                        note(fault)
+                self._stopping.wait(_PAUSE_AFTER_ERROR)
