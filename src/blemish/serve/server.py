@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import FileResponse
@@ -15,7 +16,7 @@ from fastapi.telemetry import TelemetryConfig
 from blemish.core.console import note
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside
-from blemish.core.threads import opencv_on_one_thread, usable_cores
+from blemish.core.threads import map_ahead, opencv_on_one_thread, usable_cores
 from blemish.runtime.model import Model
 from blemish.serve.api import log_failure, machine_routes, refuse_unknown_parameters, with_result_schema
 from blemish.serve.desk import operator_routes
@@ -44,14 +45,14 @@ def make_app(model: Model, settings: Settings) -> FastAPI:
         station = Station(model, log, round(settings.keep_mb * 2**20), notifier)
         # More workers than cores, since some are waiting for the disk.
         workers = opening.enter_context(ThreadPoolExecutor(2 * usable_cores() + 2))
-        watcher = opening.enter_context(closing(Watcher(station, settings.watch))) if settings.watch else None
+        _warm_up(model)
+        if settings.watch:
+            opening.enter_context(closing(Watcher(station, settings.watch))).start()
         resources = opening.pop_all()
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         with opencv_on_one_thread(), resources:
-            if watcher:
-                watcher.start()
             yield
 
     # The interactive documentation pages would load their scripts from the internet.
@@ -98,6 +99,12 @@ def serve(model: Model, settings: Settings) -> None:
             app, log_level="warning", access_log=False, proxy_headers=False, server_header=False, ws="none"
         )
         uvicorn.Server(config).run([listener])
+
+
+def _warm_up(model: Model) -> None:
+    """Each core's first inspection compiles the network, which no part should wait for."""
+    blank = np.zeros(model.card.input_size[::-1], np.uint8)
+    list(map_ahead(lambda _: model.inspect(blank, None), range(usable_cores())))
 
 
 def _check(settings: Settings) -> None:
