@@ -19,6 +19,7 @@ from roads import exact_model
 from test_serving import gate, logged
 
 from blemish.data.dataset import content_digest
+from blemish.runtime.model_file import Rules
 from blemish.serve import changes, frames, intake, notifying, watching
 from blemish.serve.log import LOG_FILE, Log
 from blemish.serve.server import make_app
@@ -254,6 +255,15 @@ def test_new_frames_overtake_a_backlog_that_never_reaches_the_gate_or_the_page(a
         assert line.names(31) == ["new.jpg", *(f"old{number}.jpg" for number in range(30))]
         assert [row["id"] for row in line.client.get("/inspections?late=false").json()] == [1]
     assert line.sent_names() == ["new.jpg"] and line.rows(31, "late") == [0] + [1] * 30
+
+
+def test_one_part_name_in_two_days_folders_is_two_parts(line):
+    with line.running(exact_model(64, rules=Rules(part_pattern=r"(.+)_\d"))):
+        for number, name in enumerate(("day1/p7_1.jpg", "day2/p7_1.jpg", "day1/p7_2.jpg")):
+            put(line.camera / name, shot(number, cracked=number == 0))
+            line.rows(number + 1)
+    parts = [(reply["part"], reply["part_verdict"]) for reply in line.sent]
+    assert parts == [("day1/p7", "fail"), ("day2/p7", "pass"), ("day1/p7", "fail")]
 
 
 def test_a_stale_verdict_is_logged_and_not_sent(line, monkeypatch):

@@ -150,15 +150,15 @@ class Watcher:
         return frame
 
     def _judge(self, frame: Frame) -> Result:
-        model, name = self._station.model, spelled(frame.path)
+        model, name, root = self._station.model, spelled(frame.path), spelled(str(self._folder))
         try:
-            return model.inspect(frame.error or frame.content, name)
+            return model.inspect(frame.error or frame.content, name, root=root)
         except BaseException as error:
             frame.crashes += 1
             if frame.crashes < _MOST_CRASHES:
                 raise
             # One file must not hold up all the others for ever.
-            return unreadable(model.card, name, RuntimeError(f"its inspection failed: {error!r}"))
+            return unreadable(model.card, name, RuntimeError(f"its inspection failed: {error!r}"), root)
 
     def _record(self, frame: Frame, result: Result, is_old: bool) -> None:
         log, digest = self._station.log, content_digest(frame.content)
