@@ -245,7 +245,7 @@ def test_new_frames_overtake_a_backlog_that_never_reaches_the_gate_or_the_page(a
     inspect = model.inspect
 
     def stuck_on_the_backlog(content, name, **options):
-        if "old" in Path(name).name:
+        if name and "old" in Path(name).name:
             wait_for(lambda: line.sent)
         return inspect(content, name, **options)
 
@@ -315,7 +315,9 @@ def test_a_thread_that_hangs_is_a_fault_until_it_moves_again():
 def test_a_file_that_crashes_the_model_gets_review_and_holds_up_no_other(line, monkeypatch):
     model = exact_model(64)
     inspect = model.inspect
-    monkeypatch.setattr(model, "inspect", lambda data, name, **options: 1 / (data != shot(0)) and inspect(data, name))
+    monkeypatch.setattr(
+        model, "inspect", lambda data, name, **options: 1 / ("0.jpg" not in str(name)) and inspect(data, name)
+    )
     with line.running(model):
         put(line.camera / "0.jpg", shot(0))
         wait_for(lambda: line.health()[0] == 503, 20)
