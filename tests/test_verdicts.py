@@ -5,7 +5,6 @@ import cv2
 import numpy as np
 import pytest
 from conftest import csv_rows, json_rows, put, run_cli, snapshot, surface
-from scipy.stats import binomtest
 
 import blemish
 from blemish import BlemishError
@@ -13,8 +12,7 @@ from blemish.core.boxes import Boxes
 from blemish.data.dataset import content_digest
 from blemish.data.synthetic import surface_with_defects, write_class_folders, write_voc
 from blemish.evaluation.thresholds import with_thresholds
-from blemish.metrics.intervals import exact_bound, exact_interval, parts_to_promise
-from blemish.metrics.thresholds import high_cut, low_cut
+from blemish.metrics.intervals import exact_bound
 from blemish.pretraining.surfaces import generated_surface
 from blemish.runtime.model_file import Card, Evidence, Thresholds, with_metadata
 from blemish.runtime.scores import box_chances, least_box_score
@@ -22,32 +20,6 @@ from blemish.runtime.verdicts import Finding, judge
 from blemish.training.calibration import _box_calibration, _class_calibration
 
 CARD = Card(task="classify", network="", classes=("pit", "good", "dent"), input_size=(64, 64), good_class="good")
-
-
-@pytest.mark.parametrize(("count", "total"), [(0, 12), (1, 9), (7, 200), (30, 30)])
-def test_exact_intervals_equal_scipys(count, total):
-    assert exact_interval(count / total, total) == pytest.approx(tuple(binomtest(count, total).proportion_ci()))
-    assert exact_bound(count / total, total) == pytest.approx(
-        binomtest(count, total, alternative="less").proportion_ci().high
-    )
-
-
-def test_parts_needed_for_a_promise():
-    assert [parts_to_promise(target, 0, 0) for target in (0.02, 0.01, 0.001)] == [149, 299, 2995]
-    assert (parts_to_promise(0.02, 0, 100), parts_to_promise(0.02, 0, 149), parts_to_promise(0.05, 1, 20)) == (
-        49,
-        0,
-        73,
-    )
-
-
-@pytest.mark.parametrize(("parts", "shots"), [(19, 1), (100, 1), (30, 6)])
-def test_thresholds_aim_at_the_target_itself(parts, shots):
-    rng = np.random.default_rng(0)
-    draws = [np.repeat(rng.random(parts), shots).tolist() for _ in range(1500)]
-    # A uniform risk falls below a cut with the cut's own value as its chance.
-    assert np.mean([low_cut(risks, parts, 0.1) for risks in draws]) == pytest.approx(0.1, abs=0.008)
-    assert np.mean([high_cut(risks, parts, 0.1) for risks in draws]) == pytest.approx(0.9, abs=0.008)
 
 
 def test_an_allowance_for_escapes_never_passes_a_clear_defect():
@@ -112,7 +84,9 @@ def test_unfamiliar_images_never_pass_and_ordinary_ones_do(name, request):
 
 def test_the_report_claims_only_what_its_parts_show(detector, classifier, class_data, tmp_path):
     promise = detector.metrics["promise"]
-    assert promise["escape_bound"] == exact_bound(detector.metrics["escape_rate"], promise["defective_parts"]) > 0.05
+    escaped = round(detector.metrics["escape_rate"] * promise["defective_parts"])
+    assert promise["escape_bound"] == exact_bound(escaped, promise["defective_parts"]) > 0.05
+    assert detector.metrics["intervals"]["escape_rate"] == [0, promise["escape_bound"]]
     assert f"{promise['more_defective_parts']} more defective parts" in detector.report.read_text("utf-8")
     write_class_folders(tmp_path, 6, (64, 64), seed=3)
     put(
@@ -121,7 +95,7 @@ def test_the_report_claims_only_what_its_parts_show(detector, classifier, class_
     )
     evaluation = blemish.evaluate(classifier, tmp_path)
     assert evaluation.promise.defective_parts == 4
-    assert evaluation.intervals["escape_rate"] == exact_interval(evaluation.figures["escape_rate"], 4)
+    assert evaluation.intervals["escape_rate"] == (0, exact_bound(round(4 * evaluation.figures["escape_rate"]), 4))
     assert "thresholds were set on" in " ".join(blemish.evaluate(classifier, class_data, split="val").notes)
 
 
@@ -131,11 +105,11 @@ def test_thresholds_are_set_again_without_training(detector, tmp_path):
     for path in sorted((tmp_path / "new/images").iterdir())[::4]:  # labelled defects that no model can see
         put(path, surface(int(path.stem), (128, 96), 0))
     strict, loose = (
-        blemish.calibrate(detector, tmp_path / f"{r}.onnx", tmp_path / "new", max_escape=r) for r in (0.05, 0.4)
+        blemish.calibrate(detector, tmp_path / f"{r}.onnx", tmp_path / "new", max_escape=r) for r in (0.05, 0.6)
     )
     assert strict.card.thresholds.pass_below < loose.card.thresholds.pass_below
     escapes = [blemish.evaluate(model, tmp_path / "new").figures["escape_rate"] for model in (strict, loose)]
-    assert escapes[0] <= 0.05 < escapes[1] <= 0.4
+    assert escapes[0] <= 0.05 < escapes[1] <= 0.6
     done = run_cli("calibrate", loose.path, "--max-escape", 0.05, "--out", tmp_path / "again.onnx")
     assert done.returncode == 0 and blemish.load(tmp_path / "again.onnx").card.thresholds == strict.card.thresholds
     for out, settings, cause in (

@@ -32,13 +32,15 @@ def calibrate(
     part_pattern: PartPattern = None,
 ) -> None:
     """Set a model's thresholds and rules again, without training."""
+    from blemish.evaluation.thresholds import ceilings_in_words
+
     rules = rules_from(region, min_size, part_pattern)
-    limits = blemish.calibrate(
-        model, out, data, max_escape=max_escape, max_overkill=max_overkill, **rules
-    ).card.thresholds
+    card = blemish.calibrate(model, out, data, max_escape=max_escape, max_overkill=max_overkill, **rules).card
+    limits = card.thresholds
     failing = "never fails" if limits.fail_from is None else f"fails from {limits.fail_from:.4g}"
     say(f"{out} passes a risk below {limits.pass_below:.4g} and {failing}.")
-    say(f"That rests on {limits.evidence.defective_groups} defective and {limits.evidence.good_groups} good parts.")
+    for line in ceilings_in_words(card):
+        say(line)
 
 
 def serve(

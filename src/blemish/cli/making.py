@@ -41,7 +41,7 @@ def train(
     data: Data,
     out: Annotated[Path, Option(metavar="RUN", help="A new folder for the model and its report.")],
     model: Annotated[
-        str | None, Option(metavar="NAME|MODEL", help="A network's name, or a run or bundled model to fine-tune.")
+        str | None, Option(metavar="NAME|MODEL", help="A network's name, or a run or model file to fine-tune.")
     ] = None,
     minutes: Annotated[
         float | None, Option(help="Time for the whole command. By default 3 for classes, 15 for boxes.")
@@ -76,6 +76,8 @@ def train(
     no_export: Annotated[bool, Option("--no-export", help="Stop at the weights; `blemish export` finishes.")] = False,
 ) -> None:
     """Turn a folder of labelled images into a model and a report."""
+    from blemish.evaluation.thresholds import ceilings_in_words
+
     run = blemish.train(
         data,
         out,
@@ -106,7 +108,8 @@ def train(
         say(f"Weights: {run.weights_file}\nFinish with: blemish export {run.folder}")
     else:
         print_figures(run.metrics)
-        say(f"\nModel:  {run.model_file}\nReport: {run.report}")
+        say("\n".join(("", *ceilings_in_words(run.model.card))))
+        say(f"Model:  {run.model_file}\nReport: {run.report}")
     raise Exit(1 if run.unreadable else 0)
 
 

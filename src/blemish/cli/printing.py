@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from blemish.core.console import printable
-from blemish.report.names import FIGURE_NAMES
+from blemish.report.names import BOUNDED_RATES, FIGURE_NAMES
 
 
 def say(line: str = "") -> None:
@@ -33,19 +33,21 @@ def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> None
 
 def print_figures(metrics: Mapping[str, Any], by_class: bool = True) -> None:
     say(f"{metrics['images']} images ({metrics['split']}), with 95% intervals:")
-    intervals = metrics["intervals"].items()
     print_table(
         [
-            (f"  {FIGURE_NAMES[name]}", f"{metrics[name]:.3f}", f"{low:.3f} to {high:.3f}")
-            for name, (low, high) in intervals
+            (
+                f"  {FIGURE_NAMES[name]}",
+                f"{metrics[name]:.3f}",
+                f"at most {high:.3f}" if name in BOUNDED_RATES else f"{low:.3f} to {high:.3f}",
+            )
+            for name, (low, high) in metrics["intervals"].items()
         ]
     )
     if promise := metrics.get("promise"):
         passing = promise["good_pass_rate"]
         say(promise["statement"] + ("" if passing is None else f" {passing:.1%} of good parts pass without review."))
-    if not by_class:
+    if not (by_class and (rows := metrics["per_class"])):
         return
-    rows = metrics["per_class"]
     count, *figures = (key for key in next(iter(rows.values())) if not key.startswith("voc_"))
     say()
     print_table(

@@ -11,6 +11,8 @@ from blemish.core.console import note
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_replaceable, write_file
 from blemish.data.dataset import Sample
+from blemish.data.loading import problem_notes
+from blemish.evaluation.embedded_weights import with_weights
 from blemish.evaluation.folder import labelled_images
 from blemish.evaluation.parts import evidence_of, judged_parts, under_rules
 from blemish.evaluation.scoring import find_all
@@ -38,30 +40,36 @@ def adjust(
     if card.task == "classify" and wanted.region != card.rules.region:
         raise BlemishError("A classifier learns its region. Train again with --region.")
     limits, evidence = card.thresholds, card.thresholds.evidence
+    if wanted != card.rules:
+        evidence = msgspec.structs.replace(evidence, under_other_rules=True)
     card = card.changed(rules=wanted)
     model = Model(card, model.engine, model.path, model.content, model.bit_depth, model.tile)
     if data is not None:
-        samples = [under_rules(card, sample) for sample in _unseen(model, data)]
-        evidence = evidence_of(judged_parts(card, samples, find_all(model, samples)))
+        unseen, data_classes = _unseen(model, data)
+        samples = [under_rules(card, sample) for sample in unseen]
+        evidence = evidence_of(judged_parts(card, samples, find_all(model, samples), data_classes))
         known |= {sample.digest: "val" for sample in samples}
-    elif rules:
-        note("The thresholds still rest on parts judged under the old rules. Give DATA to set them under the new.")
     rates = (
         limits.max_escape if max_escape is None else max_escape,
         limits.max_overkill if max_overkill is None else max_overkill,
     )
-    content = with_metadata(graph, with_thresholds(card, evidence, *rates), known)
+    content = with_metadata(with_weights(graph, model.path), with_thresholds(card, evidence, *rates), known)
     write_file(out, content)
     return Model.parse(content, out)
 
 
-def _unseen(model: Model, data: str | os.PathLike[str]) -> list[Sample]:
-    chosen = labelled_images(model, data, None, None, preferred="val")
-    if not (samples := [sample for sample in chosen.dataset.samples if sample.group not in chosen.trained_groups]):
+def _unseen(model: Model, data: str | os.PathLike[str]) -> tuple[list[Sample], tuple[str, ...]]:
+    """Return the images that may set thresholds, and the data's own class names."""
+    chosen, notes = labelled_images(model, data, None, None, preferred="val")
+    if not (samples := [sample for sample in chosen.dataset.samples if chosen.seen.get(sample.group) != "train"]):
         raise BlemishError(f"The model trained on all of {data}. Thresholds need images that it has not seen.")
     if seen := len(chosen.dataset.samples) - len(samples):
-        note(f"{seen} images are left out: the model trained on them, on a copy or on another shot of the same part.")
-    return samples
+        notes.append(
+            f"{seen} images are left out: the model trained on them, on a copy or on another shot of the same part."
+        )
+    for line in (*notes, *problem_notes(chosen.dataset)):
+        note(line)
+    return samples, chosen.data_classes
 
 
 def _check_out(out: Path, source: Path, graph: bytes) -> None:

@@ -1,31 +1,25 @@
 """Evaluating a model on a user's folder: which images, under which class names."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from blemish.core.errors import BlemishError
-from blemish.data.classes import ANOMALY, ClassChoice, choose_classes, named, renamed
-from blemish.data.dataset import SPLITS, Dataset, Split
+from blemish.data.classes import ANOMALY, ClassChoice, choose_classes, named, parse_classes, sounds_good
+from blemish.data.dataset import SPLITS, Dataset, Sample, Split
 from blemish.data.groups import grouped
 from blemish.data.inventory import split_named, split_of
 from blemish.data.loading import UNREADABLE_IMAGE, load_dataset, problem_notes
 from blemish.data.screening import screen
 from blemish.data.split import is_split
 from blemish.evaluation.outcome import Evaluation
-from blemish.evaluation.scoring import score
+from blemish.evaluation.parts import shots_of_parts, under_rules
+from blemish.evaluation.scoring import Selection, score, seen_groups
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import Card
 
 _NEEDS = {"classify": "one class for each image", "detect": "boxes"}
 _SAME_FOLDER_SHARE = 0.5
-
-
-class Chosen(NamedTuple):
-    dataset: Dataset
-    split: str
-    notes: list[str]
-    trained_groups: set[str]
 
 
 def labelled_images(
@@ -34,39 +28,40 @@ def labelled_images(
     split: str | None,
     classes: ClassChoice | None,
     preferred: Split = "test",
-) -> Chosen:
-    """The readable images of one split, grouped, under the model's class names."""
-    dataset = load_dataset(data, model.bit_depth)
-    model.bit_depth = dataset.bit_depth
+) -> tuple[Selection, list[str]]:
+    """Read one split of a folder, grouped and under the model's class names. Also return notes for the user."""
+    card, dataset = model.card, load_dataset(data, model.bit_depth)
+    model.bit_depth, data_classes = dataset.bit_depth, dataset.classes
     screening = screen(dataset)
-    dataset = grouped(screening.dataset, screening.copies, model.card.group_pattern)
-    trained = {sample.group for sample in dataset.samples if model.known_images.get(sample.digest) == "train"}
-    dataset, notes = in_model_classes(dataset, model.card, classes)
-    return Chosen(*_chosen_split(dataset, model, split, preferred, notes), notes, trained)
+    shots = shots_of_parts(screening.dataset, card.rules.part_pattern, (*card.classes, *card.source_classes))
+    dataset = grouped(screening.dataset, [*screening.copies, *shots], card.group_pattern)
+    seen = seen_groups(dataset, model.known_images)
+    dataset, notes = in_model_classes(dataset, card, classes)
+    dataset, name = _chosen_split(dataset, model, split, preferred, notes)
+    unreadable = [
+        problem
+        for problem in dataset.problems
+        if problem.kind == UNREADABLE_IMAGE and (name == "all" or split_of(problem.file) in (name, None))
+    ]
+    return Selection(dataset, name, seen, data_classes, unreadable), notes
 
 
 def evaluate_folder(
     model: Model, data: str | os.PathLike[str], split: str | None = None, classes: ClassChoice | None = None
 ) -> Evaluation:
-    dataset, name, notes, trained = labelled_images(model, data, split, classes)
-    evaluation = score(model, dataset, name)
-    evaluation.trained_on = sum(sample.group in trained for sample in dataset.samples)
+    selection, notes = labelled_images(model, data, split, classes)
+    evaluation, dataset = score(model, selection), selection.dataset
     if evaluation.trained_on:
         exact = sum(model.known_images.get(sample.digest) == "train" for sample in dataset.samples)
         notes.append(
             f"The model trained on {evaluation.trained_on} of these {evaluation.images} images ({exact} exactly, the "
             "rest through a copy or another shot of the same part), so these figures flatter it."
         )
-    if tuned := sum(model.known_images.get(sample.digest) == "val" for sample in dataset.samples):
+    if tuned := evaluation.calibrated_on:
         notes.append(f"The thresholds were set on {tuned} of these images, so their verdicts flatter the model.")
-    evaluation.unreadable = [
-        problem
-        for problem in dataset.problems
-        if problem.kind == UNREADABLE_IMAGE and (name == "all" or split_of(problem.file) in (name, None))
-    ]
-    if evaluation.unreadable:
+    if unread := evaluation.unreadable:
         notes.append(
-            f"{len(evaluation.unreadable)} images could not be read and are not scored: {evaluation.unreadable[0]}"
+            f"{len(unread)} images could not be read. They count as sent to review, and never as caught: {unread[0]}"
         )
     evaluation.notes[:0] = [*notes, *problem_notes(dataset, without=UNREADABLE_IMAGE)]
     return evaluation
@@ -86,26 +81,54 @@ def name_in_model(name: str, card: Card) -> str | None:
 
 
 def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -> tuple[Dataset, list[str]]:
-    """For scoring: labels of classes that the model lacks are dropped."""
+    """Put labels under the model's class names, and keep every image. Also return notes for the user.
+
+    A defect of a class that the model lacks loses its label and sets `has_dropped_shapes`. A `choice` renames
+    classes, and only those that it lists are in the result's `classes`, which get figures of their own.
+    """
     check_task(dataset, card)
-    if choice is not None:
-        dataset = choose_classes(dataset, choice)
-    names = {}
-    for name in dataset.classes:
-        if target := (name_in_model(name, card) if choice is None else named(name, card.classes)):
-            names[name] = target
-        elif card.good_only:
-            names[name] = ANOMALY
-    unknown = {name: count for name, count in dataset.counts().items() if name not in names}
-    if unknown and (choice is not None or not names):
+    chosen = parse_classes(choice) if choice is not None else {}
+    if chosen:
+        choose_classes(dataset, chosen)  # raises if the data lacks one
+    names = {name: _target(name, chosen, card) for name in dataset.classes}
+    unknown = {name: count for name, count in dataset.counts().items() if names[name] is None}
+
+    def relabelled(sample: Sample) -> Sample:
+        has_unknown = any(label in unknown for label in under_rules(card, sample).labels) if unknown else False
+        shapes = tuple(shape._replace(label=own) for shape in sample.shapes if (own := names[shape.label]))
+        return replace(
+            sample, label=names.get(sample.label or "") or None, shapes=shapes, has_dropped_shapes=has_unknown
+        )
+
+    scored = (
+        dict.fromkeys(own for name, own in names.items() if own and named(name, chosen)) if chosen else card.classes
+    )
+    listed = ", ".join(f"{name} ({count})" for name, count in unknown.items())
+    note = (
+        f"Classes that the model does not have count as defects in the escape rate, and in no other figure: {listed}. "
+        f"If one is no defect, evaluate with --classes NAME={card.good_class or 'good'}."
+    )
+    return replace(dataset, classes=tuple(scored), samples=tuple(map(relabelled, dataset.samples))), [note] * bool(
+        unknown
+    )
+
+
+def _target(name: str, chosen: Mapping[str, str], card: Card) -> str | None:
+    """Return the model's class for a class of the data: None for an unknown defect, and "" for a harmless label."""
+    listed = named(name, chosen)
+    wanted = chosen[listed] if listed else name
+    if own := (named(wanted, card.classes) if listed else None) or name_in_model(wanted, card):
+        return own
+    if sounds_good(wanted):
+        return card.good_class or ""
+    if card.good_only:
+        return ANOMALY
+    if wanted != name:
         raise BlemishError(
-            f"The model has no class {next(iter(unknown))!r}. Its classes are {', '.join(card.classes)}; "
+            f"The model has no class {wanted!r}. Its classes are {', '.join(card.classes)}; "
             "map the data's to them with --classes OLD=NEW."
         )
-    listed = ", ".join(f"{name} ({count})" for name, count in unknown.items())
-    notes = [f"Classes that the model does not have are not scored: {listed}."] if unknown else []
-    dataset = renamed(dataset, names)
-    return (dataset if choice is not None else replace(dataset, classes=card.classes)), notes
+    return None
 
 
 def _chosen_split(
@@ -116,10 +139,12 @@ def _chosen_split(
     present = {sample.digest for sample in dataset.samples}
     holds_training_images = len(trained & present) >= _SAME_FOLDER_SHARE * min(len(trained), len(present))
     if not is_split(dataset) and holds_training_images and any(known.get(d, "train") != "train" for d in present):
-        added = sum(sample.digest not in known for sample in dataset.samples)
+        # The run never split the classes that it left out, so all their images are new to the model.
+        held_out: Split = "val" if split_named(wanted or preferred) == "val" else "test"
+        splits = [known.get(s.digest, held_out if s.has_dropped_shapes else None) for s in dataset.samples]
         notes.append("The run split this folder itself, and its split is used.")
-        notes.extend([f"{added} images that the run did not see are in no split."] * bool(added))
-        dataset = dataset.with_samples(replace(s, split=known.get(s.digest)) for s in dataset.samples)
+        notes.extend([f"{splits.count(None)} images that the run did not see are in no split."] * (None in splits))
+        dataset = dataset.with_samples(replace(s, split=to) for s, to in zip(dataset.samples, splits, strict=True))
     elif is_split(dataset) and not dataset.part("val").samples:  # training took its validation images from `train`
         dataset = dataset.with_samples(
             replace(s, split="val") if s.split != "test" and known.get(s.digest) == "val" else s

@@ -20,18 +20,19 @@ class Mistake:
 
 
 class Promise(msgspec.Struct, frozen=True):
-    """What the scored parts can and cannot show about escapes."""
+    """What the scored parts can and cannot show about escapes. Every count and rate is of independent parts."""
 
     max_escape: float
     defective_parts: int
-    """Independent ones, as are the good parts."""
     good_parts: int
     good_pass_rate: float | None
     escape_bound: float | None
-    """With 95% confidence, the escape rate is below this."""
+    """With 95% confidence, the escape rate is at most this."""
     more_defective_parts: int
     """How many more must be tested, with none escaping, to bring the bound down to `max_escape`."""
     statement: str
+    meets_target: bool
+    """The bound is within `max_escape`, on parts new to the model, and at least half of the good parts pass."""
 
 
 @dataclass
@@ -59,6 +60,8 @@ class Evaluation:
     images_per_second: float = 0.0
     trained_on: int = 0
     """Scored images that the model trained on, itself or as a copy."""
+    calibrated_on: int = 0
+    """Other scored images that set its thresholds, likewise."""
     unreadable: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -77,6 +80,7 @@ class Evaluation:
                 **{name: value for name, value in optional.items() if value is not None},
                 "images_per_second": round(self.images_per_second, 1),
                 "trained_on": self.trained_on,
+                "calibrated_on": self.calibrated_on,
                 "unreadable": self.unreadable,
                 "notes": self.notes,
             }

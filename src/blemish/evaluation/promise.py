@@ -1,54 +1,90 @@
-"""Escape, overkill and review rates, with exact bounds counted in independent parts."""
+"""Escape, overkill and review rates, each with one exact upper bound, counted in independent parts."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from blemish.data.dataset import FEW_EXAMPLES
 from blemish.evaluation.outcome import Evaluation, Promise
-from blemish.evaluation.parts import JudgedPart, evidence_of, good_and_defective, independent
-from blemish.metrics.intervals import exact_bound, exact_interval, parts_to_promise
+from blemish.evaluation.parts import JudgedPart, evidence_of, good_and_defective
+from blemish.evaluation.thresholds import can_pass
+from blemish.metrics.intervals import exact_bound, parts_to_promise
 from blemish.runtime.model_file import Card
 
+_LEAST_GOOD_PASS_RATE = 0.5
+"""A model that holds back most good parts has few escapes without telling good from bad."""
 
-def score_verdicts(evaluation: Evaluation, card: Card, parts: Sequence[JudgedPart]) -> None:
+
+class _Count(NamedTuple):
+    hits: int
+    total: int
+
+    @property
+    def rate(self) -> float:
+        return self.hits / self.total
+
+
+def _count(parts: Sequence[JudgedPart], *verdicts: str) -> _Count:
+    """Count the independent parts in which any shot got one of the verdicts."""
+    return _Count(len({part.group for part in parts if part.verdict in verdicts}), len({part.group for part in parts}))
+
+
+def score_verdicts(
+    evaluation: Evaluation,
+    card: Card,
+    parts: Sequence[JudgedPart],
+    unread: Sequence[JudgedPart] = (),
+    caveat: str | None = None,
+) -> None:
+    """Add the three rates and the promise to an evaluation.
+
+    `unread` parts go to review. They count wherever that makes a figure worse, and nowhere else.
+    A `caveat` says why these parts cannot vouch for new ones, and takes the place of any claim about the target.
+    """
     if strange := sum(not part.is_familiar for part in parts):
         evaluation.notes.append(f"{strange} of {len(parts)} are unlike the training images, and go to review for that.")
-    if card.task == "classify" and card.good_class is None:
+    if not can_pass(card):
         return
     good, defective = good_and_defective(parts)
-    evaluation.risks, evaluation.promise = evidence_of(parts), _promise(card.thresholds.max_escape, good, defective)
+    escapes, overkill, reviews = _count(defective, "pass"), _count(good, "fail"), _count([*parts, *unread], "review")
+    held = _count([*good, *good_and_defective(unread)[0]], "review", "fail")
+    good_pass_rate = (held.total - held.hits) / held.total if good else None
+    evaluation.risks = evidence_of(parts)
+    evaluation.promise = _promise(card.thresholds.max_escape, escapes, overkill.total, good_pass_rate, caveat)
+    if escapes.total + overkill.total < len(parts):
+        evaluation.notes.append(
+            "Rates count related images, such as a burst, as one part. It escapes if any of its defective images "
+            "passes, is overkill if any good one fails, and is reviewed if any is."
+        )
     if not good:
         return
-    if independent(good) < FEW_EXAMPLES:
-        evaluation.notes.append(f"The overkill rate means little: there are only {independent(good)} good parts here.")
-    rates = {"escape_rate": (defective, "pass"), "overkill_rate": (good, "fail"), "review_rate": (parts, "review")}
-    for name, (among, verdict) in rates.items():
-        if among:
-            evaluation.figures[name] = rate = _share(among, verdict)
-            evaluation.intervals[name] = exact_interval(rate, independent(among))
+    if overkill.total < FEW_EXAMPLES:
+        evaluation.notes.append(f"The overkill rate means little: there are only {overkill.total} good parts here.")
+    for name, count in (("escape_rate", escapes), ("overkill_rate", overkill), ("review_rate", reviews)):
+        if count.total:
+            evaluation.figures[name], evaluation.intervals[name] = count.rate, (0.0, exact_bound(*count))
 
 
-def _share(parts: Sequence[JudgedPart], verdict: str) -> float:
-    return sum(part.verdict == verdict for part in parts) / len(parts)
-
-
-def _promise(target: float, good: Sequence[JudgedPart], defective: Sequence[JudgedPart]) -> Promise:
-    count, aim = independent(defective), f"{100 * target:g}%"
-    rate = _share(defective, "pass") if defective else 0.0
-    bound, more = exact_bound(rate, count) if defective else None, parts_to_promise(target, rate * count, count)
+def _promise(target: float, escapes: _Count, good: int, good_pass_rate: float | None, caveat: str | None) -> Promise:
+    bound, more = exact_bound(*escapes) if escapes.total else None, parts_to_promise(target, *escapes)
+    aim, seen = f"{100 * target:g}%", f"{escapes.hits} of {escapes.total} independent defective parts escaped"
+    is_met = False
     if bound is None:
         statement = (
             "No defective part was tested, so the escape rate is unknown. "
             f"Promising {aim} takes {more} of them, none escaping."
         )
+    elif caveat:
+        statement = f"{seen}. That promises nothing for new parts: {caveat}."
     else:
-        statement = (
-            f"{rate:.1%} escaped among {count} independent defective parts, "
-            f"so with 95% confidence the escape rate is below {bound:.1%}. "
-        )
-        if not more:
-            statement += f"That meets the target of {aim}."
-        elif exact_interval(rate, count)[0] > target:
+        statement = f"{seen}, so with 95% confidence the escape rate is at most {bound:.1%}. "
+        if 1 - exact_bound(escapes.total - escapes.hits, escapes.total) > target:
             statement += f"The target of {aim} is missed. Set the thresholds again on parts like these."
-        else:
+        elif more:
             statement += f"The target of {aim} is not shown: that takes {more} more defective parts, none escaping."
-    return Promise(target, count, independent(good), _share(good, "pass") if good else None, bound, more, statement)
+        elif good_pass_rate is None:
+            statement += "No good part was tested, and a model that passes nothing would do as well. Add good parts."
+        elif good_pass_rate < _LEAST_GOOD_PASS_RATE:
+            statement += "But most good parts do not pass either, and a model that passes nothing would do as well."
+        else:
+            statement, is_met = f"{statement}That meets the target of {aim}.", True
+    return Promise(target, escapes.total, good, good_pass_rate, bound, more, statement, is_met)

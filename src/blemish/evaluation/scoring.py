@@ -1,8 +1,11 @@
 """Running a model over labelled images, and turning what it finds into figures with intervals."""
 
+import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -11,9 +14,10 @@ from blemish.core.arrays import Floats, Ints
 from blemish.core.boxes import Boxes
 from blemish.core.results import Result
 from blemish.core.threads import map_in_runs
-from blemish.data.dataset import FEW_EXAMPLES, Dataset, Sample
+from blemish.data.classes import named, sounds_good
+from blemish.data.dataset import FEW_EXAMPLES, Dataset, Problem, Sample, Split
 from blemish.evaluation.outcome import Evaluation, Mistake
-from blemish.evaluation.parts import judged_parts, under_rules
+from blemish.evaluation.parts import JudgedPart, judged_parts, part_name, under_rules
 from blemish.evaluation.promise import score_verdicts
 from blemish.metrics import classification, detection
 from blemish.metrics.intervals import bootstrap
@@ -37,27 +41,67 @@ class _Observed:
     card: Card
     samples: Sequence[Sample]
     results: list[Result]
-    groups: Ints
+
+    @cached_property
+    def groups(self) -> Ints:
+        return np.unique([sample.group or sample.name for sample in self.samples], return_inverse=True)[1]
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max()) + 1
+
+    def only(self, is_kept: Callable[[Sample], bool]) -> "_Observed":
+        kept = [index for index, sample in enumerate(self.samples) if is_kept(sample)]
+        return _Observed(self.card, [self.samples[i] for i in kept], [self.results[i] for i in kept])
 
 
-def score(model: Model, dataset: Dataset, split: str) -> Evaluation:
-    """Every sample must be readable, and the data's classes must be among the model's."""
-    card = model.card
+@dataclass(frozen=True)
+class Selection:
+    """The images to score, and what is known about them."""
+
+    dataset: Dataset
+    """Readable images under the model's class names. A defect of any other class sets `has_dropped_shapes`."""
+    split: str
+    seen: Mapping[str, Split]
+    """The groups that the model trained on (`train`), or that set its thresholds (`val`)."""
+    data_classes: tuple[str, ...] = ()
+    """The data's own class names, which its folders may bear."""
+    unreadable: Sequence[Problem] = ()
+    left_out: Sequence[str] = ()
+    """Classes of defects whose images may be missing from `dataset`."""
+
+
+def seen_groups(dataset: Dataset, known: Mapping[str, Split]) -> dict[str, Split]:
+    """Find the groups of which a model has seen any image. `known` gives the split of each digest."""
+    uses: tuple[Split, ...] = ("val", "train")
+    return {sample.group: use for use in uses for sample in dataset.samples if known.get(sample.digest) == use}
+
+
+def score(model: Model, selection: Selection) -> Evaluation:
+    """Run the model over the selected images, and compute every figure."""
+    card, dataset = model.card, selection.dataset
     samples = [under_rules(card, sample) for sample in dataset.samples]
     find_all(model, samples[:2])  # compiling the network is no part of its speed
     started = time.perf_counter()
     findings = find_all(model, samples)
     seconds = time.perf_counter() - started
     results = [judge(card, f, s.name) for s, f in zip(samples, findings, strict=True)]
-    groups = np.unique([sample.group or sample.name for sample in samples], return_inverse=True)[1]
-    observed = _Observed(card, samples, results, groups)
-    evaluation = Evaluation(card.task, split, card.classes, len(samples), int(groups.max()) + 1)
-    evaluation.images_per_second = len(samples) / seconds
+    observed = _Observed(card, samples, results)
+    evaluation = Evaluation(card.task, selection.split, card.classes, len(samples), observed.group_count)
+    evaluation.images_per_second, evaluation.unreadable = len(samples) / seconds, list(selection.unreadable)
+    uses = Counter(selection.seen.get(sample.group) for sample in samples)
+    evaluation.trained_on, evaluation.calibrated_on = uses["train"], uses["val"]
     if card.task == "classify":
-        _score_classes(evaluation, observed)
+        _score_classes(evaluation, observed, dataset.classes)
     else:
         _score_boxes(evaluation, observed, [cast(Boxes, finding.found) for finding in findings], dataset.classes)
-    score_verdicts(evaluation, card, judged_parts(card, samples, findings))
+    evaluation.mistakes[:0] = [
+        Mistake(sample, result, "a defect of another class, passed")
+        for sample, result in zip(samples, results, strict=True)
+        if sample.has_dropped_shapes and not sample.labels and result.verdict == "pass"
+    ]
+    parts = judged_parts(card, samples, findings, selection.data_classes)
+    score_verdicts(evaluation, card, parts, _unread_parts(card, selection), _caveat(evaluation, selection))
     if tiled := sum(finding.tiles > 0 for finding in findings):
         evaluation.notes.append(f"{tiled} of the images were cut into tiles.")
     unit = "images" if card.task == "classify" else "boxes"
@@ -70,8 +114,37 @@ def score(model: Model, dataset: Dataset, split: str) -> Evaluation:
     return evaluation
 
 
-def _score_classes(evaluation: Evaluation, observed: _Observed) -> None:
-    classes = evaluation.classes
+def _caveat(evaluation: Evaluation, selection: Selection) -> str | None:
+    """Say why these images cannot vouch for new parts, if they cannot."""
+    if evaluation.trained_on:
+        return f"the model trained on {evaluation.trained_on} of these images, or on others of the same parts"
+    if evaluation.calibrated_on:
+        return f"the thresholds were set on {evaluation.calibrated_on} of these images, or on others of the same parts"
+    if selection.split == "train":
+        return "this is the training split"
+    if selection.left_out:
+        return f"--classes left out {', '.join(selection.left_out)}, which `blemish evaluate` counts as defects"
+    return None
+
+
+def _unread_parts(card: Card, selection: Selection) -> list[JudgedPart]:
+    """An unreadable image sends its part to review. It is taken for a good one unless its folder names a defect."""
+    if not selection.unreadable:
+        return []
+    groups = {part_name(card, s.name, selection.data_classes): s.group for s in selection.dataset.samples}
+    defects = [name for name in selection.data_classes if card.source_classes.get(name, name) != card.good_class]
+    parts = []
+    for image in (problem.file for problem in selection.unreadable):
+        part = part_name(card, image, selection.data_classes) or image
+        is_defective = any(named(folder, defects) and not sounds_good(folder) for folder in image.split("/")[:-1])
+        parts.append(JudgedPart(is_defective, math.nan, "review", True, groups.get(part, part)))
+    return parts
+
+
+def _score_classes(evaluation: Evaluation, observed: _Observed, scored: Sequence[str]) -> None:
+    classes, observed = evaluation.classes, observed.only(lambda sample: sample.label in scored)
+    if not observed.samples:
+        return
     truth = np.array([classes.index(sample.labels[0]) for sample in observed.samples])
     predicted = np.array([classes.index(str(result.label)) for result in observed.results])
 
@@ -79,7 +152,7 @@ def _score_classes(evaluation: Evaluation, observed: _Observed) -> None:
         return classification.overall_figures(classification.confusion_matrix(truth, predicted, len(classes), weights))
 
     confusion = classification.confusion_matrix(truth, predicted, len(classes))
-    evaluation.figures, evaluation.intervals = figures(), bootstrap(figures, observed.groups, evaluation.groups)
+    evaluation.figures, evaluation.intervals = figures(), bootstrap(figures, observed.groups, observed.group_count)
     evaluation.confusion = confusion.astype(int).tolist()
     for name, row, precision, recall, f1 in zip(
         classes, confusion, *classification.class_figures(confusion), strict=True
@@ -97,8 +170,9 @@ def _score_boxes(evaluation: Evaluation, observed: _Observed, found: list[Boxes]
     paper_score = float(box_chances(np.array(_PAPER_SCORE), observed.card.calibration))  # the paper's is uncalibrated
     is_scored = np.array([name in scored for name in classes])
     found = [boxes[is_scored[boxes.classes]] for boxes in found]
-    truth = [sample.boxes(classes) for sample in observed.samples]
-    difficult = [np.array([shape.difficult for shape in sample.shapes], bool) for sample in observed.samples]
+    samples = [replace(s, shapes=tuple(box for box in s.shapes if box.label in scored)) for s in observed.samples]
+    truth = [sample.boxes(classes) for sample in samples]
+    difficult = [np.array([shape.difficult for shape in sample.shapes], bool) for sample in samples]
     coco, voc = (
         detection.rank_coco(found, truth, len(classes)),
         detection.rank_voc(found, truth, difficult, len(classes)),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from blemish.core.arrays import Floats
 from blemish.core.boxes import Boxes, pairwise_iou
+from blemish.core.errors import BlemishError
 from blemish.core.threads import map_ahead
 from blemish.data.audit import Suspect
 from blemish.data.dataset import Dataset, Sample
@@ -24,9 +25,14 @@ def rank_suspects(model: Model, dataset: Dataset) -> list[Suspect]:
         finding = model.find(sample.content(), _LEAST_SCORE).found
         if isinstance(finding, Boxes):
             return list(_box_suspects(model.card, sample, originals[sample.name], finding))
-        return list(_class_suspects(model.card, sample, finding))
+        return list(_class_suspects(model.card, sample, finding)) if sample.label else []
 
     samples = in_model_classes(dataset, model.card, None)[0].samples
+    if dataset.classes and not any(sample.labels for sample in samples):
+        raise BlemishError(
+            f"The model has no class {dataset.classes[0]!r}, nor any other of the data's. "
+            f"Its classes are {', '.join(model.card.classes)}; give a model that was trained on data like this."
+        )
     return sorted((suspect for found in map_ahead(examine, samples) for suspect in found), key=lambda s: -s.score)
 
 

@@ -11,6 +11,7 @@ from blemish.core.arrays import Floats, Ints
 
 Interval = tuple[float, float]
 
+_CONFIDENCE = 0.95
 _Z = NormalDist().inv_cdf(0.975)
 _RESAMPLES = 300
 
@@ -41,31 +42,20 @@ def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, co
     return intervals
 
 
-def exact_bound(rate: float, count: int, confidence: float = 0.95) -> float:
-    """Clopper and Pearson's one-sided upper bound, for a rate seen in `count` independent parts.
-
-    A fraction of a part, from some of its shots, counts as a whole one.
-    """
-    if (seen := math.ceil(rate * count - 1e-9)) >= count:
+def exact_bound(hits: int, count: int) -> float:
+    """Return Clopper and Pearson's one-sided 95% upper bound on a rate, from `hits` in `count` independent parts."""
+    if hits >= count:
         return 1.0
-    hits = np.arange(seen + 1)
-    log_ways = np.append(0, np.log((count - hits[:-1]) / hits[1:]).cumsum())
+    fewer = np.arange(hits + 1)
+    log_ways = np.append(0, np.log((count - fewer[:-1]) / fewer[1:]).cumsum())
     low, high = 0.0, 1.0
     for _ in range(45):
         middle = (low + high) / 2
-        as_few = np.exp(log_ways + hits * math.log(middle) + (count - hits) * math.log1p(-middle)).sum()
-        low, high = (middle, high) if as_few > 1 - confidence else (low, middle)
+        as_few = np.exp(log_ways + fewer * math.log(middle) + (count - fewer) * math.log1p(-middle)).sum()
+        low, high = (middle, high) if as_few > 1 - _CONFIDENCE else (low, middle)
     return high
 
 
-def exact_interval(rate: float, count: int) -> Interval:
-    return 1 - exact_bound(1 - rate, count, 0.975), exact_bound(rate, count, 0.975)
-
-
-def parts_to_promise(target: float, escaped: float, count: int) -> int:
-    """How many more independent parts, none of them escaping, bring the exact bound down to `target`."""
-    return bisect_left(
-        range(10**9),
-        True,
-        key=lambda more: more + count > 0 and exact_bound(escaped / (count + more), count + more) <= target,
-    )
+def parts_to_promise(target: float, hits: int, count: int) -> int:
+    """Return how many more independent parts, with no further hit, bring the exact bound down to `target`."""
+    return bisect_left(range(10**9), True, key=lambda more: exact_bound(hits, count + more) <= target)

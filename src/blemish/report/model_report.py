@@ -8,16 +8,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from blemish.core.arrays import Floats
 from blemish.core.files import check_replaceable, write_file
 from blemish.data.dataset import FEW_EXAMPLES
 from blemish.evaluation.outcome import Evaluation
+from blemish.evaluation.thresholds import ceilings_in_words
 from blemish.metrics.detection import RECALL_STEPS
 from blemish.report.charts import Curves, chart_uri, line_chart
-from blemish.report.names import FIGURE_MEANINGS, FIGURE_NAMES
+from blemish.report.names import BOUNDED_RATES, FIGURE_MEANINGS, FIGURE_NAMES
 from blemish.report.pages import Thumbnail, check_page, thumbnail, write_page
 from blemish.runtime.model import Model
-from blemish.runtime.model_file import Card
 
 REPORT_FILE = "report.html"
 METRICS_FILE = "metrics.json"
@@ -63,7 +62,7 @@ def write_report(
         evaluation=evaluation,
         card=model.card,
         checksum=model.checksum,
-        trade_off=_trade_off(evaluation, model.card),
+        trade_off=_trade_off(evaluation),
         data=data.resolve().name,
         story=story,
         charts=charts,
@@ -71,22 +70,24 @@ def write_report(
         mistakes=mistakes,
         names=FIGURE_NAMES,
         meanings=FIGURE_MEANINGS,
+        bounded=BOUNDED_RATES,
+        ceilings=ceilings_in_words(model.card),
         few=FEW_EXAMPLES,
     )
     write_file(folder / METRICS_FILE, msgspec.json.format(msgspec.json.encode(evaluation.to_dict())) + b"\n")
 
 
-def _trade_off(evaluation: Evaluation, card: Card) -> str | None:
-    risks = evaluation.risks
-    if risks is None or not (risks.good and risks.defective):
+def _trade_off(evaluation: Evaluation) -> str | None:
+    """Chart escapes against good parts that pass, in independent parts. The point is the report's own two figures."""
+    risks, promise = evaluation.risks, evaluation.promise
+    if risks is None or promise is None or promise.good_pass_rate is None or not risks.defective:
         return None
     cuts = [*sorted({*risks.good, *risks.defective}), math.inf]
-
-    def below(cuts: Sequence[float]) -> tuple[Floats, Floats]:
-        escaped, passed = (100 * np.searchsorted(kind, cuts) / len(kind) for kind in (risks.defective, risks.good))
-        return escaped, passed
-
-    curves = {"every pass threshold": below(cuts), "this model's": below([card.thresholds.pass_below])}
+    escaped, passed = (100 * np.searchsorted(kind, cuts) / len(kind) for kind in (risks.defective, risks.good))
+    curves: Curves = {
+        "every pass threshold, by risk alone": (escaped, passed),
+        "this model": ([100 * evaluation.figures["escape_rate"]], [100 * promise.good_pass_rate]),
+    }
     return chart_uri(line_chart(curves, "defective parts that pass (%)", "good parts that pass (%)"))
 
 

@@ -1,5 +1,8 @@
 """What each figure is called, and what it means, for people."""
 
+BOUNDED_RATES = ("escape_rate", "overkill_rate", "review_rate")
+"""These have a one-sided bound in place of a two-sided interval."""
+
 FIGURE_NAMES = {
     "accuracy": "Accuracy",
     "macro_precision": "Macro precision",

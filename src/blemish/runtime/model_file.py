@@ -44,12 +44,17 @@ class Rules(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=Tru
 
 
 class Evidence(msgspec.Struct, frozen=True):
-    """The risks of validation parts, and how many of each kind are independent."""
+    """The risks of validation parts, and how many of each kind are independent.
+
+    There is one risk for each independent part. Files from version 0.1 hold one for each image.
+    """
 
     good: list[float] = []
     defective: list[float] = []
     good_groups: int = 0
     defective_groups: int = 0
+    under_other_rules: bool = False
+    """The rules have changed since these parts were judged, so they support no ceiling."""
 
 
 class Thresholds(msgspec.Struct, kw_only=True, frozen=True):
@@ -60,6 +65,12 @@ class Thresholds(msgspec.Struct, kw_only=True, frozen=True):
     """None for a model that has seen no real defect."""
     max_escape: float = MAX_ESCAPE
     max_overkill: float = MAX_OVERKILL
+    escape_ceiling: float | None = None
+    """With 95% confidence, the true rate is at most this. None where no ceiling is known."""
+    overkill_ceiling: float | None = None
+    more_defective_parts: int | None = None
+    """How many more validation parts it takes to bring the ceiling down to its target."""
+    more_good_parts: int | None = None
     evidence: Evidence = msgspec.field(default_factory=Evidence)
 
 

@@ -15,21 +15,24 @@ from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside, write_file
 from blemish.data.crops import write_crops
 from blemish.data.dataset import Dataset
+from blemish.data.documents import read_json
 from blemish.data.split import some
 from blemish.networks import catalogue
 from blemish.runtime.model import Model
+from blemish.runtime.model_file import Rules, Thresholds
 from blemish.studies.clustering import clustering_table
 from blemish.studies.definition import Study
 from blemish.studies.figures import draw_curves, draw_examples
 from blemish.studies.tables import Row, Table
 from blemish.training.copies import is_copy
+from blemish.training.fingerprint import Fingerprint, check_unchanged, fingerprint
 from blemish.training.job import train
 from blemish.training.planning import input_size, plan_network, with_start
 from blemish.training.preparation import read_data, recorded_data, screened
-from blemish.training.recipe import Recipe, layered, make_recipe, read_settings
+from blemish.training.recipe import Recipe, RuleSettings, layered, make_recipe, read_settings
 from blemish.training.run_folder import Run
 
-_PLAN_FILE = "study.json"
+_PLAN_FILE, _RECORD_FILE = "study.json", "study-inputs.json"
 _DEFAULT_FIGURES = {"classify": ("accuracy", "macro_f1"), "detect": ("map50", "map50_95", "images_per_second")}
 _TIMED_IMAGES = 100
 _SHARED_WITH_BASE = ("data", "classes", "device", "group_pattern", "bit_depth", "size")
@@ -39,6 +42,11 @@ _SHARED_WITH_BASE = ("data", "classes", "device", "group_pattern", "bit_depth", 
 class _Plan:
     variants: dict[str, Recipe]
     base: Recipe | None
+
+
+class _Record(msgspec.Struct):
+    options: dict[str, Any]
+    files: Fingerprint
 
 
 def run_study(
@@ -74,6 +82,7 @@ def _training_table(
     _claim(
         out, [plan.base and _portable(plan.base), {name: _portable(recipe) for name, recipe in plan.variants.items()}]
     )
+    _record(out, dataset, {**given, "cpu": cpu, "seeds": study.seeds})
     shared: dict[str, Any] = {}
     if needs_crops:
         shared |= {"data": str(out / "crops"), "classes": None}
@@ -121,9 +130,23 @@ def _fetch_pretrained(variants: Mapping[str, Recipe]) -> None:
 
 def _portable(recipe: Recipe) -> Recipe:
     """Without what may differ when a study goes on elsewhere. Each run checks for itself that its images are there."""
-    return recipe.changed(
-        device=None, data=Path(recipe.data or "").name, start=recipe.start and Path(recipe.start).name
+    rules = RuleSettings(**msgspec.structs.asdict(recipe.rules.in_force()))
+    return recipe.with_targets(Thresholds(), Rules()).changed(
+        device=None, data=Path(recipe.data or "").name, start=recipe.start and Path(recipe.start).name, rules=rules
     )
+
+
+def recorded_options(out: Path) -> dict[str, Any]:
+    """Return the keywords of `blemish.study` that the study in `out` was last run with, apart from the device."""
+    return read_json(out / _RECORD_FILE, _Record).options if (out / _RECORD_FILE).is_file() else {}
+
+
+def _record(out: Path, dataset: Dataset, options: Mapping[str, Any]) -> None:
+    """Refuse data that has changed since the study began, since all variants must see the same."""
+    if (path := out / _RECORD_FILE).is_file():
+        check_unchanged(dataset, read_json(path, _Record).files)
+    kept = {name: value for name, value in options.items() if value is not None and name != "device"}
+    write_file(path, msgspec.json.encode(_Record(kept, fingerprint(dataset))))
 
 
 def _claim(out: Path, plan: object) -> None:

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from blemish.core.arrays import Floats, Ints
 from blemish.core.boxes import Boxes
 from blemish.data.dataset import Sample
-from blemish.evaluation.parts import evidence_of, judged_parts, under_rules
+from blemish.evaluation.parts import evidence_of, has_known_defect, judged_parts, under_rules
 from blemish.evaluation.thresholds import with_thresholds
 from blemish.metrics.detection import best_f1_score, coco_figures, rank_coco
 from blemish.runtime.model_file import Card
@@ -42,7 +42,13 @@ def calibrated(card: Card, samples: Sequence[Sample], findings: Sequence[Finding
         rankings = [replace(r, scores=box_chances(r.scores, calibration)) for r in rankings]
         listed = best_f1_score(rankings)
         card = card.changed(calibration=calibration, score_threshold=listed, validation=coco_figures(rankings, listed))
-    parts = judged_parts(card, samples, [replace(f, found=new) for f, new in zip(findings, found, strict=True)])
+    # Classes that --classes left out were taught as sound surface, so no threshold could catch them.
+    pairs = [
+        (sample, replace(finding, found=new))
+        for sample, finding, new in zip(samples, findings, found, strict=True)
+        if has_known_defect(card, sample) or not sample.has_dropped_shapes
+    ]
+    parts = judged_parts(card, [sample for sample, _ in pairs], [finding for _, finding in pairs])
     return with_thresholds(card, evidence_of(parts), card.thresholds.max_escape, card.thresholds.max_overkill)
 
 

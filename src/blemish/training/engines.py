@@ -3,17 +3,18 @@
 import os
 from queue import SimpleQueue
 
-import onnx
 import torch
 from torch import Tensor
 
 from blemish.core.arrays import Floats, Pixels, Size
+from blemish.core.errors import BlemishError
 from blemish.networks.base import Network
 from blemish.runtime.engine import Engine
 from blemish.runtime.model import Model
-from blemish.runtime.model_file import CARD_KEY, MODEL_FILE, Card, check_intact, located, parse_metadata
+from blemish.runtime.model_file import MODEL_FILE, located
 from blemish.training.deployed import Deployed
-from blemish.training.hardware import choose_hardware
+from blemish.training.hardware import choose_hardware, is_out_of_memory
+from blemish.training.stored_model import StoredModel
 from blemish.training.weights import load_weights
 
 _IMAGES_AT_ONCE = 4
@@ -83,10 +84,14 @@ def in_pytorch(
 ) -> Model:
     """A run's weights under its model file's thresholds and rules, or their own before it is exported."""
     weights, file = load_weights(run), located(run) / MODEL_FILE
-    card, content = weights.origin.card, b""
-    if file.is_file():
-        check_intact(content := file.read_bytes(), file)
-        metadata = {entry.key: entry.value for entry in onnx.load_from_string(content).metadata_props}
-        card = parse_metadata(metadata.get(CARD_KEY), file, Card)
-    engine = torch_engine(weights.network(), card.input_size, choose_hardware(device).device)
-    return Model(card, engine, file, content, bit_depth, tile)
+    stored = StoredModel.read(file) if file.is_file() else None
+    card = stored.card if stored else weights.origin.card
+    try:
+        engine = torch_engine(weights.network(), card.input_size, choose_hardware(device).device)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise BlemishError(f"{device} has too little free memory for this model. Free some, or use the CPU.") from error
+    model = Model(card, engine, file, stored.content if stored else b"", bit_depth, tile)
+    model.known_images = stored.images if stored else weights.origin.images
+    return model

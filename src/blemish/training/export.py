@@ -97,7 +97,12 @@ def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: st
             break
     if precision == "int8" and chosen is exact:
         raise BlemishError(f"{card.network} has no layers that INT8 would speed up. Export it as float.")
-    card = with_familiar(chosen.card, chosen.engine, shown)
+    judged, compared = chosen.card, {sample.name for sample in validation}
+    if rest := [sample for sample in dataset.part("val").samples if sample.name not in compared]:
+        # Every validation part tightens the ceilings, although a sample is enough to choose the precision.
+        findings = [*chosen.findings[: len(validation)], *find_all(Model(card, chosen.engine, Path(MODEL_FILE)), rest)]
+        judged = calibrated(card.changed(precision=judged.precision), [*validation, *rest], findings)
+    card = with_familiar(judged, chosen.engine, shown)
     return Exported(with_metadata(chosen.graph, card, weights.origin.images), account)
 
 

@@ -13,7 +13,7 @@ from blemish.core.errors import BlemishError
 from blemish.core.files import check_replaceable, write_file
 from blemish.data.dataset import SPLITS, Dataset, Shape, Split
 from blemish.data.split import for_validation, some
-from blemish.evaluation.scoring import score
+from blemish.evaluation.scoring import Selection, score, seen_groups
 from blemish.networks.base import Network
 from blemish.report.model_report import TrainingStory, write_report
 from blemish.report.pages import Thumbnail, jpeg_uri
@@ -27,6 +27,7 @@ from blemish.training.judging import SHOWN_IMAGES, shown_images
 from blemish.training.preparation import Prepared, recorded_data
 from blemish.training.recipe import Recipe
 from blemish.training.run_folder import Run
+from blemish.training.stored_model import load_run
 from blemish.training.views import views
 from blemish.training.weights import Origin, Weights, load_weights
 
@@ -43,6 +44,7 @@ def seconds_to_finish(prepared: Prepared, network: Network, tiles: int, pace: fl
     scored = (
         3 * compared + len(dataset.part(_reported_split(dataset)).samples) + min(SHOWN_IMAGES, len(dataset.samples))
     )
+    scored += len(dataset.part("val").samples) - len(for_validation(dataset).samples)
     matching = _SECONDS_TO_MATCH_AN_IMAGE * (dataset.task == "detect")
     parameters = sum(parameter.numel() for parameter in network.parameters())
     running = scored * (tiles * (pace / 5 + matching) + prepared.decoding_seconds) + (CALIBRATION_IMAGES + 30) * pace
@@ -60,14 +62,14 @@ def _reported_split(dataset: Dataset) -> Split:
 
 
 def finish(run: Run, dataset: Dataset | None, precision: str, data: str | None = None) -> None:
-    weights, recipe = load_weights(run), run.recipe
+    weights, recipe = load_run(run.folder), run.recipe
     if dataset is None:
         dataset = recorded_data(run, recipe.changed(data=data or recipe.data), weights.origin.design.input_size)
     exported = export_with_data(weights, dataset, recipe, precision)
     model, split = Model.parse(exported.content, run.model_file), _reported_split(dataset)
     write_file(run.model_file, exported.content)
-    evaluation = score(model, dataset.part(split), split)
-    evaluation.trained_on = sum(weights.origin.images.get(s.digest) == "train" for s in dataset.part(split).samples)
+    seen = seen_groups(dataset, weights.origin.images)
+    evaluation = score(model, Selection(dataset.part(split), split, seen, left_out=weights.origin.left_out))
     evaluation.notes[:0] = weights.origin.notes
     write_report(
         run.folder, evaluation, model, dataset.root, _story(run, recipe, weights.origin, dataset, exported.account)
@@ -116,7 +118,7 @@ def export_run(folder: Path, out: Path | None, precision: str | None, data: str 
         content = run.model_file.read_bytes()
     else:
         dataset = recorded_data(run, recipe.changed(data=source), weights.origin.design.input_size)
-        content = export_with_data(weights, dataset, recipe, precision).content
+        content = export_with_data(load_run(folder), dataset, recipe, precision).content
     if out is not None and not is_own_file:
         write_file(out, content)
     return out or run.model_file

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from blemish.core.console import note
 from blemish.core.errors import BlemishError
+
+_INSTALL = "Install a build for your card and driver from https://pytorch.org/get-started/locally/."
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,66 @@ class Hardware:
 
 
 def choose_hardware(wanted: str | None) -> Hardware:
-    name = ("cuda" if torch.cuda.is_available() else "cpu") if wanted in (None, "auto") else str(wanted).lower()
+    """Use the device that was asked for, or refuse. By default use a GPU that works, or else the CPU, and say why."""
+    name, cpu = (wanted or "auto").lower(), Hardware(torch.device("cpu"), _cpu_has_bfloat16())
     if name == "cpu":
-        return Hardware(torch.device("cpu"), _cpu_has_bfloat16())
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if name not in gpus and not (name == "cuda" and gpus):
-        raise BlemishError(f"There is no device {name!r} here. Choose from: {', '.join(['cpu', *gpus])}.")
-    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
-    torch.cuda.set_device(device)
+        return cpu
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    if name not in gpus and not (name in ("auto", "cuda") and gpus):
+        unused = _why_card_is_unused() if not gpus else None
+        if name != "auto":
+            choices = f"Choose from: {', '.join(['cpu', *gpus])}."
+            raise BlemishError(f"There is no device {name!r} here. {choices} {unused or ''}".strip())
+        if unused:
+            note(f"Using the CPU. {unused}")
+        return cpu
+    device = torch.device(name if name in gpus else f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
+    if fault := _why_card_fails(device):
+        # Under torchrun, one process on the CPU could not talk to the others.
+        if name != "auto" or int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            raise BlemishError(f"{fault} Or pass --device cpu.")
+        note(f"Using the CPU. {fault}")
+        return cpu
     torch.backends.cudnn.benchmark = True  # every batch has one shape
     return Hardware(device, torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def _why_card_is_unused() -> str | None:
+    """NVIDIA's driver brings `nvidia-smi`, so finding that is a cheap sign of a card."""
+    if not shutil.which("nvidia-smi") or "CUDA_VISIBLE_DEVICES" in os.environ:
+        return None
+    if torch.version.cuda is None:
+        return f"There is an NVIDIA driver, but this PyTorch is CPU-only, as PyPI's is on Windows. {_INSTALL}"
+    return f"There is an NVIDIA driver, but PyTorch finds no card that works with CUDA {torch.version.cuda}. {_INSTALL}"
+
+
+def _why_card_fails(device: torch.device) -> str | None:
+    """PyTorch calls a card available even if it has no kernels for it, so one kernel is tried."""
+    try:
+        _try_kernel(device)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            return f"{device} has no free memory. Stop the programs that use it."
+        cause = str(error).partition("\n")[0]
+        if "no kernel image" in cause:
+            major, minor = torch.cuda.get_device_capability(device)
+            cause = (
+                f"the card is too old or too new for it: its compute capability is {major}.{minor}, "
+                f"and this build is for {', '.join(torch.cuda.get_arch_list())}"
+            )
+        return f"PyTorch {torch.__version__} cannot use {device} ({cause}). {_INSTALL}"
+    return None
+
+
+def _try_kernel(device: torch.device) -> None:
+    torch.cuda.set_device(device)
+    torch.ones(1, device=device).add(1).item()
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Outside PyTorch's allocator, CUDA and its libraries report it as a plain error."""
+    words = ("CUDA error: out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -1,7 +1,8 @@
 """One training run from start to end: plan, train, export, report."""
 
+import gc
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,25 +11,32 @@ import torch
 
 from blemish.core.console import note
 from blemish.core.errors import BlemishError
-from blemish.data.classes import named
+from blemish.data.classes import named, sounds_good
 from blemish.data.dataset import SPLITS, Dataset, Split
 from blemish.data.loading import UNREADABLE_IMAGE
 from blemish.data.split import for_validation
 from blemish.networks.base import Network
 from blemish.networks.catalogue import build, entry
-from blemish.runtime.model_file import Card, Rules
+from blemish.runtime.model_file import Card
 from blemish.training import planning
 from blemish.training.budget import Budget, Deadline, Steps
 from blemish.training.feed import Feed, Images
-from blemish.training.hardware import Hardware, choose_hardware
+from blemish.training.hardware import Hardware, choose_hardware, is_out_of_memory
 from blemish.training.judging import SHOWN_IMAGES, judged_in_pytorch, tiles_per_image
 from blemish.training.loop import Loop
 from blemish.training.objectives import objective_for
-from blemish.training.preparation import Prepared, read_data, recorded_data, screened, split_for_training
+from blemish.training.preparation import (
+    Prepared,
+    in_chosen_classes,
+    load_data,
+    recorded_data,
+    screened,
+    split_for_training,
+)
 from blemish.training.recipe import Recipe
 from blemish.training.run_folder import Run
 from blemish.training.starting import earlier_run, load_base, load_start
-from blemish.training.state import State
+from blemish.training.state import Progress, State
 from blemish.training.team import Team, joining_team
 from blemish.training.views import check_region, views
 from blemish.training.weights import Origin, Weights, write_tensors
@@ -36,6 +44,7 @@ from blemish.training.weights import Origin, Weights, write_tensors
 _TRAINING_PER_CHECKPOINT = 50
 """A checkpoint waits until it would take a fiftieth of the time."""
 _LEAST_SECONDS_TO_JUDGE = 0.002
+_SMALLEST_BATCH = 2
 
 
 @dataclass(frozen=True)
@@ -57,8 +66,8 @@ def train(recipe: Recipe, out: Path, *, resume: bool = False, export: bool = Tru
         run.check_free(resume)
     if export and not (find_spec("openvino") and find_spec("onnxruntime")):
         raise BlemishError("Exporting needs OpenVINO and ONNX Runtime. Install them, or pass --no-export.")
-    hardware = choose_hardware(recipe.device)
     needs_training = not (is_resumed and run.weights_file.is_file())
+    hardware = choose_hardware(recipe.device)
     has_checkpoint = is_resumed and run.checkpoint_file.is_file()
     with joining_team(hardware) as team:
         run.is_helper = not team.leads
@@ -72,7 +81,9 @@ def train(recipe: Recipe, out: Path, *, resume: bool = False, export: bool = Tru
                 if not has_checkpoint:
                     run.begin(plan.recipe, dataset)
                 run.unreadable = [problem.file for problem in dataset.problems if problem.kind == UNREADABLE_IMAGE]
-            _fit(run, plan, hardware, team, started, export)
+            _fit_in_memory(run, plan, hardware, team, started, export)
+        elif team.leads:
+            dataset = recorded_data(run, recipe, planning.input_size(recipe))
     if run.is_helper:
         return run
     run.tidy()
@@ -95,24 +106,23 @@ def _check_plan(plan: _Plan, out: Path, export: bool, team: Team) -> None:
 
 
 def _new_plan(recipe: Recipe, hardware: Hardware) -> _Plan:
-    recipe = planning.with_start(recipe)
+    model, recipe = recipe.model, planning.with_start(recipe)
     keeps_network = recipe.model is None
-    weights = earlier_run(recipe.start)
+    weights = earlier_run(recipe.start, model)
     earlier = weights.origin if weights else None
-    dataset = read_data(recipe)
-    if earlier and recipe.classes is None and (names := _inherited_classes(dataset, earlier.card)):
-        recipe = recipe.changed(classes=names)
-        dataset = read_data(recipe)
-    if earlier and recipe.rules == Rules():
-        inherited = earlier.card.rules
-        sizes = {name: size for name, size in inherited.min_size.items() if name in dataset.classes}
-        recipe = recipe.changed(rules=msgspec.structs.replace(inherited, min_size=sizes))
-    if dataset.task == "classify" and (region := recipe.rules.region):
+    loaded = load_data(recipe)
+    if earlier and recipe.classes is None:
+        recipe = recipe.changed(classes=_inherited_classes(loaded, earlier.card))
+    dataset = in_chosen_classes(loaded, recipe)
+    recipe = planning.inherit(recipe, dataset, earlier)
+    if dataset.task == "classify" and (region := recipe.rules.in_force().region):
         check_region(dataset, region)
     recipe = planning.plan_network(recipe, dataset, earlier)
-    recipe = recipe.changed(group_pattern=recipe.group_pattern or recipe.rules.part_pattern)
     seen = earlier.images if earlier else {}
     prepared = split_for_training(screened(dataset, recipe), recipe, planning.input_size(recipe), seen)
+    if left_out := [n for n in loaded.classes if recipe.classes and not (named(n, recipe.classes) or sounds_good(n))]:
+        caution = f"The thresholds take no account of the classes that --classes left out: {', '.join(left_out)}."
+        prepared = replace(prepared, notes=[*prepared.notes, caution], left_out=left_out)
     recipe = planning.plan_training(recipe, prepared.dataset.part("train"), earlier, hardware, keeps_network)
     return _with_network(recipe, prepared, hardware)
 
@@ -171,14 +181,42 @@ def _summary(plan: _Plan, hardware: Hardware) -> list[str]:
     return lines
 
 
+def _fit_in_memory(run: Run, plan: _Plan, hardware: Hardware, team: Team, started: float, export: bool) -> None:
+    """Train, and whenever the GPU runs out of memory, go on from the last checkpoint with half the batch."""
+    while True:
+        try:
+            return _fit(run, plan, hardware, team, started, export)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        # Outside the handler, whose traceback would keep the tensors alive.
+        recipe, prepared, batch = plan.recipe, plan.prepared, plan.recipe.batch or 0
+        cause = f"{hardware.device} ran out of memory with batches of {batch}"
+        if team.size > 1:  # the other processes are in the middle of a step
+            raise BlemishError(f"{cause}. Lower `batch` in the run's config.toml, and repeat with --resume.")
+        if batch <= _SMALLEST_BATCH:
+            raise BlemishError(
+                f"{cause}. Free some, or pass --device cpu, and repeat with --resume; the last checkpoint is kept. "
+                "Or begin a new run with a smaller --size or --width."
+            )
+        plan.network.cpu()
+        gc.collect()
+        torch.cuda.empty_cache()
+        recipe = recipe.changed(batch=max(_SMALLEST_BATCH, batch // 2))
+        note(f"{cause}, so training goes on with {recipe.batch}.")
+        run.write_recipe(recipe)
+        plan = _with_network(recipe, prepared, hardware)
+
+
 def _fit(run: Run, plan: _Plan, hardware: Hardware, team: Team, started: float, export: bool) -> None:
     recipe, dataset, size = plan.recipe, plan.prepared.dataset, plan.origin.design.input_size
     state = State(plan.network, recipe, hardware)
     if run.checkpoint_file.is_file():
         state.restore(run.checkpoint_file)
     else:
-        state.progress.notes = plan.origin.notes
-    feed = Feed(Images(views(dataset.part("train"), recipe), size), recipe, team)
+        state.progress = Progress(notes=plan.origin.notes, files=plan.prepared.files, left_out=plan.prepared.left_out)
+    record, feed = state.progress, Feed(Images(views(dataset.part("train"), recipe), size), recipe, team)
+    record.count_in(feed.steps_per_epoch)
     objective = objective_for(state.network, plan.origin.design, recipe)
     loop = Loop(
         state, feed, Images(for_validation(views(dataset.part("val"), recipe)), size), objective, recipe, hardware, team
@@ -194,7 +232,9 @@ def _fit(run: Run, plan: _Plan, hardware: Hardware, team: Team, started: float, 
 
     loop.run(_budget(plan, loop, started, export), on_validated)
     if team.leads:
-        origin = msgspec.structs.replace(plan.origin, best_epoch=state.progress.best_epoch, notes=state.progress.notes)
+        origin = msgspec.structs.replace(
+            plan.origin, best_epoch=record.best_epoch, notes=record.notes, files=record.files, left_out=record.left_out
+        )
         if not export:
             card = judged_in_pytorch(Weights(state.best_weights, origin), dataset, recipe, hardware)
             origin = msgspec.structs.replace(origin, card=card)
@@ -210,11 +250,12 @@ def _budget(plan: _Plan, loop: Loop, started: float, export: bool) -> Budget:
         from blemish.training.finishing import pace_on_cpu, seconds_to_finish
 
     tiles = tiles_per_image(plan.prepared.dataset, recipe)
+    validation_images = len(plan.prepared.dataset.part("val").samples)
     cpu_pace = pace_on_cpu(plan.network, plan.origin.design.input_size) if export and loop.hardware.is_gpu else None
 
     def reserve(pace: float) -> float:
         last_validation = 1.0 + len(loop.validation) * (pace / 2 + plan.prepared.decoding_seconds)
-        judging = (SHOWN_IMAGES + len(loop.validation) * tiles) * max(pace / 2, _LEAST_SECONDS_TO_JUDGE)
+        judging = (SHOWN_IMAGES + validation_images * tiles) * max(pace / 2, _LEAST_SECONDS_TO_JUDGE)
         return last_validation + (
             seconds_to_finish(plan.prepared, plan.network, tiles, cpu_pace or pace) if export else judging
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from blemish.core.arrays import Pixels, Size
 from blemish.data.dataset import Dataset
-from blemish.data.split import for_validation, lot, some
+from blemish.data.split import lot, some
 from blemish.evaluation.familiar import fit_familiar
 from blemish.evaluation.scoring import find_all
 from blemish.runtime.engine import Engine
@@ -56,7 +56,7 @@ def with_familiar(card: Card, engine: Engine, shown: Shown) -> Card:
 
 def judged_in_pytorch(weights: Weights, dataset: Dataset, recipe: Recipe, hardware: Hardware) -> Card:
     """For a run that stops at its weights, so that it can be exported where its data is not."""
-    card, validation = weights.origin.card, for_validation(dataset).samples
+    card, validation = weights.origin.card, dataset.part("val").samples
     engine = torch_engine(weights.network(), card.input_size, hardware.device)
     card = calibrated(card, validation, find_all(Model(card, engine, Path(MODEL_FILE)), validation))
     return with_familiar(card, engine, shown_images(dataset, recipe, card.input_size))

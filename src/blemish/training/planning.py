@@ -9,8 +9,9 @@ import msgspec
 
 from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
+from blemish.core.files import matched
 from blemish.core.results import Task
-from blemish.data.classes import good_class, is_good_only
+from blemish.data.classes import good_class, is_good_only, named
 from blemish.data.dataset import Dataset
 from blemish.data.sizes import (
     box_sides,
@@ -26,14 +27,14 @@ from blemish.evaluation.thresholds import checked_rules
 from blemish.metrics.anchors import fit_anchors
 from blemish.networks import catalogue
 from blemish.networks.catalogue import Design, Options
-from blemish.runtime.model_file import Card, Thresholds, located
+from blemish.runtime.model_file import MAX_ESCAPE, MAX_OVERKILL, Card, Rules, Thresholds, located
 from blemish.runtime.tiling import FAR_LARGER, check_tile
 from blemish.training.copies import settled
 from blemish.training.hardware import Hardware
 from blemish.training.optimisers import DEFAULT_RATES
 from blemish.training.recipe import Recipe
 from blemish.training.views import tile_size, views
-from blemish.training.weights import Origin
+from blemish.training.weights import Origin, is_model_file
 
 DEFAULT_MINUTES: dict[Task, float] = {"classify": 3.0, "detect": 15.0}
 
@@ -50,14 +51,34 @@ _DATA_WORDS = {"classify": "has one class for each image", "detect": "is labelle
 
 
 def with_start(recipe: Recipe) -> Recipe:
-    """A `model` that is a path or a bundled model means: that run's network, from that run's weights."""
+    """A `model` that is a path or a bundled model means: that run's network, from that run's weights.
+
+    Only beside a model file, which may lack trainable weights, does `start` still say where they are.
+    """
     if recipe.model is not None and not catalogue.is_network_name(recipe.model):
-        if not located(recipe.model).exists():
+        if not located(recipe.model).exists() and not is_model_file(recipe.model):
             catalogue.entry(recipe.model)  # raises, with the nearest name
-        recipe = recipe.changed(model=None, start=recipe.model)
+        recipe = recipe.changed(model=None, start=(is_model_file(recipe.model) and recipe.start) or recipe.model)
     if recipe.start is None or located(recipe.start) != Path(recipe.start):
         return recipe
     return recipe.changed(start=str(Path(recipe.start).resolve()))
+
+
+def inherit(recipe: Recipe, dataset: Dataset, earlier: Origin | None) -> Recipe:
+    """Take each target and rule that was not given from the starting model, and likewise its way of grouping."""
+    if earlier is None:
+        return recipe.with_targets(Thresholds(), Rules())
+    card = earlier.card
+    sizes = {
+        own: size
+        for name, size in card.rules.min_size.items()
+        if (own := named((recipe.classes or {}).get(name, name), dataset.classes) or named(name, dataset.classes))
+    }
+    # Version 0.1 stored the part pattern as the group pattern too.
+    pattern = card.group_pattern if card.group_pattern != card.rules.part_pattern else None
+    if recipe.group_pattern is None and any(matched(pattern, sample.name) for sample in dataset.samples):
+        recipe = recipe.changed(group_pattern=pattern)
+    return recipe.with_targets(card.thresholds, msgspec.structs.replace(card.rules, min_size=sizes))
 
 
 def plan_network(recipe: Recipe, dataset: Dataset, earlier: Origin | None) -> Recipe:
@@ -128,11 +149,13 @@ def card_of(recipe: Recipe, training: Dataset) -> Card:
         bit_depth=recipe.bit_depth,
         good_class=recipe.good,
         good_only=is_good_only(training, recipe.good),
-        thresholds=Thresholds(max_escape=recipe.max_escape, max_overkill=recipe.max_overkill),
+        thresholds=Thresholds(
+            max_escape=recipe.max_escape or MAX_ESCAPE, max_overkill=recipe.max_overkill or MAX_OVERKILL
+        ),
         source_classes=recipe.classes or {},
         group_pattern=recipe.group_pattern,
     )
-    return card.changed(rules=checked_rules(recipe.rules, card))
+    return card.changed(rules=checked_rules(recipe.rules.in_force(), card))
 
 
 def plan_training(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
@@ -12,9 +12,13 @@ from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset, problem_notes
 from blemish.data.screening import screen
 from blemish.data.split import is_split, split_as_paper, split_dataset, without_leaks
+from blemish.evaluation.parts import shots_of_parts
 from blemish.training.copies import is_copy, with_copies
+from blemish.training.fingerprint import Fingerprint, changed_data, check_unchanged, fingerprint
 from blemish.training.recipe import Recipe
 from blemish.training.run_folder import Run
+from blemish.training.state import Progress
+from blemish.training.weights import load_weights, read_tensors
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,21 @@ class Prepared:
     notes: list[str]
     decoding_seconds: float = 0.0
     """For one image."""
+    files: Fingerprint = field(default_factory=dict)
+    """Of the data as it was read, before any image was left out."""
+    left_out: list[str] = field(default_factory=list)
+    """The data's classes of defects that `classes` left out."""
 
 
 def read_data(recipe: Recipe) -> Dataset:
-    dataset = load_dataset(recipe.data or "", recipe.bit_depth, recipe.good)
+    return in_chosen_classes(load_data(recipe), recipe)
+
+
+def load_data(recipe: Recipe) -> Dataset:
+    return load_dataset(recipe.data or "", recipe.bit_depth, recipe.good)
+
+
+def in_chosen_classes(dataset: Dataset, recipe: Recipe) -> Dataset:
     if recipe.classes is not None:
         dataset = choose_classes(dataset, recipe.classes)
     dataset = for_good_only(dataset, recipe.good)
@@ -43,15 +58,21 @@ def read_data(recipe: Recipe) -> Dataset:
 
 def screened(dataset: Dataset, recipe: Recipe) -> Prepared:
     """Without unreadable images, and with copies of one picture in one group."""
-    screening = screen(dataset)
-    dataset = grouped(screening.dataset, screening.copies, recipe.group_pattern)
+    files, screening, pattern = fingerprint(dataset), screen(dataset), recipe.rules.part_pattern or None
+    shots = shots_of_parts(dataset, pattern, recipe.classes or ())
+    if pattern and not shots:
+        raise BlemishError(
+            f"The part pattern {pattern!r} matches no file name, such as {dataset.samples[0].name}. "
+            'Give another, or remove it with --part-pattern "".'
+        )
+    dataset = grouped(screening.dataset, [*screening.copies, *shots], recipe.group_pattern)
     notes = problem_notes(dataset)
     if not dataset.samples:
         raise BlemishError(f"No image in {dataset.root} can be read. `blemish audit` says why.")
     labels_by_content = Counter(digest for digest, _ in {(s.digest, frozenset(s.labels)) for s in dataset.samples})
     if conflicts := sum(count > 1 for count in labels_by_content.values()):
         notes.append(f"{conflicts} images are there more than once with different labels; `blemish audit` lists them.")
-    return Prepared(dataset, notes, screening.seconds_per_image)
+    return Prepared(dataset, notes, screening.seconds_per_image, files)
 
 
 def split_for_training(prepared: Prepared, recipe: Recipe, size: Size, earlier: Mapping[str, Split]) -> Prepared:
@@ -83,12 +104,22 @@ def split_for_training(prepared: Prepared, recipe: Recipe, size: Size, earlier: 
         dataset = dataset.with_samples(
             sample for sample in multiplied if sample.split == "train" or not is_copy(sample)
         )
-    return Prepared(dataset, notes, prepared.decoding_seconds)
+    return replace(prepared, dataset=dataset, notes=notes)
 
 
 def recorded_data(run: Run, recipe: Recipe, size: Size) -> Dataset:
-    """A run's data again, for resuming or exporting it."""
-    return run.with_recorded_split(_multiplied(read_data(recipe), recipe, size))
+    """Read a run's data again, for resuming or exporting it. Data that has changed is refused."""
+    dataset = read_data(recipe)
+    origin = load_weights(run).origin if run.weights_file.is_file() else None
+    record = origin or (read_tensors(run.checkpoint_file, Progress)[1] if run.checkpoint_file.is_file() else None)
+    check_unchanged(dataset, record.files if record else {}, run.image_names)
+    dataset = run.with_recorded_split(_multiplied(dataset, recipe, size))
+    if origin and not origin.files:  # version 0.1 recorded only the classes and the content of the images that it used
+        if other := [sample.name for sample in dataset.samples if sample.digest not in origin.images]:
+            raise changed_data(dataset, f"images with other content: {len(other)}, such as {other[0]}")
+        if set(dataset.classes) != set(origin.card.classes):
+            raise changed_data(dataset, f"its classes were {', '.join(origin.card.classes)}")
+    return dataset
 
 
 def _multiplied(dataset: Dataset, recipe: Recipe, size: Size) -> Dataset:

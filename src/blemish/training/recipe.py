@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -11,9 +11,12 @@ from msgspec import Meta
 from blemish.core.errors import BlemishError
 from blemish.data.documents import read_toml
 from blemish.networks.catalogue import Options
-from blemish.runtime.model_file import MAX_ESCAPE, MAX_OVERKILL, Rules
+from blemish.runtime.model_file import Rules, Thresholds
 
 SHIPPED = Path(__file__).with_name("recipes")
+
+_Struct = TypeVar("_Struct")
+_NO_RULES = {"region": (), "min_size": {}, "part_pattern": ""}
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Positive = Annotated[float, Meta(gt=0, lt=1e9)]
@@ -55,6 +58,25 @@ class Copies(_Settings, kw_only=True, frozen=True):
     """Before the split, as in the paper, copies of a test image are trained on."""
     multipliers: dict[str, _Count] = {}
     """Images per original, by class. Other classes grow to about 1.5 times the largest."""
+
+
+class RuleSettings(_Settings, kw_only=True, frozen=True):
+    """The factory's rules as they were asked for. None keeps the starting model's rule; an empty value removes it."""
+
+    region: tuple[int, ...] | None = None
+    min_size: dict[str, float] | None = None
+    part_pattern: str | None = None
+
+    def over(self, inherited: Rules) -> "RuleSettings":
+        return RuleSettings(
+            region=(inherited.region or ()) if self.region is None else self.region,
+            min_size=inherited.min_size if self.min_size is None else self.min_size,
+            part_pattern=(inherited.part_pattern or "") if self.part_pattern is None else self.part_pattern,
+        )
+
+    def in_force(self) -> Rules:
+        """Return the rules as a model file holds them."""
+        return _converted({name: value for name, value in msgspec.to_builtins(self).items() if value}, Rules)
 
 
 class Recipe(_Settings, kw_only=True, frozen=True):
@@ -104,13 +126,21 @@ class Recipe(_Settings, kw_only=True, frozen=True):
     augmentation: Augmentation = msgspec.field(default_factory=Augmentation)
     copies: Copies | None = None
 
-    max_escape: _Rate = MAX_ESCAPE
-    max_overkill: _Rate = MAX_OVERKILL
-    rules: Rules = msgspec.field(default_factory=Rules)
+    max_escape: _Rate | None = None
+    max_overkill: _Rate | None = None
+    rules: RuleSettings = msgspec.field(default_factory=RuleSettings)
     precision: Literal["auto", "int8", "float"] = "auto"
 
     def changed(self, **changes: Any) -> "Recipe":
         return msgspec.structs.replace(self, **changes)
+
+    def with_targets(self, limits: Thresholds, rules: Rules) -> "Recipe":
+        """Fill in each target and rule that was not given."""
+        return self.changed(
+            max_escape=self.max_escape or limits.max_escape,
+            max_overkill=self.max_overkill or limits.max_overkill,
+            rules=self.rules.over(rules),
+        )
 
     def budget_in_words(self) -> str:
         return f"{self.epochs} epochs" if self.epochs else f"{self.minutes:g} minutes"
@@ -147,12 +177,21 @@ def read_settings(config: str | os.PathLike[str], shipped: Path = SHIPPED) -> di
     return read_toml(path, dict[str, Any])
 
 
-def make_recipe(*layers: Mapping[str, Any]) -> Recipe:
+def _converted(settings: Mapping[str, Any], kind: type[_Struct]) -> _Struct:
     try:
-        recipe = msgspec.convert(layered(*layers), Recipe)
+        return msgspec.convert(settings, kind)
     except msgspec.ValidationError as error:
         cause = str(error).replace("`$.", "`").replace("Object contains unknown field", "there is no setting")
         raise BlemishError(f"A setting is wrong: {cause}. Correct it; docs/training.md lists them all.") from error
+
+
+def make_recipe(*layers: Mapping[str, Any]) -> Recipe:
+    """Merge and check layers of settings. A rule that is given as None is removed."""
+    settings = layered(*layers)
+    if isinstance(rules := settings.get("rules"), Mapping):
+        settings["rules"] = {name: _NO_RULES.get(name) if value is None else value for name, value in rules.items()}
+    recipe = _converted(settings, Recipe)
+    recipe.rules.in_force()  # raises if one is malformed
     if recipe.minutes is not None and recipe.epochs is not None:
         raise BlemishError("Both minutes and epochs are set. Give one of them.")
     return recipe

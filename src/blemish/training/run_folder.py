@@ -73,6 +73,14 @@ class Run:
         return read_toml(self.folder / _CONFIG, Recipe)
 
     @property
+    def image_names(self) -> list[str]:
+        return list(self._split_rows())
+
+    def _split_rows(self) -> dict[str, dict[str, str]]:
+        table = read_table(self.folder / _SPLIT, {name: (name,) for name in _SPLIT_COLUMNS}, _SPLIT_COLUMNS) or []
+        return {row["image"]: row for row in table}
+
+    @property
     def is_started(self) -> bool:
         return (self.folder / _CONFIG).is_file() and (self.folder / _SPLIT).is_file()
 
@@ -103,6 +111,9 @@ class Run:
         write_file(
             self.folder / _SPLIT, csv_text([_SPLIT_COLUMNS, *((s.name, s.split, s.group) for s in dataset.samples)])
         )
+        self.write_recipe(recipe)
+
+    def write_recipe(self, recipe: Recipe) -> None:
         write_file(self.folder / _CONFIG, recipe.to_toml())
 
     def tidy(self) -> None:
@@ -117,8 +128,7 @@ class Run:
 
     def with_recorded_split(self, dataset: Dataset) -> Dataset:
         """The images that the run used, each in its split and group."""
-        table = read_table(self.folder / _SPLIT, {name: (name,) for name in _SPLIT_COLUMNS}, _SPLIT_COLUMNS) or []
-        rows = {row["image"]: row for row in table}
+        rows = self._split_rows()
         found = [(s, row) for s in dataset.samples if (row := rows.get(s.name.strip()))]
         if not rows or len(found) < len(rows):
             raise BlemishError(

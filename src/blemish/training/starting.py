@@ -12,20 +12,30 @@ from blemish.networks.base import Network
 from blemish.networks.darknet import load_darknet
 from blemish.networks.yolov4 import ANCHORS_PER_CELL, YOLOv4
 from blemish.runtime.model_file import SHIPPED_WEIGHTS, WEIGHTS_FILE
-from blemish.training.weights import Origin, Weights, load_weights, read_state
+from blemish.training.stored_model import StoredModel, load_run
+from blemish.training.weights import Origin, Weights, is_model_file, load_weights, read_state
 
 BASE_FILE = SHIPPED_WEIGHTS / "base.safetensors"
 
 _LEAST_SHARE_TAKEN = 0.25
 
 
-def earlier_run(start: str | None) -> Weights | None:
-    """None for weights from elsewhere, which say nothing about their network."""
+def earlier_run(start: str | None, model: str | None = None) -> Weights | None:
+    """Load the run or model file to start from. Weights from elsewhere say nothing of their network, and give None.
+
+    If `model` is a model file, the targets and rules are its own.
+    """
     if start is None:
         return None
     path = Path(start)
-    is_foreign = path.is_file() and path.suffix.lower() != ".onnx" and path.name != WEIGHTS_FILE
-    return None if is_foreign else load_weights(path)
+    if is_model_file(path):
+        stored = StoredModel.read(path)
+        weights = stored.applied_to(stored.trainable_weights())
+    elif path.is_file() and path.name != WEIGHTS_FILE:
+        return None
+    else:
+        weights = load_run(path)
+    return StoredModel.read(model).applied_to(weights) if model and is_model_file(model) else weights
 
 
 def load_base(network: Network, classes: Sequence[str], good: str | None) -> Origin:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from blemish.networks.base import Network
+from blemish.training.fingerprint import Fingerprint
 from blemish.training.hardware import Hardware
 from blemish.training.optimisers import make_optimisers
 from blemish.training.recipe import Recipe
@@ -24,6 +25,16 @@ class Progress(msgspec.Struct):
     best_epoch: float = 0.0
     notes: list[str] = []
     """From the checks of the data, which a resumed run does not repeat."""
+    files: Fingerprint = {}
+    """Of the data that the run began on."""
+    left_out: list[str] = []
+    """The data's classes of defects that `classes` left out."""
+    steps_per_epoch: int = 0
+
+    def count_in(self, steps_per_epoch: int) -> None:
+        """Keep the place in the epochs when the batch size has changed."""
+        self.step = self.step * steps_per_epoch // (self.steps_per_epoch or steps_per_epoch)
+        self.steps_per_epoch = steps_per_epoch
 
 
 class State:

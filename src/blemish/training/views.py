@@ -32,8 +32,8 @@ def check_region(dataset: Dataset, region: Window) -> None:
 
 def views(dataset: Dataset, recipe: Recipe) -> Dataset:
     """Of the tiles that show nothing, only as many are kept as there are tiles with defects."""
-    if dataset.task == "classify" and recipe.rules.region:
-        return dataset.with_samples(_through(sample, recipe.rules.region) for sample in dataset.samples)
+    if dataset.task == "classify" and (region := recipe.rules.in_force().region):
+        return dataset.with_samples(_through(sample, region) for sample in dataset.samples)
     if (tile := tile_size(recipe)) is None:
         return dataset
     places = [(sample, window) for sample in dataset.samples for window in windows(sample.size, tile)]

@@ -18,6 +18,7 @@ from blemish.data.dataset import Split
 from blemish.networks.base import Network
 from blemish.networks.catalogue import Design, build
 from blemish.runtime.model_file import CARD_KEY, FORMAT_VERSION, WEIGHTS_FILE, Card, located, parse_metadata
+from blemish.training.fingerprint import Fingerprint
 
 Metadata = TypeVar("Metadata")
 
@@ -30,6 +31,10 @@ class Origin(msgspec.Struct, kw_only=True):
     best_epoch: float = 0.0
     hardware: str = ""
     notes: list[str] = []
+    files: Fingerprint = {}
+    """Of the data that this run read. Runs from version 0.1 have none."""
+    left_out: list[str] = []
+    """The data's classes of defects that `classes` left out."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +48,14 @@ class Weights:
         return network.eval()
 
 
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
+
+
 def load_weights(run: str | os.PathLike[str]) -> Weights:
     path = located(run) / WEIGHTS_FILE if located(run).is_dir() else Path(run)
-    if path.suffix.lower() == ".onnx":
-        raise BlemishError(f"{run} holds no trainable weights. Give the run folder that it came from.")
+    if is_model_file(path):
+        raise BlemishError(f"{run} is a model file, and this needs a run. Give the run folder that it came from.")
     if not path.is_file():
         raise BlemishError(f"{path} does not exist. Give the folder of a run that `blemish train` finished.")
     return Weights(*read_tensors(path, Origin))

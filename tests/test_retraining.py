@@ -1,0 +1,104 @@
+"""What carries over to the next run, and what a resumed one refuses."""
+
+import shutil
+
+import pytest
+from conftest import put, run_cli, snapshot, surface
+
+import blemish
+from blemish import BlemishError
+from blemish.runtime.model_file import Rules
+from blemish.training import job
+from blemish.training.loop import Loop
+from blemish.training.weights import load_weights, write_tensors
+
+RULES = Rules(region=(0, 0, 60, 60), min_size={"pit": 2.0}, part_pattern=r"(\d+)\.")
+
+
+def settings_of(run):
+    card = load_weights(run).origin.card
+    return card.thresholds.max_escape, card.thresholds.max_overkill, card.rules
+
+
+@pytest.fixture
+def retrain(small, tmp_path):
+    return lambda name, **given: blemish.train(small["detect"], tmp_path / name, epochs=1, export=False, **given)
+
+
+@pytest.fixture
+def strict(detector, tmp_path):
+    rules = {"region": RULES.region, "min_size": RULES.min_size, "part_pattern": RULES.part_pattern}
+    return blemish.calibrate(detector, tmp_path / "strict.onnx", max_escape=0.01, max_overkill=0.1, **rules).path
+
+
+def test_targets_and_rules_carry_over_and_each_can_be_changed_alone(strict, retrain):
+    first = retrain("first", model=strict)
+    assert settings_of(first) == (0.01, 0.1, RULES)
+    second = retrain("second", model=first, max_escape=0.05, rules={"region": None})
+    assert settings_of(second) == (0.05, 0.1, Rules(min_size=RULES.min_size, part_pattern=RULES.part_pattern))
+    assert settings_of(retrain("again", config=second.folder / "config.toml")) == settings_of(second)
+    limits = blemish.load(blemish.export(first, precision="float")).card.thresholds
+    assert (limits.max_escape, limits.max_overkill) == (0.01, 0.1)
+
+
+def test_a_model_file_without_weights_needs_its_run(detector, classifier, retrain, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    copy = put(tmp_path / "far/line.onnx", detector.model.content)
+    bare = blemish.calibrate(copy, tmp_path / "far/strict.onnx", max_escape=0.01).path
+    with pytest.raises(BlemishError, match=r"no trainable weights.*--start RUN"):
+        retrain("lost", model=bare)
+    with pytest.raises(BlemishError, match="not made from"):
+        retrain("wrong", model=bare, start=classifier)
+    assert settings_of(retrain("given", model=bare, start=detector))[0] == 0.01
+    shutil.copytree(detector.folder, tmp_path / "runs/line")
+    assert settings_of(retrain("found", model=bare))[0] == 0.01
+
+
+CHANGES = {
+    "other content": lambda data: put(next((data / "images").iterdir()), surface(99, (64, 64))),
+    "another label": lambda data: [put(p, p.read_text().replace(">pit<", ">stain<")) for p in data.rglob("*.xml")],
+    "added": lambda data: put(data / "images/new.png", surface(99, (64, 64))),
+    "removed": lambda data: [path.unlink() for path in data.glob("*/3.*")],
+}
+
+
+def test_changed_data_is_refused_by_resume_and_export(small, tmp_path, monkeypatch):
+    def stop_in_second_epoch(loop, *batch):
+        if loop.state.progress.step > loop.feed.steps_per_epoch:
+            raise KeyboardInterrupt
+        return step(loop, *batch)
+
+    step, stopped = Loop._step, tmp_path / "stopped"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(job, "_TRAINING_PER_CHECKPOINT", 0)
+        patch.setattr(Loop, "_step", stop_in_second_epoch)
+        blemish.train(small["detect"], stopped, epochs=2, export=False)
+    trained = shutil.copytree(stopped, tmp_path / "trained")
+    blemish.train(shutil.copytree(small["detect"], tmp_path / "moved"), trained, resume=True, export=False)
+    before = snapshot(stopped), snapshot(trained)
+    for cause, change in CHANGES.items():
+        change(data := shutil.copytree(small["detect"], tmp_path / cause))
+        for run in (stopped, trained):
+            with pytest.raises(BlemishError, match=rf"has changed.*\(images (with )?{cause}"):
+                blemish.train(data, run, resume=True)
+        with pytest.raises(BlemishError, match="has changed"):
+            blemish.export(trained, data=data)
+    assert (snapshot(stopped), snapshot(trained)) == before
+    weights = load_weights(trained)
+    weights.origin.files = {}  # as version 0.1 stored it
+    write_tensors(trained / "weights.safetensors", weights.tensors, weights.origin)
+    with pytest.raises(BlemishError, match="other content"):
+        blemish.export(trained, data=tmp_path / "other content")
+
+
+def test_a_study_resumes_on_its_own_settings_and_data(small, tmp_path):
+    data, out = shutil.copytree(small["detect"], tmp_path / "data"), tmp_path / "out"
+    variant = '{ name = "Small", settings = { model = "yolo-cbam-s" } }'
+    study = put(tmp_path / "mine.toml", f'title = "Mine"\nvariants = [{variant}]\n')
+    blemish.study(study, data, out, epochs=1, seeds=1, export=False)
+    before = snapshot(out)
+    assert run_cli("study", study, data, "--out", out, "--no-export", "--resume").returncode == 0
+    CHANGES["added"](data)
+    with pytest.raises(BlemishError, match="images added: 1"):
+        blemish.study(study, data, out, epochs=1, seeds=2, export=False)
+    assert snapshot(out) == before
