@@ -114,3 +114,23 @@ def test_one_huge_group_neither_fills_nor_starves_a_held_out_split(split):
     for seed in range(30):
         counts = Counter(splits(split(dataset, seed)).values())
         assert 18 <= counts["test"] <= 42 and 18 <= counts["val"] <= 42
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("", "no row with both"),
+        (",\n\n", "no row with both"),
+        ("1.jpg,\n2.jpg\n", "no row with both"),
+        ("1.jpg,A\n2.jpg,A\n,B\n", "'B' names no image"),
+        ("1.jpg,A\n2.jpg,\n3.jpg,B\n4.jpg,\n", "cells are merged"),
+    ],
+)
+def test_an_unfinished_groups_file_is_refused(tmp_path, rows, cause):
+    for number in range(1, 5):
+        put(tmp_path / "a" / f"{number}.jpg", surface(number))
+    put(tmp_path / "groups.csv", "image,group\n" + rows)
+    with pytest.raises(BlemishError, match=cause):
+        grouped(load_dataset(tmp_path), [])
+    put(tmp_path / "groups.csv", "image,group\n1.jpg,A\n2.jpg,A\n3.jpg,\n")
+    assert [sample.group for sample in grouped(load_dataset(tmp_path), []).samples] == ["A", "A", "a/3.jpg", "a/4.jpg"]

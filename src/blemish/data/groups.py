@@ -34,9 +34,7 @@ def with_groups(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str 
         raise BlemishError(f"The group pattern {pattern!r} matches no file name, such as {dataset.samples[0].name}.")
     sets = JoinedSets(sample.name for sample in dataset.samples)
     for names in (*members.values(), *copies):
-        present = [name for name in names if name in sets]
-        for name in present[1:]:
-            sets.merge(present[0], name)
+        sets.merge_all(name for name in names if name in sets)
     # A group is named after its first member, so that it keeps its name, and its split, as others join it.
     group_names: dict[str, str] = {}
     for sample in dataset.samples:
@@ -56,9 +54,7 @@ def _listed_groups(dataset: Dataset) -> tuple[dict[str, list[str]], list[Problem
         rows = read_table(path, _COLUMNS, required=("image", "group"))
         if rows is None:
             raise BrokenFileError("it has no header with the columns image and group")
-        for row in rows:
-            if not row["image"] or not row["group"]:
-                continue
+        for row in _filled(rows):
             if image := files.image_at(row["image"], path.name):
                 groups[spelled(image)].append(spellings.setdefault(class_key(row["group"]), row["group"]))
             else:
@@ -69,3 +65,19 @@ def _listed_groups(dataset: Dataset) -> tuple[dict[str, list[str]], list[Problem
     except BrokenFileError as error:
         return {}, [broken_label(path.name, error)]
     return groups, problems
+
+
+def _filled(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    """The rows that put an image in a group. An unfinished file is refused, or its groups would be split unnoticed."""
+    filled = [row for row in rows if row["image"] and row["group"]]
+    if not filled:
+        raise BrokenFileError("it has a header, but no row with both an image and a group")
+    if nameless := [row["group"] for row in rows if row["group"] and not row["image"]]:
+        raise BrokenFileError(f"a row of the group {nameless[0]!r} names no image")
+    blank = [row["image"] for row in rows if row["image"] and not row["group"]]
+    if blank and len({class_key(row["group"]) for row in filled}) == len(filled):
+        raise BrokenFileError(
+            f"each group is named in one row only, and {blank[0]!r} has none, as when a spreadsheet's cells are "
+            "merged; every row of a group needs its name"
+        )
+    return filled

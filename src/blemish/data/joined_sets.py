@@ -1,6 +1,7 @@
 """Union-find. SciPy has one, but would add a fifth to the size of the base install."""
 
 from collections.abc import Hashable, Iterable
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 Member = TypeVar("Member", bound=Hashable)
@@ -22,6 +23,14 @@ class JoinedSets(Generic[Member]):
         if larger is not smaller:
             larger += smaller
             self._sets.update(dict.fromkeys(smaller, larger))
+
+    def merge_all(self, members: Iterable[Member]) -> None:
+        for first, second in pairwise(members):
+            self.merge(first, second)
+
+    def members(self, member: Member) -> list[Member]:
+        """The whole set that a member is in."""
+        return self._sets[member]
 
     def connected(self, first: Member, second: Member) -> bool:
         return self._sets[first] is self._sets[second]
