@@ -10,10 +10,14 @@ import numpy as np
 from blemish.core.arrays import Floats, Pixels
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import read_image, resize
-from blemish.core.threads import map_ahead
+from blemish.core.threads import map_ahead, opencv_on_one_thread
+from blemish.data.bursts import bursts
+from blemish.data.capture_times import capture_time
 from blemish.data.dataset import Dataset, Problem
+from blemish.data.frames import SIDE, Frames, pixel_noise
+from blemish.data.joined_sets import JoinedSets
 from blemish.data.loading import unreadable
-from blemish.data.near_copies import SIDE, near_copies
+from blemish.data.near_copies import near_copies
 
 _LOOKED_AT = (2 * SIDE, 2 * SIDE)
 _CHUNK = 32
@@ -24,6 +28,7 @@ class Screening:
     dataset: Dataset
     """Without the images that cannot be decoded."""
     copies: list[list[str]]
+    """The names in each set of copies of one picture, or shots of one part."""
     brightness: Floats
     """(images,): the mean grey level."""
     sharpness: Floats
@@ -35,15 +40,18 @@ def screen(dataset: Dataset) -> Screening:
     samples, started = dataset.samples, time.monotonic()
     thumbnails = np.empty((len(samples), SIDE, SIDE), np.uint8)
     brightness, sharpness = np.empty((2, len(samples)))
+    times: list[float | None] = [None] * len(samples)
     failures: dict[int, Problem] = {}
 
     def look(start: int) -> None:
         for index, sample in enumerate(samples[start : start + _CHUNK], start):
             try:
-                grey = read_image(sample.content(), _LOOKED_AT, dataset.bit_depth, grey=True).pixels
+                content = sample.content()
+                grey = read_image(content, _LOOKED_AT, dataset.bit_depth, grey=True).pixels
             except UnreadableImageError as error:
                 failures[index] = unreadable(sample.name, error)
                 continue
+            times[index] = capture_time(content, sample.name)
             thumbnails[index] = small = resize(grey, (SIDE, SIDE))
             brightness[index] = cv2.mean(small)[0]
             sharpness[index] = _roughness(grey) / max(_roughness(resize(small, (SIDE // 2, SIDE // 2))), 0.5)
@@ -52,17 +60,34 @@ def screen(dataset: Dataset) -> Screening:
     pace = (time.monotonic() - started) / max(1, len(samples))
     kept = [index for index in range(len(samples)) if index not in failures]
     dataset = dataset.with_samples((samples[index] for index in kept), (failures[index] for index in sorted(failures)))
-    # Identical files are searched once, so that any number of them cannot crowd out an image's other neighbours.
-    by_content: dict[str, list[int]] = defaultdict(list)
-    for index in kept:
-        by_content[samples[index].digest].append(index)
-    sets = list(by_content.values())
-    for members in near_copies(thumbnails if len(sets) == len(samples) else thumbnails[[same[0] for same in sets]]):
-        joined = sorted(index for member in members for index in sets[member])
-        for member in members:
-            sets[member] = joined if member == members[0] else []
-    copies = [[samples[index].name for index in members] for members in sets if len(members) > 1]
+    if failures:
+        thumbnails = thumbnails[kept]
+    copies = _copies(dataset, thumbnails, [times[index] for index in kept])
     return Screening(dataset, copies, brightness[kept], sharpness[kept], pace)
+
+
+def _copies(dataset: Dataset, thumbnails: Pixels, times: list[float | None]) -> list[list[str]]:
+    """Identical files, and then bursts, are searched as one image, so they cannot crowd out its other neighbours."""
+    by_content: dict[str, list[int]] = defaultdict(list)
+    for index, sample in enumerate(dataset.samples):
+        by_content[sample.digest].append(index)
+    distinct = [same[0] for same in by_content.values()]
+    samples = [dataset.samples[index] for index in distinct]
+
+    def measure_noise(image: int) -> float:
+        return pixel_noise(read_image(samples[image].content(), None, dataset.bit_depth, grey=True).pixels)
+
+    if len(distinct) < len(thumbnails):
+        thumbnails = thumbnails[distinct]
+    frames = Frames(thumbnails, [sample.size for sample in samples], measure_noise)
+    with opencv_on_one_thread():
+        parts = bursts(frames, [times[index] for index in distinct])
+        parts += near_copies(frames, parts)
+    sets = JoinedSets(range(len(dataset.samples)))
+    for members in (*by_content.values(), *([distinct[image] for image in part] for part in parts)):
+        sets.merge_all(members)
+    found = sorted(sorted(members) for members in sets.subsets() if len(members) > 1)
+    return [[dataset.samples[index].name for index in members] for members in found]
 
 
 def _roughness(grey: Pixels) -> float:

@@ -1,0 +1,271 @@
+"""Finding bursts: frames of one part that rested before the camera.
+
+Frames that differ only by noise, exposure and a shift show one scene. A scene that stays within the reach of vibration
+is one part. A scene that turns up in many places is a kind of part with nothing of its own to be known by, and there
+only position, order and capture time tell one part from the next.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from blemish.core.arrays import Floats
+from blemish.data.frames import Frames, thumbnail_noise
+from blemish.data.joined_sets import JoinedSets
+from blemish.data.near_copies import search_index, share_texture
+
+_OUTLINE_SIDE = 16
+_CANDIDATES = 3
+_MOST_ROUNDS = 12
+_SEARCH_EFFORT = 48
+
+_VIBRATION = 4.6
+"""The width in pixels of the square that a shaking scene stays in: two pixels to each side, and measuring error."""
+_LEAST_FRAMES = 5
+"""Fewer featureless parts than this can lie close together by chance."""
+_LARGEST_SHARE = 0.4
+
+_PAUSE_FACTOR = 4
+_SHORTEST_PAUSE, _SHORTEST_PAUSE_IN_WHOLE_SECONDS, _LONGEST_INTERVAL = 0.3, 1.5, 10.0
+_NEARBY_PAUSES = 3
+_CHANGE_FACTOR = 2.5
+_LARGEST_CHANGE = 0.45
+"""The distance between two outlines that correlate by 0.9."""
+
+
+class _Clustering(NamedTuple):
+    step: float
+    """The distance in pixels that links two places."""
+    least_places: int
+    widest: float
+    """In widths of the vibration."""
+    least_share: float
+    """Of the scene's places, which the clusters must hold between them."""
+
+
+# Clusters that stand alone; dense ones, some of which overlap; and dense ones among scattered places.
+_CLUSTERINGS = (_Clustering(4.0, 3, 1.0, 0.75), _Clustering(3.0, 8, 2.2, 0.85), _Clustering(2.3, 8, 1.0, 0.33))
+
+
+def bursts(frames: Frames, times: Sequence[float | None]) -> list[list[int]]:
+    """Divides the frames' indices into sets of one part each, most of which hold a single frame.
+
+    The frames come in the order of their names. `times` gives their capture times in seconds, where known.
+    """
+    parts = JoinedSets(range(len(times)))
+    by_size = defaultdict(list)
+    for image, size in enumerate(frames.sizes):
+        by_size[size].append(image)
+    for images in by_size.values():
+        if len(images) < 2:
+            continue
+        scenes = _Scenes(frames, images)
+        found = [*scenes.places.subsets(), *_timed_bursts(scenes, times)]
+        for scene in scenes.sets.subsets():
+            found += _shaken_parts(scenes, sorted(scene))
+        for members in found:
+            parts.merge_all(images[member] for member in members)
+    return sorted(map(sorted, parts.subsets()))
+
+
+class _Scenes:
+    """Sorts images of one size into scenes, and each scene into the places where it lay still.
+
+    All indices count within `images`.
+    """
+
+    def __init__(self, frames: Frames, images: list[int]) -> None:
+        self.frames, self.images = frames, images
+        count = len(images)
+        self.sets, self.places = JoinedSets(range(count)), JoinedSets(range(count))
+        self.positions = np.zeros((count, 2))
+        """In pixels, comparable within a scene."""
+        self.outlines = np.empty((count, _OUTLINE_SIDE**2), np.float32)
+        """Tiny pictures with a mean of zero and unit length."""
+        self._reach = np.empty(count)
+        for index, image in enumerate(images):
+            self.outlines[index], self._reach[index] = self._outline(image)
+        self._compared: set[tuple[int, int]] = set()
+        for first, second in pairwise(range(count)):
+            if self.distance(first, second) <= self._reach[first]:
+                self._compare(first, second)
+        self._join_nearest(self.places)
+        if len(self.sets.subsets()) < len(self.places.subsets()):
+            self._join_nearest(self.sets)
+
+    def distance(self, first: int, second: int) -> float:
+        return cv2.norm(self.outlines[first], self.outlines[second])
+
+    def _outline(self, image: int) -> tuple[Floats, float]:
+        """Also gives the distance within which noise and vibration keep the outlines of the same scene."""
+        thumbnail = self.frames.thumbnails[image]
+        small = cv2.resize(thumbnail.astype(np.float32), (_OUTLINE_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+        small -= cv2.mean(small)[0]
+        length = max(cv2.norm(small), 1e-9)
+        slope = np.hypot(cv2.norm(small[1:], small[:-1]), cv2.norm(small[:, 1:], small[:, :-1]))
+        move = max(0.15, 1.5 * _VIBRATION * _OUTLINE_SIDE / min(self.frames.sizes[image]))
+        noise = _OUTLINE_SIDE * (0.3 + 0.5 * thumbnail_noise(thumbnail))
+        return small.ravel() / length, min(0.8, float(np.hypot(noise, move * slope)) / length)
+
+    def _join_nearest(self, sets: JoinedSets[int]) -> None:
+        """Each round searches one frame of every set, so a long burst cannot fill its own list of neighbours."""
+        idle_rounds = 0
+        for number in range(_MOST_ROUNDS):
+            subsets = sets.subsets()
+            # Single frames have had their turn after the first round. Larger sets try again with another frame.
+            asking = [index for index, members in enumerate(subsets) if len(members) > 1 or number == 0]
+            if len(subsets) < 2 or not asking or idle_rounds == 2:
+                return
+            leaders = [members[number % len(members)] for members in subsets]
+            for first, second, distance in _nearest(self.outlines[leaders], asking, _CANDIDATES):
+                if distance <= self._reach[leaders[first]] and not sets.connected(leaders[first], leaders[second]):
+                    self._compare(leaders[first], leaders[second])
+            idle_rounds += len(sets.subsets()) == len(subsets)
+
+    def _compare(self, first: int, second: int) -> None:
+        if (pair := (min(first, second), max(first, second))) in self._compared:
+            return
+        self._compared.add(pair)
+        is_placed = self.sets.connected(first, second)
+        if is_placed and np.abs(self.positions[first] - self.positions[second]).max() > 0.5:
+            return
+        if (offset := self.frames.offset(self.images[first], self.images[second])) is None:
+            return
+        if offset.is_still:
+            self.places.merge(first, second)
+        if not is_placed:
+            correction = self.positions[first] + (offset.x, offset.y) - self.positions[second]
+            if len(self.sets.members(first)) < len(self.sets.members(second)):
+                self.positions[self.sets.members(first)] -= correction
+            else:
+                self.positions[self.sets.members(second)] += correction
+            self.sets.merge(first, second)
+
+    def only_shakes(self, members: Sequence[int], widths: float = 1.0) -> bool:
+        """Whether frames of one scene lie as close together as vibration leaves them."""
+        # A thumbnail of a large image cannot place it to a pixel.
+        limit = max(_VIBRATION, 0.006 * max(self.frames.sizes[self.images[0]]))
+        return bool(np.ptp(self.positions[list(members)], axis=0).max() <= widths * limit)
+
+
+def _nearest(points: Floats, asking: Sequence[int], count: int) -> Iterator[tuple[int, int, float]]:
+    """Pairs each `asking` index into (N, D) points with about its `count` nearest others, and their distance."""
+    points = points.astype(np.float32)
+    found, squared = search_index(points).knnSearch(
+        points[asking], min(count + 1, len(points)), params={"checks": _SEARCH_EFFORT}
+    )
+    for first, others, distances in zip(asking, found.tolist(), np.sqrt(squared).tolist(), strict=True):
+        for second, distance in zip(others, distances, strict=True):
+            if second not in (first, -1):
+                yield first, second, distance
+
+
+def _shaken_parts(scenes: _Scenes, scene: list[int]) -> list[list[int]]:
+    """The sets of a scene's frames that show one part, moved by vibration."""
+    places = sorted({scenes.places[frame] for frame in scene})
+    if len(places) == 1:
+        return []
+    if scenes.only_shakes(scene):
+        if share_texture(*(scenes.frames.thumbnails[scenes.images[place]] for place in places[:2])):
+            return [scene]
+        if _fills_the_data(scenes, scene):
+            return []
+        if not _lay_still(scenes, places):
+            return [scene]
+    positions = scenes.positions[scene]
+    # Von Neumann's ratio is near 1 for positions in random order, and less where neighbours stay together.
+    ratio = np.mean(np.diff(positions, axis=0) ** 2) / max(2 * positions.var(0).mean(), 1e-9)
+    if ratio < min(0.8, 1 - 2.5 / np.sqrt(len(scene))):
+        return [run for run in _runs_by_name(scenes, scene) if len(run) >= _LEAST_FRAMES]
+    return _clusters(scenes, places)
+
+
+def _clusters(scenes: _Scenes, places: list[int]) -> list[list[int]]:
+    """Where the names are in no useful order: places that lie closer together than parts dropped at random would."""
+    neighbours = list(_nearest(scenes.positions[places], range(len(places)), 8))
+    for step, least_places, widest, least_share in _CLUSTERINGS:
+        clusters = JoinedSets(places)
+        for first, second, distance in neighbours:
+            if distance <= step:
+                clusters.merge(places[first], places[second])
+        found = [
+            cluster
+            for cluster in clusters.subsets()
+            if len(cluster) >= least_places and scenes.only_shakes(cluster, widest) and not _lay_still(scenes, cluster)
+        ]
+        if len(found) > 1 and sum(map(len, found)) > least_share * len(places):
+            return found
+    return []
+
+
+def _lay_still(scenes: _Scenes, places: list[int]) -> bool:
+    """Vibration does not hold still in a few places for several frames each."""
+    return len(places) <= 3 and all(len(scenes.places.members(place)) >= 3 for place in places)
+
+
+def _fills_the_data(scenes: _Scenes, scene: list[int]) -> bool:
+    """A scene that makes up much of the data, with no burst like it, is how every good part looks in its fixture."""
+    if len(scene) <= _LARGEST_SHARE * len(scenes.frames.sizes):
+        return False
+    return sum(4 * len(other) >= len(scene) and len(other) > 1 for other in scenes.sets.subsets()) == 1
+
+
+def _runs_by_name(scenes: _Scenes, scene: list[int]) -> Iterator[list[int]]:
+    """Cuts a scene where other images come between, where it jumps, and where it goes from rest to rest."""
+
+    def rests(*frames: int) -> bool:
+        return all(frame in scenes.places and scenes.places.connected(frame, frames[0]) for frame in frames)
+
+    runs = [scene[:1]]
+    for last, frame in pairwise(scene):
+        is_moved = rests(last, last - 1, last - 2) and rests(frame, frame + 1, frame + 2) and not rests(last, frame)
+        if frame != last + 1 or is_moved or not scenes.only_shakes((last, frame)):
+            runs.append([])
+        runs[-1].append(frame)
+    while runs:
+        if scenes.only_shakes(run := runs.pop()):
+            yield run
+            continue
+        # Two parts that came to rest close together: cut where the mean position changes most.
+        positions, before = scenes.positions[run], np.arange(1, len(run))
+        drift = (positions - positions.mean(0)).cumsum(0)[:-1]
+        cut = 1 + int(np.argmax((drift**2).sum(1) / (before * before[::-1])))
+        runs += run[:cut], run[cut:]
+
+
+def _timed_bursts(scenes: _Scenes, times: Sequence[float | None]) -> Iterator[Sequence[int]]:
+    """Between pauses, joins the shots that change far less from one to the next than they do across a pause.
+
+    A line that runs without pauses gives no such evidence, and one that runs in batches changes as much within a
+    batch as between two.
+    """
+    timed = {frame: time for frame, image in enumerate(scenes.images) if (time := times[image]) is not None}
+    runs = _runs_by_time(timed)
+    if len(runs) < 2:
+        return
+    across = [scenes.distance(before[-1], after[0]) for before, after in pairwise(runs)]
+    for number, run in enumerate(runs):
+        if len({scenes.sets[frame] for frame in run}) == 1 and scenes.only_shakes(run):
+            yield run
+            continue
+        usual = np.median(across[max(0, number - _NEARBY_PAUSES) : number + _NEARBY_PAUSES])
+        limit = min(_LARGEST_CHANGE, float(usual) / _CHANGE_FACTOR)
+        similar = [pair for pair in pairwise(run) if scenes.distance(*pair) <= limit]
+        # Among the many parts of a batch, a few follow their likeness by chance.
+        if 3 * len(similar) >= 2 * (len(run) - 1):
+            yield from similar
+
+
+def _runs_by_time(times: dict[int, float]) -> list[list[int]]:
+    """Frames in the order of capture, cut where the camera waited much longer than its usual interval."""
+    if len(times) < 2:
+        return []
+    order = sorted(times, key=times.__getitem__)
+    gaps = np.diff([times[frame] for frame in order])
+    shortest = _SHORTEST_PAUSE if (gaps % 1).any() else _SHORTEST_PAUSE_IN_WHOLE_SECONDS
+    pause = np.clip(_PAUSE_FACTOR * np.percentile(gaps, 25), shortest, _LONGEST_INTERVAL)
+    return [run.tolist() for run in np.split(np.array(order), np.flatnonzero(gaps > pause) + 1)]
