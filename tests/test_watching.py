@@ -200,6 +200,17 @@ def test_a_tiff_is_taken_with_all_its_pages(has_events, tmp_path):
     assert frames.pixel_digest(content) != frames.pixel_digest(shot(0, kind="TIFF"))
 
 
+def test_a_closed_tiff_that_a_busy_server_saw_only_once_is_not_lost(tmp_path):
+    bench, path, shots = Bench(has_events=True), tmp_path / "latest.tif", [shot(n, kind="TIFF") for n in range(3)]
+    for content in shots:
+        path.write_bytes(content)
+        for change in ("written", "closed"):
+            bench.intake.notice(str(path), change)
+        bench.intake.look(lambda: 0.0)
+    bench.after(path, "seen", 1)
+    assert [frame.content for frame in bench.taken] == shots
+
+
 def test_a_frozen_file_on_a_share_is_reported(tmp_path):
     bench, path = Bench(has_events=False), put(tmp_path / "latest.jpg", shot(0))
     for number in range(10):

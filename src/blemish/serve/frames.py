@@ -13,6 +13,8 @@ from PIL import Image, ImageSequence
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import read_bytes, read_header, read_image
 
+Image.init()  # loads the format plugins, which would otherwise hold up the first frame
+
 _JPEG, _PNG, _TIFF = b"\xff\xd8", b"\x89PNG", (b"II", b"MM")
 _TAIL_BYTES = 64
 

@@ -38,7 +38,7 @@ class _Pending:
     """A write was reported since the file was last read."""
     frame: Frame | None = None
     is_steady: bool = False
-    """`frame` was seen twice, or is beyond doubt, so it is not just a glimpse in the middle of a write."""
+    """`frame` has lasted, is closed or looks finished, so it is not a glimpse in the middle of a write."""
     was_closed: bool = False
     repeats: int = 0
     is_dated_old: bool = False
@@ -124,7 +124,8 @@ class Intake:
         """Returns whether the file is dealt with."""
         held = file.frame
         if held and held.stamp == stamp and not (file.has_news or held.error):
-            file.is_steady, file.was_closed = file.is_steady or now - held.seen >= QUIET, file.change == "closed"
+            file.was_closed = file.change == "closed"
+            file.is_steady |= file.was_closed or now - held.seen >= QUIET
             if now - held.seen < self._wait(file, held):
                 return False
         # Read again even if the stamp is the same: file times are too coarse to show every write.
@@ -166,7 +167,7 @@ class Intake:
         if file.repeats >= _FROZEN_FROM and frame.pixels:
             self._on_frozen(frame.path)
         file.frame, file.was_closed = frame, file.change == "closed"
-        file.is_steady = self._wait(file, frame) == QUIET
+        file.is_steady = self._wait(file, frame) == QUIET or (file.was_closed and frame.pixels is not None)
 
     def _wait(self, file: _Pending, frame: Frame) -> float:
         """How long the content must stay unchanged."""
