@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+import blemish
 from blemish.data.dataset import Shape
 from blemish.data.marks import noise
 from blemish.runtime.model import Model
@@ -78,3 +79,23 @@ def write_frames(folder, frames, exif=lambda _number: b""):
     for number, frame in enumerate(frames):
         Image.fromarray(frame).save(folder / f"f{number}.jpg", quality=92, exif=exif(number))
     return folder
+
+
+def plain(count, *marks):
+    """Frames 1.28 m square of nothing but sensor noise, with dark rectangles, each given as its frame and corners."""
+    pixels = np.random.default_rng(0).integers(147, 154, (count, 128, 128, 1), np.uint8).repeat(3, 3)
+    for number, x0, y0, x1, y1 in marks:
+        pixels[number, y0:y1, x0:x1] = 0
+    return pixels
+
+
+def write_video(path, frames, codec="mp4v"):
+    video = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*codec), 25, frames[0].shape[1::-1])
+    for frame in frames:
+        video.write(frame)
+    video.release()
+    return path
+
+
+def survey(frames, out, model=None, **settings):
+    return blemish.survey(model or exact_model(), frames, out, **{"mm_per_pixel": 10, **settings})

@@ -7,9 +7,8 @@ import pyogrio
 import pytest
 from conftest import csv_rows, put, run_cli, snapshot, surface
 from PIL import ExifTags, Image
-from roads import exact_model, frames_of, road, true_length, write_frames
+from roads import exact_model, frames_of, plain, road, survey, true_length, write_frames
 
-import blemish
 from blemish import BlemishError
 from blemish.road.measuring import measured, uncovered_share
 from blemish.road.positions import PositionTable, along_track, filled_places
@@ -27,21 +26,9 @@ def frames(tmp_path_factory):
     return write_frames(tmp_path_factory.mktemp("road") / "frames", frames_of(PIXELS, HEIGHT, STEP))
 
 
-def survey(frames, out, model=None, **settings):
-    return blemish.survey(model or exact_model(), frames, out, **{"mm_per_pixel": 10, **settings})
-
-
 def assert_true_to_the_road(found, tolerance=0.03):
     assert len(found.distresses) == len(SHAPES)
     assert sum(d.length_m for d in found.distresses) == pytest.approx(0.01 * true_length(SHAPES), rel=tolerance)
-
-
-def plain(count, *marks):
-    """Frames 1.28 m square with dark rectangles, each given as its frame and corners."""
-    pixels = np.full((count, 128, 128, 3), 150, np.uint8)
-    for number, x0, y0, x1, y1 in marks:
-        pixels[number, y0:y1, x0:x1] = 0
-    return pixels
 
 
 def test_the_index_and_its_grades():

@@ -15,12 +15,11 @@ from blemish.road.layout import Direction, Layout, lay_out
 from blemish.road.measuring import Measured, measured
 from blemish.road.positions import Positions, PositionTable, along_track, filled, filled_places, heading
 from blemish.road.scanning import read_frames
+from blemish.road.screening import MOSTLY, Frames
 from blemish.road.sections import NOT_SURVEYED, Coverage, Distress, Section, Sections
 from blemish.road.standard import Kind, Standard
 from blemish.road.tracking import tracks
 from blemish.runtime.model_file import Card
-
-_MOSTLY = 0.5
 
 
 @dataclass(frozen=True)
@@ -58,28 +57,6 @@ class Survey:
     """Longer stretches of chainage that were not surveyed."""
 
 
-class _Frames:
-    """All but the boxes, which stay on disk."""
-
-    def __init__(self, path: Path, count: int, accept_unfamiliar: bool) -> None:
-        self.path = path
-        self.names: list[str] = []
-        self.sizes, self.shifts, self.places = np.full((3, count, 2), math.nan)
-        self.skipped: dict[int, str] = {}
-        self.unreadable = self.unfamiliar = self.tiled = 0
-        for number, frame in enumerate(read_frames(path)):
-            self.names.append(frame.name)
-            self.shifts[number], self.places[number] = frame.shift or math.nan, frame.place or math.nan
-            self.sizes[number] = math.nan if frame.error else frame.size
-            self.unreadable += bool(frame.error)
-            self.unfamiliar += bool(frame.objection)
-            self.tiled += bool(frame.tiles)
-            if reason := frame.error or (None if accept_unfamiliar else frame.objection):
-                self.skipped[number] = reason
-        unknown = np.isnan(self.sizes[:, 0])
-        self.sizes[unknown] = 1 if unknown.all() else np.median(self.sizes[~unknown], 0)
-
-
 @dataclass(frozen=True)
 class _Course:
     """Where the frames lie on the road."""
@@ -100,8 +77,8 @@ class _Course:
 
 def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Survey:
     """`path` holds `count` scanned frames."""
-    frames = _Frames(path, count, method.accept_unfamiliar)
-    notes = _footage_notes(frames, method)
+    frames = Frames(path, count, method.lane, method.accept_unfamiliar)
+    notes = frames.notes
     course = _course(frames, method, every, notes)
     unplaced = np.flatnonzero(np.isnan(course.chainage)).tolist() if course.has_chainage else []
     reasons = dict.fromkeys(unplaced, "it has no position") | frames.skipped
@@ -110,7 +87,8 @@ def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Su
     every_track = tracks(read_frames(path), course.layout, surveyed, method.lane)
     strong = [track for track in every_track if track.score >= card.score_threshold]
     distresses = [_distress(found, frames.names, card, method, course) for found in measured(strong, method.kinds)]
-    sections, gaps = _sections(course, surveyed, distresses, method, _standard_if_usable(card, method, notes))
+    standard = _standard_if_usable(card, method, notes)
+    sections, gaps = _sections(course, surveyed, frames.seen_shares, distresses, method, standard)
     return Survey(
         frames=count,
         surveyed_frames=int(surveyed.sum()),
@@ -125,14 +103,15 @@ def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Su
     )
 
 
-def _course(frames: _Frames, method: Method, every: int, notes: list[str]) -> _Course:
+def _course(frames: Frames, method: Method, every: int, notes: list[str]) -> _Course:
     positions, source = _positions(frames, method, every, notes)
-    chainage, sign, scale = positions.chainage, heading(positions.chainage, frames.names), method.metres_per_pixel
+    sign, scale = heading(positions.chainage, frames.names), method.metres_per_pixel
+    chainage = frames.settle_repeats(positions, scale)
     steps = sign * np.diff(chainage, prepend=math.nan) / (scale or math.nan)
     uncertainty = positions.uncertainty / (scale or math.inf)
     read = partial(read_frames, frames.path)
     layout = lay_out(read, frames.sizes, frames.shifts, steps, uncertainty, method.direction)
-    shows_overlap = layout.measured.mean() >= _MOSTLY
+    shows_overlap = layout.measured.mean() >= MOSTLY
     if scale and np.isnan(chainage).all():
         chainage = method.start + scale * layout.origins[:, 1]
         source = "the frames' own overlap" if shows_overlap else "frames laid end to end"
@@ -149,7 +128,12 @@ def _course(frames: _Frames, method: Method, every: int, notes: list[str]) -> _C
 
 
 def _sections(
-    course: _Course, surveyed: Flags, distresses: list[Distress], method: Method, standard: Standard | None
+    course: _Course,
+    surveyed: Flags,
+    seen_shares: Floats,
+    distresses: list[Distress],
+    method: Method,
+    standard: Standard | None,
 ) -> tuple[list[Section], list[tuple[float, float]]]:
     """The sections and the gaps. Without chainage, the whole road is one section."""
     if not course.has_chainage:
@@ -158,7 +142,7 @@ def _sections(
     lengths = widths = None
     if scale := method.metres_per_pixel:
         widths, lengths = (course.layout.sides * scale * (method.lane.share if method.lane else 1, 1)).T
-    stretches = Sections(Coverage(course.chainage, surveyed, course.sign, lengths, widths), method.section)
+    stretches = Sections(Coverage(course.chainage, surveyed, course.sign, lengths, widths, seen_shares), method.section)
     return stretches.rated(distresses, standard), stretches.gaps()
 
 
@@ -172,31 +156,13 @@ def _facts(course: _Course, method: Method) -> dict[str, str]:
     }
 
 
-def _footage_notes(frames: _Frames, method: Method) -> list[str]:
-    notes, readable = [], len(frames.names) - frames.unreadable
-    if frames.unfamiliar > _MOSTLY * readable and not method.accept_unfamiliar:
-        frames.skipped = dict.fromkeys(range(len(frames.names)), "the footage is unfamiliar") | frames.skipped
-        notes.append(
-            f"This footage is unlike the model's training images in {frames.unfamiliar} of {readable} frames, so it is "
-            "not graded. A forward-facing camera does that, and so does another scale or surface. Fine-tune the model "
-            "on frames like these, or check its boxes with `blemish predict --draw` and pass --accept-unfamiliar."
-        )
-    elif frames.unfamiliar:
-        fate = "are graded all the same, as asked" if method.accept_unfamiliar else "count as not surveyed"
-        notes.append(f"{frames.unfamiliar} frames are unlike the model's training images, and {fate}.")
-    if frames.unreadable:
-        notes.append(f"{frames.unreadable} frames could not be read, and count as not surveyed.")
-    if frames.tiled:
-        notes.append(f"{frames.tiled} frames were cut into overlapping tiles.")
-    return notes
-
-
-def _positions(frames: _Frames, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
+def _positions(frames: Frames, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
     count = len(frames.names)
     listed = (
         method.table.positions(frames.names) if method.table else Positions(np.full(count, math.nan), frames.places)
     )
-    places = filled_places(frames.places if np.isnan(listed.places).all() else listed.places)
+    fixes = frames.places if np.isnan(listed.places).all() else listed.places
+    places = filled_places(fixes)
     if not np.isnan(listed.chainage).all():
         chainage = filled(listed.chainage)
         if missing := int(np.isnan(listed.chainage).sum()):
@@ -211,9 +177,10 @@ def _positions(frames: _Frames, method: Method, every: int, notes: list[str]) ->
             method.start + method.spacing * every * np.arange(count), places
         ), f"a frame every {abs(method.spacing):g} m"
     if np.isnan(places).all():
-        return listed, "not given"
+        return Positions(listed.chainage, places), "not given"
     track = along_track(places)
-    return Positions(method.start + track.chainage, places, track.uncertainty), "distance along the GPS track"
+    positions = Positions(method.start + track.chainage, places, track.uncertainty, fixes, fixes is frames.places)
+    return positions, "distance along the GPS track"
 
 
 def _standard_if_usable(card: Card, method: Method, notes: list[str]) -> Standard | None:
@@ -233,7 +200,7 @@ def _coverage_notes(sections: Sequence[Section]) -> list[str]:
     grades = Counter(section.grade for section in sections)
     notes = [f"{grades[NOT_SURVEYED]} of {len(sections)} sections were not surveyed."] * bool(grades[NOT_SURVEYED])
     if thin := sum(
-        s.pci is not None and (s.surveyed_m or 0) < _MOSTLY * ((s.end_m or 0) - (s.start_m or 0)) for s in sections
+        s.pci is not None and (s.surveyed_m or 0) < MOSTLY * ((s.end_m or 0) - (s.start_m or 0)) for s in sections
     ):
         notes.append(f"In {thin} sections the frames cover under half the length; the index stands for that part only.")
     return notes

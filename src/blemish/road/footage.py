@@ -1,5 +1,6 @@
 """A survey's frames, from a folder or a video."""
 
+import hashlib
 import io
 import math
 import sys
@@ -15,12 +16,13 @@ from PIL import ExifTags, Image
 from blemish.core.arrays import Pixels
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import find_images, spelled
+from blemish.road.containers import ends_in_zeros, is_broken
 from blemish.runtime.spreading import Source
 
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".ts", ".wmv")
 _MOST_LOST_IN_A_ROW = 300
-_ESTIMATE_ERROR = 2
-"""Frames by which a header's count may be over."""
+_MOST_LOST_AT_THE_END = 100_000
+"""A header that was never finished can promise any number."""
 
 Place = tuple[float, float]
 """Longitude and latitude in degrees."""
@@ -31,6 +33,8 @@ class Footage(Protocol):
     """Frames; for a video, as many as its header promises."""
     names: Sequence[str]
     """Where they are known in advance."""
+    digest: str | None
+    """Of a video file. A folder's frames each have their own checksum."""
 
     def frames(self, start: int) -> Iterator[tuple[str, Source]]:
         """Each frame's name and source, from the one at that place on."""
@@ -53,6 +57,8 @@ def open_footage(path: Path, every: int) -> Footage:
 
 
 class _Folder:
+    digest: str | None = None
+
     def __init__(self, folder: Path, every: int) -> None:
         self._paths = list(islice(find_images([folder]), 0, None, every))
         self.names: Sequence[str] = [spelled(Path(path).relative_to(folder).as_posix()) for path in self._paths]
@@ -79,6 +85,8 @@ class _Video:
             if not video.grab():
                 raise BlemishError(f"{path} cannot be read as a video. Copy it again, or give its frames as images.")
         self.total = max(1, math.ceil(self._promised / every))
+        with path.open("rb") as file:
+            self.digest: str | None = hashlib.file_digest(file, "sha256").hexdigest()
 
     @contextmanager
     def _opened(self) -> Iterator[cv2.VideoCapture]:
@@ -96,21 +104,26 @@ class _Video:
 
     def _decoded(self, wanted: Container[int]) -> Iterator[tuple[str, Source]]:
         """From the beginning, since seeking is exact in few formats."""
-        lost: list[int] = []
         damage = UnreadableImageError("the video is cut short or damaged here")
+        reached = 0
         with self._opened() as video:
             for number in count():
+                # A damaged frame and the end of the file fail alike. Only after damage does another frame follow.
                 if video.grab():
-                    yield from ((str(n), damage) for n in lost if n in wanted)
-                    lost = []
+                    yield from ((str(lost), damage) for lost in range(reached, number) if lost in wanted)
+                    reached = number + 1
                     if number in wanted:
-                        yield str(number), cast(Pixels, cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB))
-                elif number < self._promised and len(lost) < _MOST_LOST_IN_A_ROW:
-                    lost.append(number)
-                else:
+                        is_decoded, pixels = video.retrieve()
+                        yield (
+                            str(number),
+                            cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)) if is_decoded else damage,
+                        )
+                elif number - reached >= _MOST_LOST_IN_A_ROW:
                     break
-        if len(lost) > _ESTIMATE_ERROR:
-            yield from ((str(n), damage) for n in lost if n in wanted)
+        if is_broken(self._path) or (reached < self._promised and ends_in_zeros(self._path)):
+            is_credible = self._promised < reached + _MOST_LOST_AT_THE_END
+            end = max(self._promised if is_credible else 0, reached + self._every)
+            yield from ((str(lost), damage) for lost in range(reached, end) if lost in wanted)
 
 
 def place_in_exif(content: bytes) -> Place | None:

@@ -1,15 +1,16 @@
 """The part of each frame that is lane."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from blemish.core.arrays import Floats, Size
+from blemish.core.arrays import Floats, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.errors import BlemishError, UnreadableImageError
-from blemish.core.images import read_image
+from blemish.core.images import fit_within, read_image
 
 
 class Lane:
@@ -23,7 +24,7 @@ class Lane:
         self.share = float(self._mask.mean())
         if not self.share:
             raise BlemishError(f"The mask {path} is all black. Paint the lane white.")
-        self._at = lru_cache(maxsize=2)(
+        self.mask_at = lru_cache(maxsize=4)(
             lambda size: cv2.resize(self._mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
         )
 
@@ -31,9 +32,18 @@ class Lane:
         """Each box cut down to the lane, and the share of it that then is lane."""
         corners, shares = boxes.corners.copy(), np.zeros(len(boxes))
         for index, (x0, y0, x1, y1) in enumerate(boxes.corners.round().astype(int).tolist()):
-            inside = self._at(size)[y0:y1, x0:x1]
+            inside = self.mask_at(size)[y0:y1, x0:x1]
             if lane := np.count_nonzero(inside):
                 left, top, width, height = cv2.boundingRect(inside)
                 corners[index] = x0 + left, y0 + top, x0 + left + width, y0 + top + height
                 shares[index] = lane / (width * height)
         return Boxes(corners, boxes.classes, boxes.scores)[shares > 0], shares[shares > 0]
+
+
+def lane_share_of(windows: Sequence[Window], size: Size, lane: Lane | None) -> float:
+    """The share of a frame's lane that lies in any of the windows. Without a `lane`, the whole frame is lane."""
+    small = fit_within(size, 512)
+    covered = np.zeros(small[::-1], bool)
+    for x0, y0, x1, y1 in (np.array(windows) * small[0] / size[0]).round().astype(int).tolist():
+        covered[y0:y1, x0:x1] = True
+    return float(np.average(covered, weights=lane.mask_at(small) if lane else None))

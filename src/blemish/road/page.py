@@ -37,7 +37,8 @@ def stake(metres: float | None) -> str:
 def write_report(survey: Survey, out: Path, title: str, footage: Footage, model: Model, standard: Standard) -> None:
     graded = [section for section in survey.sections if section.pci is not None]
     ranked = sorted(
-        (s for s in survey.sections if s.distresses or s.damage_ratio), key=lambda s: (s.pci or 0, -s.distresses)
+        (s for s in survey.sections if s.distresses or s.damage_ratio),
+        key=lambda s: (s.pci is None, s.pci or 0, -s.distresses),
     )
     grades = standard.best_to_worst()
     colours = {g: _BEST_TO_WORST[round(4 * n / max(1, len(grades) - 1))] for n, g in enumerate(grades)} | {

@@ -42,6 +42,9 @@ class Positions:
     """(frames, 2): longitude and latitude."""
     uncertainty: float = 0.0
     """Of a step from one frame to the next, in metres."""
+    fixes: Floats | None = None
+    """(frames, 2): `places` as the receiver gave them, where the chainage follows from those."""
+    from_exif: bool = False
 
 
 class PositionTable:

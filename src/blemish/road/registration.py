@@ -12,7 +12,7 @@ from blemish.core.images import fit_within, resize
 _SIDE = 192
 _LEAST_OVERLAP = 0.08
 _LEAST_CORRELATION, _LEAST_LEAD = 0.2, 1.5
-_STANDING_STILL = 0.85
+_STANDING_STILL, _CREEPING = 0.85, 0.6
 _PEAK = 3
 
 
@@ -49,12 +49,16 @@ def shift_between(before: Texture, after: Texture) -> tuple[float, float] | None
     if sums[centre] / counts[centre] > _STANDING_STILL:
         return 0.0, 0.0
     significance = sums * weights
-    _blank(significance, *centre)  # dirt on the lens and the vehicle's shadow do not move
     row, column = np.unravel_index(significance.argmax(), significance.shape)
-    peak = significance[row, column]
-    _blank(significance, int(row), int(column))
-    if peak <= _LEAST_LEAD * max(0, significance.max()) or sums[row, column] < _LEAST_CORRELATION * counts[row, column]:
-        return None
+    distance = max(abs(row - centre[0]), abs(column - centre[1]))
+    is_creeping = distance <= _PEAK and sums[row, column] >= _CREEPING * counts[row, column]
+    if not (is_creeping and distance):
+        _blank(significance, *centre)  # dirt on the lens and the vehicle's shadow do not move
+        row, column = np.unravel_index(significance.argmax(), significance.shape)
+        peak, correlation = significance[row, column], sums[row, column] / max(1, counts[row, column])
+        _blank(significance, int(row), int(column))
+        if peak <= _LEAST_LEAD * max(0, significance.max()) or correlation < _LEAST_CORRELATION:
+            return (0.0, 0.0) if is_creeping else None
     x = column - centre[1] + _between(sums[row, column - 1 : column + 2])
     y = row - centre[0] + _between(sums[row - 1 : row + 2, column])
     return round(float(x) * before.size[0] / before.small[0], 1), round(float(y) * before.size[1] / before.small[1], 1)

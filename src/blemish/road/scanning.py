@@ -1,20 +1,23 @@
 """The slow pass: what the model finds in each frame, appended to a file that a stopped survey goes on with."""
 
 import os
-from collections.abc import Iterator
-from itertools import chain, tee
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import tee
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from blemish.core.arrays import Pixels, Size
+from blemish.core.arrays import Pixels, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.console import progress
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.images import Picture
 from blemish.road.footage import Footage, Place, place_in_exif
+from blemish.road.perspective import Convergence, convergence
 from blemish.road.registration import Texture, shift_between, texture, thumbnail
+from blemish.road.repeats import texture_hash
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import FORMAT_VERSION, parse_metadata
 from blemish.runtime.spreading import Source, fetched, spread
@@ -23,6 +26,8 @@ FRAMES_FILE = "frames.jsonl"
 
 _PIECE_SHARE = 0.6
 """Of the model's threshold: a weaker box can still carry a crack on through a frame."""
+_REVISION = 2
+_BLACK, _WHITE = 12, 250
 
 
 class Scan(msgspec.Struct, frozen=True):
@@ -33,6 +38,10 @@ class Scan(msgspec.Struct, frozen=True):
     bit_depth: int | None
     every: int
     format_version: int = FORMAT_VERSION
+    revision: int = 1
+    """Rises when rows gain something that a survey needs. Older rows are then scanned again."""
+    video: str | None = None
+    """The video file's SHA-256 digest."""
 
 
 class Frame(msgspec.Struct, omit_defaults=True):
@@ -45,7 +54,14 @@ class Frame(msgspec.Struct, omit_defaults=True):
     """Of its corner, from the frame before."""
     place: Place | None = None
     objection: str | None = None
+    unseen: list[Window] = []
+    """The tiles that the objection is about. If there are none, it is about the whole frame."""
     error: str | None = None
+    checksum: int | None = None
+    """Of its file."""
+    blank: bool = False
+    texture_hash: bytes = b""
+    convergence: Convergence = (0, 0, 0)
 
     def found(self) -> Boxes:
         rows = np.array(self.boxes, float).reshape(-1, 6)
@@ -69,14 +85,10 @@ def _rows(path: Path) -> Iterator[tuple[Frame, int]]:
 
 def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str | None) -> int:
     """Returns how many frames the file then holds."""
-    settings = Scan(model.checksum, model.tile, model.bit_depth, every)
-    done, last_name, whole_bytes = _progress(path, settings)
+    settings = Scan(model.checksum, model.tile, model.bit_depth, every, revision=_REVISION, video=footage.digest)
+    done, whole_bytes = _progress(path, settings, footage)
     # The last frame that is done is looked at again, since the next one is measured from it.
-    frames = footage.frames(max(0, done - 1))
-    first = next(frames, None)
-    if first is None or (done and first[0] != last_name):
-        raise BlemishError(f"{path.parent} holds a survey of other frames. Choose another --out.")
-    seen, before = spread(model, _look, chain([first], frames), scheduler, bool(footage.names)), None
+    seen, before = spread(model, _look, footage.frames(max(0, done - 1)), scheduler, bool(footage.names)), None
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file, progress("Surveying") as advance:
         os.truncate(path, whole_bytes)
@@ -94,23 +106,50 @@ def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str 
     return done
 
 
-def _progress(path: Path, settings: Scan) -> tuple[int, str, int]:
-    """Frames done, the last one's name, and the length of the file's whole lines."""
+def _progress(path: Path, settings: Scan, footage: Footage) -> tuple[int, int]:
+    """How many stored frames still hold, and the length of the file up to the last of them."""
     if not path.is_file():
-        return 0, "", 0
+        return 0, 0
     with path.open("rb") as file:
         if not (header := file.readline()).endswith(b"\n"):
             if not msgspec.json.encode(settings).startswith(header):
                 raise BlemishError(f"{path} is not from this survey. Choose another --out.")
-            return 0, "", 0
-    if parse_metadata(header.decode(errors="replace"), path, Scan) != settings:
+            return 0, 0
+    stored = parse_metadata(header.decode(errors="replace"), path, Scan)
+    if msgspec.structs.replace(stored, revision=settings.revision, video=settings.video) != settings:
         raise BlemishError(
-            f"{path.parent} holds a survey with another model, --tile or --every. Repeat those, or change --out."
+            f"{path.parent} holds a survey with another model, --tile, --bit-depth or --every. Repeat those, or "
+            "change --out."
         )
-    done, name, whole_bytes = 0, "", len(header)
+    if footage.names:
+        _check_names(path, footage.names)
+    if stored.revision != settings.revision:
+        return 0, 0
+    if stored.video != settings.video:
+        raise BlemishError(
+            f"{path.parent} holds a survey of other frames, or the video has changed since. Choose another --out."
+        )
+    done, whole_bytes = 0, len(header)
+    sources = footage.frames(0)
     for frame, length in _rows(path):
-        done, name, whole_bytes = done + 1, frame.name, whole_bytes + length
-    return done, name, whole_bytes
+        if footage.names and frame.checksum != _checksum(fetched(next(sources)[1])):
+            break
+        done, whole_bytes = done + 1, whole_bytes + length
+    return done, whole_bytes
+
+
+def _check_names(path: Path, names: Sequence[str]) -> None:
+    """Refuses a folder that does not begin with the stored frames. More frames may follow them."""
+    for number, frame in enumerate(read_frames(path)):
+        if number >= len(names) or frame.name != names[number]:
+            raise BlemishError(
+                f"{path.parent} holds a survey of other frames: {frame.name} is gone, or frames were added before it. "
+                "Choose another --out."
+            )
+
+
+def _checksum(source: Source) -> int | None:
+    return zlib.crc32(source) if isinstance(source, bytes) else None
 
 
 def _look(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixels | None]]:
@@ -123,7 +162,7 @@ def _frame(
     model: Model, name: str, source: Source, picture: Picture | UnreadableImageError
 ) -> tuple[Frame, Pixels | None]:
     if isinstance(picture, UnreadableImageError):
-        return Frame(name, (0, 0), error=str(picture)), None
+        return Frame(name, (0, 0), error=str(picture), checksum=_checksum(source)), None
     least = _PIECE_SHARE * model.card.score_threshold
     finding = model.find(picture, least)
     assert isinstance(finding.found, Boxes)
@@ -131,4 +170,7 @@ def _frame(
     rows = zip(boxes.classes.tolist(), boxes.scores.round(4).tolist(), boxes.corners.round(1).tolist(), strict=True)
     frame = Frame(name, picture.size, [(c, s, x0, y0, x1, y1) for c, s, (x0, y0, x1, y1) in rows], finding.tiles)
     frame.place, frame.objection = place_in_exif(source) if isinstance(source, bytes) else None, finding.objection
-    return frame, thumbnail(picture.pixels, picture.size)
+    small = thumbnail(picture.pixels, picture.size)
+    frame.checksum, frame.texture_hash, frame.convergence = _checksum(source), texture_hash(small), convergence(small)
+    frame.blank = bool(max(np.mean(small < _BLACK), np.mean(small > _WHITE)) > 0.95)  # a clock may still show
+    return frame, small

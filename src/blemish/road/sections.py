@@ -14,6 +14,8 @@ from blemish.road.standard import Standard
 NOT_SURVEYED = "not surveyed"
 
 _MOST_SECTIONS = 200_000
+_LEAST_SEEN = 0.5
+"""Of the length that a section's frames should have shown. With less, the section is not surveyed."""
 
 
 @dataclass(slots=True)
@@ -61,6 +63,8 @@ class Coverage:
     lengths: Floats | None
     widths: Floats | None
     """Of the lane. Both are in metres, and None without a scale."""
+    seen_shares: Floats
+    """How much of the lane the model could judge in a surveyed frame."""
 
 
 class Sections:
@@ -88,15 +92,11 @@ class Sections:
         """Without a `standard` there are counts and no index."""
         coverage, edges = self._coverage, self._edges.tolist()
         sections = [Section(round(start, 2), round(end, 2)) for start, end in pairwise(edges)]
-        lengths, areas, damage = np.zeros((3, len(sections)))
-        reached = -math.inf
-        for frame in sorted(np.flatnonzero(coverage.surveyed).tolist(), key=self._low.__getitem__):
+        for frame in np.flatnonzero(coverage.surveyed).tolist():
             sections[self.number(self._looks[frame])].frames += 1
-            low, high = max(reached, self._low[frame]), self._high[frame]
-            if coverage.widths is not None and high > low:
-                self._spread(lengths, low, high, high - low)
-                self._spread(areas, low, high, (high - low) * coverage.widths[frame])
-                reached = high
+        lengths, areas = self._covered(coverage.surveyed, coverage.seen_shares)
+        filmed = self._covered(~np.isnan(coverage.chainage), np.ones(len(coverage.chainage)))[0]
+        damage = np.zeros(len(sections))
         for found in distresses:
             assert found.chainage_m is not None
             sections[self.number(found.chainage_m)].distresses += 1
@@ -107,18 +107,30 @@ class Sections:
                     found.chainage_m + found.reach_m,
                     found.weight * found.area_m2,
                 )
-        for section, length, area, weighted in zip(
-            sections, lengths.tolist(), areas.tolist(), damage.tolist(), strict=True
+        for section, length, area, weighted, is_mostly_lost in zip(
+            sections, lengths.tolist(), areas.tolist(), damage.tolist(), lengths < _LEAST_SEEN * filmed, strict=True
         ):
             if coverage.widths is not None:
                 section.surveyed_m, section.surveyed_m2 = round(length, 2), round(area, 3)
-            if not section.frames:  # the edge of a neighbour's frame says too little
+            if is_mostly_lost or not section.frames:  # the edge of a neighbour's frame says too little
                 section.grade = NOT_SURVEYED
             elif standard and area:
                 section.damage_ratio = round(100 * weighted / area, 4)
                 section.pci = round(standard.index(section.damage_ratio), 2)
                 section.grade = standard.grade(section.pci)
         return sections
+
+    def _covered(self, frames: Flags, shares: Floats) -> tuple[Floats, Floats]:
+        """For each section, the length and the area that these frames show, with overlaps counted once."""
+        lengths, areas = np.zeros((2, len(self._edges) - 1))
+        widths, reached = self._coverage.widths, -math.inf
+        for frame in sorted(np.flatnonzero(frames).tolist(), key=self._low.__getitem__):
+            low, high = max(reached, self._low[frame]), self._high[frame]
+            if widths is not None and high > low:
+                self._spread(lengths, low, high, high - low)
+                self._spread(areas, low, high, (high - low) * widths[frame] * shares[frame])
+                reached = high
+        return lengths, areas
 
     def gaps(self) -> list[tuple[float, float]]:
         """Stretches of a twentieth of a section or more that no surveyed frame shows."""

@@ -1,0 +1,67 @@
+"""Telling a camera that looks along the road from one that looks down on it.
+
+Markings, kerbs, wheel tracks and motion blur all run along the road. From above they are parallel, and in
+perspective they converge. One frame can show converging lines by chance, but a stretch of frames does not.
+"""
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from blemish.core.arrays import Flags, Floats, Pixels
+
+Convergence = tuple[float, float, float]
+
+_SIDE = 96
+_CONVERGING = 0.12
+_FEWEST_VIEWS = 8
+"""With fewer views than this, chance plays a larger part, and the limit rises."""
+_VIEW_STEP, _LEAST_STEP = 0.4, 0.01
+"""In frame lengths. Frames that overlap closely show the same lines, and count as one view."""
+_STRETCH, _MARGIN = 21, 3
+
+
+def convergence(thumbnail: Pixels) -> Convergence:
+    """How strongly the lines of a grey (height, width) picture converge, from 0 for parallel lines to about 1.
+
+    The three values are for convergence towards the top (negative for the bottom), towards the left (negative for
+    the right), and towards the top within the lower half, which is where a dashcam has the road.
+    """
+    grey = cv2.resize(thumbnail.astype(np.float32), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    lines = cv2.GaussianBlur(grey, (0, 0), 1.2) - cv2.GaussianBlur(grey, (0, 0), 5)  # without grain and shading
+    dx, dy = cv2.Sobel(lines, -1, 1, 0), cv2.Sobel(lines, -1, 0, 1)
+    slant = 2 * dx * dy / (dx * dx + dy * dy + 1)  # 1 on a line like /, and -1 on its mirror image
+    upward, leftward, lower = (
+        round(float(part[:, : _SIDE // 3].mean() - part[:, -_SIDE // 3 :].mean()), 3)
+        for part in (slant, slant.T, slant[_SIDE // 2 :])
+    )
+    return upward, leftward, lower
+
+
+def in_perspective(convergences: Floats, steps: Floats) -> Flags:
+    """Which of a survey's frames look along the road.
+
+    `convergences` (frames, 3) are in driving order. `steps` (frames,) say how far each picture has moved from the one
+    before, in frame lengths, with NaN where they do not overlap.
+    """
+    if not len(steps):
+        return np.zeros(0, bool)
+    travelled = np.nan_to_num(steps, nan=1).clip(_LEAST_STEP).cumsum()
+    _, starts, views = np.unique(travelled // _VIEW_STEP, return_index=True, return_inverse=True)
+    return _converging(np.add.reduceat(convergences, starts) / np.bincount(views)[:, None])[views]
+
+
+def _converging(convergences: Floats) -> Flags:
+    """For each view, whether its stretch converges. One folder can hold the frames of two cameras."""
+    count = len(convergences)
+    if count <= _STRETCH:
+        limit = _CONVERGING * max(1, _FEWEST_VIEWS / count) ** 0.5
+        return np.full(count, _strength(np.median(convergences, 0)) > limit)
+    stretches = _strength(np.median(sliding_window_view(convergences, _STRETCH, axis=0), -1)) > _CONVERGING
+    middles = np.pad(stretches, _STRETCH // 2, "edge")
+    return np.convolve(middles, np.ones(2 * _MARGIN + 1), "same") > 0
+
+
+def _strength(convergences: Floats) -> Floats:
+    # Barrel distortion and vignetting make the lower half's value negative, so only a positive one counts.
+    return np.asarray(np.maximum(np.abs(convergences[..., :2]).max(-1), convergences[..., 2]))

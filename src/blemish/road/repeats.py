@@ -1,0 +1,66 @@
+"""Finding frames that show the same picture again, as those of a frozen camera or a waiting vehicle do."""
+
+from typing import cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from blemish.core.arrays import Pixels
+
+_CELLS = 48
+_FLAT = 0.1
+"""In grey levels. Weaker detail sets no bit, so that plain borders do not make two frames alike."""
+_SAME_PICTURE = 0.62
+"""The share of set bits that two hashes have in common. Unrelated pictures have about half."""
+_BLOCKS = 4
+_SAME_BLOCKS = 0.6
+"""The share of signs that agree in the least similar quarter of the blocks. Unrelated blocks have about half."""
+_REMEMBERED = 1024
+_WORDS = 2 * _CELLS**2 // 64
+
+
+def texture_hash(thumbnail: Pixels) -> bytes:
+    """A perceptual hash of a grey (height, width) picture, which compression and a burnt-in clock hardly change.
+
+    It holds the signs of the mixed second derivative. That is blind to shading and to lines along either axis, such
+    as lane markings, which stay in place while the vehicle moves.
+    """
+    cells = cv2.resize(thumbnail.astype(np.float32), (_CELLS + 1, _CELLS + 1), interpolation=cv2.INTER_AREA)
+    detail = np.diff(np.diff(cells, axis=0), axis=1)
+    return np.packbits([detail > _FLAT, detail < -_FLAT]).tobytes()
+
+
+class RecentPictures:
+    """The last 1,024 different pictures of a survey."""
+
+    def __init__(self) -> None:
+        self._hashes = np.zeros((_REMEMBERED, _WORDS), np.uint64)
+        self._set_bits, self._numbers = np.zeros((2, _REMEMBERED), int)
+        self._count = 0
+
+    def original_of(self, number: int, hashed: bytes) -> int:
+        """The number of the frame that first showed this picture. A new picture is remembered, and gives `number`."""
+        words = np.frombuffer(hashed, np.uint64)
+        set_bits, known = _bit_count(words), slice(min(self._count, _REMEMBERED))
+        # The ones added to both sides make two pictures without any detail equal.
+        dice = (2 * _bit_count(self._hashes[known] & words) + 1) / (self._set_bits[known] + set_bits + 1)
+        if dice.max(initial=0) >= _SAME_PICTURE and _agree_all_over(words, self._hashes[dice.argmax()]):
+            return int(self._numbers[dice.argmax()])
+        slot = self._count % _REMEMBERED
+        self._hashes[slot], self._set_bits[slot], self._numbers[slot] = words, set_bits, number
+        self._count += 1
+        return number
+
+
+def _agree_all_over(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> bool:
+    """False if a quarter of the picture differs, as when the road moves beside a part of the vehicle."""
+    shape = (2, _BLOCKS, _CELLS // _BLOCKS, _BLOCKS, _CELLS // _BLOCKS)
+    a, b = (np.unpackbits(words.view(np.uint8)).reshape(shape) for words in (first, second))
+    same, opposite = ((a & signs).sum((0, 2, 4)) for signs in (b, b[::-1]))
+    agreements = np.sort((same + 1) / (same + opposite + 1), axis=None)
+    return bool(agreements[: len(agreements) // 4].mean() >= _SAME_BLOCKS)
+
+
+def _bit_count(words: NDArray[np.uint64]) -> NDArray[np.int64]:
+    return cast(NDArray[np.int64], np.bitwise_count(words).sum(-1, dtype=np.int64))

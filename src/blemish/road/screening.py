@@ -1,0 +1,161 @@
+"""Which of the scanned frames count as surveyed, and why the others do not."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from blemish.core.arrays import Flags, Floats
+from blemish.road.lane import Lane, lane_share_of
+from blemish.road.perspective import in_perspective
+from blemish.road.positions import Positions
+from blemish.road.repeats import RecentPictures
+from blemish.road.scanning import Frame, read_frames
+
+MOSTLY = 0.5
+
+_CREEP = 0.03
+"""The share of its length by which a frame can move and still be the same picture."""
+_BUFFERED_FRAMES = 32
+
+
+class Frames:
+    """A survey's frames without their boxes, which stay on disk. Arrays have one row for each frame."""
+
+    def __init__(self, path: Path, count: int, lane: Lane | None, accept_unfamiliar: bool) -> None:
+        self.path = path
+        self.names: list[str] = []
+        self.sizes, self.shifts, self.places = np.full((3, count, 2), math.nan)
+        self.seen_shares = np.ones(count)
+        """How much of the lane the model could judge."""
+        self.originals = np.arange(count)
+        """The number of the frame that first showed the same picture."""
+        self.skipped: dict[int, str] = {}
+        self.notes: list[str] = []
+        self.unreadable = 0
+        self._checksums = np.zeros(count, np.int64)
+        self._lane, self._accept = lane, accept_unfamiliar
+        self._blank = self._unfamiliar = self._tiled = 0
+        convergences, recent = np.full((count, 3), math.nan), RecentPictures()
+        for number, frame in enumerate(read_frames(path)):
+            self._add(number, frame)
+            if frame.texture_hash and not frame.blank:
+                self.originals[number] = recent.original_of(number, frame.texture_hash)
+                convergences[number] = frame.convergence
+        unknown = np.isnan(self.sizes[:, 0])
+        self.sizes[unknown] = 1 if unknown.all() else np.median(self.sizes[~unknown], 0)
+        self._skip_unfamiliar_footage()
+        self._skip_perspective(convergences)
+        self._note_counts()
+
+    @property
+    def repeats(self) -> Flags:
+        return np.asarray(self.originals != np.arange(len(self.names)))
+
+    def _add(self, number: int, frame: Frame) -> None:
+        self.names.append(frame.name)
+        self.shifts[number], self.places[number] = frame.shift or math.nan, frame.place or math.nan
+        self.sizes[number] = math.nan if frame.error else frame.size
+        self._checksums[number] = frame.checksum or 0
+        self._tiled += bool(frame.tiles)
+        if frame.error:
+            self.unreadable += 1
+            self.skipped[number] = frame.error
+        elif frame.blank:
+            self._blank += 1
+            self.skipped[number] = "it is black or white all over"
+        elif frame.objection:
+            unseen = lane_share_of(frame.unseen, frame.size, self._lane) if frame.unseen else 1.0
+            self._unfamiliar += unseen > MOSTLY
+            if self._accept:
+                return
+            if unseen > MOSTLY:
+                self.skipped[number] = frame.objection
+            else:
+                self.seen_shares[number] = 1 - unseen
+
+    def _skip(self, frames: Flags, reason: str) -> None:
+        for number in np.flatnonzero(frames).tolist():
+            self.skipped.setdefault(number, reason)
+
+    def _skip_unfamiliar_footage(self) -> None:
+        shown = len(self.names) - self.unreadable - self._blank
+        if self._unfamiliar > MOSTLY * shown and not self._accept:
+            self._skip(np.ones(len(self.names), bool), "the footage is unfamiliar")
+            self.notes.append(
+                f"This footage is unlike the model's training images in {self._unfamiliar} of {shown} frames, so it "
+                "is not graded. A forward-facing camera does that, and so does another scale or surface. Fine-tune the "
+                "model on frames like these, or check its boxes with `blemish predict --draw` and pass "
+                "--accept-unfamiliar."
+            )
+        elif self._unfamiliar:
+            fate = "are graded all the same, as asked" if self._accept else "count as not surveyed"
+            self.notes.append(f"{self._unfamiliar} frames are unlike the model's training images, and {fate}.")
+
+    def _skip_perspective(self, convergences: Floats) -> None:
+        judged = ~np.isnan(convergences[:, 0]) & ~self.repeats
+        slanted = np.zeros(len(self.names), bool)
+        slanted[judged] = in_perspective(convergences[judged], np.abs(self.shifts / self.sizes).max(1)[judged])
+        if not (slanted := slanted[self.originals]).any():
+            return
+        found = f"{slanted.sum()} of {len(slanted)} frames show the road in perspective, like a forward-facing camera's"
+        if self._accept:
+            self.notes.append(
+                f"{found}. They are graded as asked, but one scale fits only one row of such a frame, so lengths, "
+                "areas and the index are distorted."
+            )
+        else:
+            self._skip(slanted, "the camera looks along the road, not down on it")
+            self.notes.append(
+                f"{found}, and are not graded. A model of top-down views misses most distress in them, and no single "
+                "--mm-per-pixel fits them. Point the camera down, or warp the frames to a view from above. With a "
+                "model fine-tuned on such frames, pass --accept-unfamiliar and rely on the counts only."
+            )
+
+    def _note_counts(self) -> None:
+        partly = sum(number not in self.skipped for number in np.flatnonzero(self.seen_shares < 1).tolist())
+        counts = (
+            (partly, "show areas of lane that the model cannot judge. Those areas count as not surveyed"),
+            (self._blank, "are black or white all over, and count as not surveyed"),
+            (self.unreadable, "could not be read, and count as not surveyed"),
+            (self._tiled, "were cut into overlapping tiles"),
+        )
+        self.notes += [f"{count} frames {text}." for count, text in counts if count]
+
+    def settle_repeats(self, positions: Positions, metres_per_pixel: float | None) -> Floats:
+        """Skips each repeated picture unless `positions` show that the vehicle waited, and returns the chainage.
+
+        In it, a waiting vehicle's frames lie exactly where the first of them does, so that they add no road.
+        """
+        chainage, first = positions.chainage, self.originals
+        creep = _CREEP * self.sizes.max(1) * (metres_per_pixel or 0)
+        in_place = np.abs(chainage - chainage[first]) < np.maximum(creep, positions.uncertainty)
+        if positions.fixes is not None:
+            in_place |= (positions.fixes == positions.fixes[first]).all(1)
+        if positions.from_exif:  # a copy of a file has the old position too
+            in_place &= self._checksums != self._checksums[first]
+        waiting, frozen = self.repeats & in_place, self.repeats & ~in_place
+        self.shifts[self.repeats & (np.isnan(self.shifts[:, 0]) | ~np.isnan(chainage))] = 0
+        for number in np.flatnonzero(frozen).tolist():
+            self.skipped.setdefault(number, f"it shows the same picture as frame {self.names[first[number]]}")
+        if self._was_never_live(self.repeats if positions.from_exif else frozen):
+            self._skip(np.ones(len(first), bool), "the camera was frozen throughout")
+            self.notes.append(
+                f"The camera was frozen: {self.repeats.sum()} of {len(first)} frames repeat an earlier picture, so "
+                "nothing counts as surveyed. Restart the camera and drive the road again."
+            )
+        elif frozen.any():
+            cause = (
+                "Either the camera froze and road is missing, or the vehicle waited; --positions would tell which"
+                if np.isnan(chainage).all()
+                else "The camera froze, since by the positions the vehicle moved on"
+            )
+            self.notes.append(f"{frozen.sum()} frames repeat an earlier picture, and count as not surveyed. {cause}.")
+        return np.where(waiting, chainage[first], chainage)
+
+    def _was_never_live(self, stale: Flags) -> bool:
+        """True if the footage only goes through a few pictures. Nothing then shows that even those are of this road."""
+        pictures = np.flatnonzero(~self.repeats)
+        repeated = len(np.unique(self.originals[stale]))
+        is_few = len(pictures) <= _BUFFERED_FRAMES and pictures[-1] < MOSTLY * len(stale)
+        return bool(is_few and repeated >= MOSTLY * len(pictures))
