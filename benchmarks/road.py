@@ -1,4 +1,4 @@
-"""Tiled accuracy, a survey of a generated road with a trained model, and how a survey scales."""
+"""Tiled accuracy, a survey of a generated road, which footage is graded, and how a survey scales."""
 
 import shutil
 import sys
@@ -48,6 +48,22 @@ def generated(_data: Path, work: Path) -> None:
         print(f"  {len(found)} cracks of {len(shapes)}; {length:.1f} m of {truth:.1f} ({length / truth - 1:+.1%})")
 
 
+def graded(data: Path, work: Path) -> None:
+    """Short and long surveys of top-down test frames, and of forward ones if `motorbike/` is among the data."""
+    # The motorbike's test split is the images whose number has 4 or 9 as its hundreds digit.
+    ahead = [path for path in sorted((data / "motorbike").rglob("*.jpg")) if path.stem[-3] in "49"]
+    for name, paths in (("top-down", sorted((data / "pavement/test").rglob("*.jpg"))), ("forward", ahead)):
+        for length in (20, len(paths)) if paths else ():
+            surveys = []
+            for start in range(0, len(paths) - length + 1, length):
+                frames = fill(work / f"graded-{name}-{length}-{start}", paths[start : start + length], length)
+                shutil.rmtree(out := work / "graded", ignore_errors=True)
+                surveys.append(blemish.survey("pavement", frames, out, mm_per_pixel=8, spacing=4))
+            count = sum(any(section.pci is not None for section in survey.sections) for survey in surveys)
+            seen = sum(survey.surveyed_frames for survey in surveys)
+            print(f"  {name}, {length} frames: {count} of {len(surveys)} surveys graded, {seen} frames surveyed")
+
+
 def scaling(data: Path, work: Path) -> None:
     for count in (500, 5000):
         frames = fill(work / f"survey-frames-{count}", sorted((data / "pavement").rglob("*.jpg")), count)
@@ -57,4 +73,4 @@ def scaling(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, tiled, generated, scaling)
+    run_parts(__doc__, tiled, generated, graded, scaling)

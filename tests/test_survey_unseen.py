@@ -2,6 +2,7 @@
 
 import json
 import struct
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from blemish.core.jpeg import saved_again
 from blemish.road.footage import open_footage
 from blemish.road.registration import shift_between, texture, thumbnail
 from blemish.runtime.model import Model
+from blemish.runtime.model_file import Rules
 
 PIXELS = road(256, 5000, seed=1)[0]
 FRAMES = list(frames_of(PIXELS, 160, 112))  # at 10 mm a pixel, 1.6 m long and 1.12 m apart
@@ -129,6 +131,30 @@ def test_a_covered_lens_is_not_surveyed_even_when_unfamiliar_frames_are_accepted
     frames[4:] -= 147
     found = survey(write_frames(tmp_path / "f", frames), tmp_path / "out", spacing=1.28, accept_unfamiliar=True)
     assert list(found.skipped) == ["f4.jpg", "f5.jpg"]
+
+
+def test_an_area_that_the_model_cannot_judge_is_not_surveyed_unless_it_is_off_the_lane(tmp_path, monkeypatch):
+    model, folder = exact_model(), write_frames(tmp_path / "f", plain(4))
+    real = model.find
+    monkeypatch.setattr(model, "find", lambda *a: replace(real(*a), objection="blacked out", unseen=((0, 0, 32, 128),)))
+    for columns, seen in ((slice(128), 96), (slice(32, 96), 64), (slice(16, 96), 64), (slice(48), 0)):
+        mask = np.zeros((128, 128), np.uint8)
+        mask[:, columns] = 255
+        found = survey(folder, tmp_path / "out", model, spacing=2, mask=put(tmp_path / "m.png", mask), resume=True)
+        assert area(found) == pytest.approx(4 * 1.28 * seen / 100, abs=0.001)
+        assert (found.sections[0].pci is None, bool(found.notes)) == (seen == 0, columns.start != 32)
+
+
+def test_road_outside_the_models_region_is_not_surveyed(tmp_path):
+    model = exact_model(rules=Rules(region=(0, 0, 64, 128)))
+    found = survey(write_frames(tmp_path / "f", plain(4)), tmp_path / "out", model, spacing=2)
+    assert area(found) == pytest.approx(4 * 1.28 * 0.64, abs=0.001)
+
+
+def test_a_file_of_several_pages_is_no_frame(tmp_path):
+    folder, (first, second) = write_frames(tmp_path / "f", FRAMES[:3]), map(Image.fromarray, FRAMES[3:5])
+    first.save(folder / "f3.tif", save_all=True, append_images=[second])
+    assert "several pages" in survey(folder, tmp_path / "out").skipped["f3.tif"]
 
 
 def views(count, is_slanted, seed=0):

@@ -32,9 +32,9 @@ def survey(
     classes: Annotated[str | None, Option(metavar="LIST", help="What classes mean, as in split=crack.")] = None,
     every: Annotated[int, Option(help="Use only every Nth frame.")] = Settings.every,
     accept_unfamiliar: Annotated[
-        bool, Option("--accept-unfamiliar", help="Grade footage that the model finds strange.")
+        bool, Option("--accept-unfamiliar", help="Grade footage that is unfamiliar or in perspective.")
     ] = False,
-    resume: Annotated[bool, Option("--resume", help="Keep the frames that --out has done.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Keep the unchanged frames that --out has done.")] = False,
     tile: Tile = None,
     scheduler: Scheduler = None,
     bit_depth: BitDepth = None,

@@ -77,7 +77,7 @@ class _Course:
 
 def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Survey:
     """`path` holds `count` scanned frames."""
-    frames = Frames(path, count, method.lane, method.accept_unfamiliar)
+    frames = Frames(path, count, method.lane, card.rules.region, method.accept_unfamiliar)
     notes = frames.notes
     course = _course(frames, method, every, notes)
     unplaced = np.flatnonzero(np.isnan(course.chainage)).tolist() if course.has_chainage else []

@@ -46,4 +46,5 @@ def lane_share_of(windows: Sequence[Window], size: Size, lane: Lane | None) -> f
     covered = np.zeros(small[::-1], bool)
     for x0, y0, x1, y1 in (np.array(windows) * small[0] / size[0]).round().astype(int).tolist():
         covered[y0:y1, x0:x1] = True
-    return float(np.average(covered, weights=lane.mask_at(small) if lane else None))
+    is_lane = lane.mask_at(small) > 0 if lane else np.ones_like(covered)
+    return float((covered & is_lane).sum() / max(1, is_lane.sum()))

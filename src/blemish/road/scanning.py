@@ -13,13 +13,13 @@ from blemish.core.arrays import Pixels, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.console import progress
 from blemish.core.errors import BlemishError, UnreadableImageError
-from blemish.core.images import Picture
 from blemish.road.footage import Footage, Place, place_in_exif
 from blemish.road.perspective import Convergence, convergence
 from blemish.road.registration import Texture, shift_between, texture, thumbnail
 from blemish.road.repeats import texture_hash
 from blemish.runtime.model import Model
 from blemish.runtime.model_file import FORMAT_VERSION, parse_metadata
+from blemish.runtime.predictor import Decoded
 from blemish.runtime.spreading import Source, fetched, spread
 
 FRAMES_FILE = "frames.jsonl"
@@ -55,7 +55,7 @@ class Frame(msgspec.Struct, omit_defaults=True):
     place: Place | None = None
     objection: str | None = None
     unseen: list[Window] = []
-    """The tiles that the objection is about. If there are none, it is about the whole frame."""
+    """The areas that the objection is about."""
     error: str | None = None
     checksum: int | None = None
     """Of its file."""
@@ -159,8 +159,10 @@ def _look(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixe
 
 
 def _frame(
-    model: Model, name: str, source: Source, picture: Picture | UnreadableImageError
+    model: Model, name: str, source: Source, picture: Decoded | UnreadableImageError
 ) -> tuple[Frame, Pixels | None]:
+    if isinstance(picture, Decoded) and picture.more_pages:
+        picture = UnreadableImageError("the file holds several pages; save each frame as a file of its own")
     if isinstance(picture, UnreadableImageError):
         return Frame(name, (0, 0), error=str(picture), checksum=_checksum(source)), None
     least = _PIECE_SHARE * model.card.score_threshold
@@ -170,6 +172,7 @@ def _frame(
     rows = zip(boxes.classes.tolist(), boxes.scores.round(4).tolist(), boxes.corners.round(1).tolist(), strict=True)
     frame = Frame(name, picture.size, [(c, s, x0, y0, x1, y1) for c, s, (x0, y0, x1, y1) in rows], finding.tiles)
     frame.place, frame.objection = place_in_exif(source) if isinstance(source, bytes) else None, finding.objection
+    frame.unseen = list(finding.unseen)
     small = thumbnail(picture.pixels, picture.size)
     frame.checksum, frame.texture_hash, frame.convergence = _checksum(source), texture_hash(small), convergence(small)
     frame.blank = bool(max(np.mean(small < _BLACK), np.mean(small > _WHITE)) > 0.95)  # a clock may still show

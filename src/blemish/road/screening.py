@@ -1,11 +1,12 @@
 """Which of the scanned frames count as surveyed, and why the others do not."""
 
 import math
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from blemish.core.arrays import Flags, Floats
+from blemish.core.arrays import Flags, Floats, Window
 from blemish.road.lane import Lane, lane_share_of
 from blemish.road.perspective import in_perspective
 from blemish.road.positions import Positions
@@ -22,7 +23,10 @@ _BUFFERED_FRAMES = 32
 class Frames:
     """A survey's frames without their boxes, which stay on disk. Arrays have one row for each frame."""
 
-    def __init__(self, path: Path, count: int, lane: Lane | None, accept_unfamiliar: bool) -> None:
+    def __init__(
+        self, path: Path, count: int, lane: Lane | None, region: Window | None, accept_unfamiliar: bool
+    ) -> None:
+        """`region` is the part of a frame to which the model's rules confine it."""
         self.path = path
         self.names: list[str] = []
         self.sizes, self.shifts, self.places = np.full((3, count, 2), math.nan)
@@ -35,6 +39,8 @@ class Frames:
         self.unreadable = 0
         self._checksums = np.zeros(count, np.int64)
         self._lane, self._accept = lane, accept_unfamiliar
+        self._region_share = cache(lambda size: lane_share_of([region], size, lane) if region else 1.0)
+        self._partly_seen: list[int] = []
         self._blank = self._unfamiliar = self._tiled = 0
         convergences, recent = np.full((count, 3), math.nan), RecentPictures()
         for number, frame in enumerate(read_frames(path)):
@@ -64,15 +70,18 @@ class Frames:
         elif frame.blank:
             self._blank += 1
             self.skipped[number] = "it is black or white all over"
-        elif frame.objection:
-            unseen = lane_share_of(frame.unseen, frame.size, self._lane) if frame.unseen else 1.0
-            self._unfamiliar += unseen > MOSTLY
-            if self._accept:
-                return
-            if unseen > MOSTLY:
-                self.skipped[number] = frame.objection
-            else:
-                self.seen_shares[number] = 1 - unseen
+        elif not (inspected := self._region_share(frame.size)):
+            self.skipped[number] = "the model's region lies outside the lane"
+        else:
+            unseen = lane_share_of(frame.unseen, frame.size, self._lane) if frame.objection else 0.0
+            is_unfamiliar = unseen > MOSTLY * inspected
+            self._unfamiliar += is_unfamiliar
+            self.seen_shares[number] = inspected if self._accept else inspected - unseen
+            if frame.objection and unseen and not self._accept:
+                if is_unfamiliar:
+                    self.skipped[number] = frame.objection
+                else:
+                    self._partly_seen.append(number)
 
     def _skip(self, frames: Flags, reason: str) -> None:
         for number in np.flatnonzero(frames).tolist():
@@ -113,7 +122,7 @@ class Frames:
             )
 
     def _note_counts(self) -> None:
-        partly = sum(number not in self.skipped for number in np.flatnonzero(self.seen_shares < 1).tolist())
+        partly = sum(number not in self.skipped for number in self._partly_seen)
         counts = (
             (partly, "show areas of lane that the model cannot judge. Those areas count as not surveyed"),
             (self._blank, "are black or white all over, and count as not surveyed"),
