@@ -83,8 +83,8 @@ def name_in_model(name: str, card: Card) -> str | None:
 def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -> tuple[Dataset, list[str]]:
     """Put labels under the model's class names, and keep every image. Also return notes for the user.
 
-    A defect of a class that the model lacks loses its label and sets `has_dropped_shapes`. A `choice` renames
-    classes, and only those that it lists are in the result's `classes`, which get figures of their own.
+    A defect of a class that the model lacks, or that a `choice` does not list, loses its label and sets
+    `has_dropped_shapes`. So it makes its part defective, and counts in no class's figures.
     """
     check_task(dataset, card)
     chosen = parse_classes(choice) if choice is not None else {}
@@ -93,19 +93,26 @@ def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -
     names = {name: _target(name, chosen, card) for name in dataset.classes}
     unknown = {name: count for name, count in dataset.counts().items() if names[name] is None}
 
+    harmless = ("", card.good_class)
+    listed = {name: own for name, own in names.items() if named(name, chosen)}
+    selects = any(own not in harmless for own in listed.values())  # calling a class good leaves out no other
+    unlisted = {name for name, own in names.items() if selects and name not in listed and own not in harmless}
+    unscored = {name for name, own in names.items() if own is None or name in unlisted}
+
     def relabelled(sample: Sample) -> Sample:
-        has_unknown = any(label in unknown for label in under_rules(card, sample).labels) if unknown else False
-        shapes = tuple(shape._replace(label=own) for shape in sample.shapes if (own := names[shape.label]))
+        boxes = [(box.label, box._replace(label=names[box.label] or box.label)) for box in sample.shapes]
+        others = replace(sample, shapes=tuple(box for name, box in boxes if name in unscored))
         return replace(
-            sample, label=names.get(sample.label or "") or None, shapes=shapes, has_dropped_shapes=has_unknown
+            sample,
+            label=None if sample.label in unscored else names.get(sample.label or "") or None,
+            shapes=tuple(box for name, box in boxes if names[name] and name not in unscored),
+            has_dropped_shapes=sample.label in unscored or bool(others.shapes and under_rules(card, others).shapes),
         )
 
-    scored = (
-        dict.fromkeys(own for name, own in names.items() if own and named(name, chosen)) if chosen else card.classes
-    )
-    listed = ", ".join(f"{name} ({count})" for name, count in unknown.items())
+    scored = dict.fromkeys(filter(None, listed.values())) if selects else card.classes
+    counts = ", ".join(f"{name} ({count})" for name, count in unknown.items())
     note = (
-        f"Classes that the model does not have count as defects in the escape rate, and in no other figure: {listed}. "
+        f"Classes that the model does not have count as defects in the escape rate, and in no other figure: {counts}. "
         f"If one is no defect, evaluate with --classes NAME={card.good_class or 'good'}."
     )
     return replace(dataset, classes=tuple(scored), samples=tuple(map(relabelled, dataset.samples))), [note] * bool(

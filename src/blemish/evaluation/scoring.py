@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
@@ -170,9 +170,8 @@ def _score_boxes(evaluation: Evaluation, observed: _Observed, found: list[Boxes]
     paper_score = float(box_chances(np.array(_PAPER_SCORE), observed.card.calibration))  # the paper's is uncalibrated
     is_scored = np.array([name in scored for name in classes])
     found = [boxes[is_scored[boxes.classes]] for boxes in found]
-    samples = [replace(s, shapes=tuple(box for box in s.shapes if box.label in scored)) for s in observed.samples]
-    truth = [sample.boxes(classes) for sample in samples]
-    difficult = [np.array([shape.difficult for shape in sample.shapes], bool) for sample in samples]
+    truth = [sample.boxes(classes) for sample in observed.samples]
+    difficult = [np.array([shape.difficult for shape in sample.shapes], bool) for sample in observed.samples]
     coco, voc = (
         detection.rank_coco(found, truth, len(classes)),
         detection.rank_voc(found, truth, difficult, len(classes)),
