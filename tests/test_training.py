@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torchvision
@@ -65,7 +66,11 @@ def test_every_network_trains_exports_predicts_and_explains(name, small, tmp_pat
     result, explanation = run.model.predict(surface(), min_score=0.001), blemish.explainer(run).explain(surface())
     assert (run.model.card.network, result.width, result.error) == (name, 96, None)
     assert (result.label if task == "classify" else result.detections[0].label) in run.model.card.classes
-    assert explanation.fused.shape == (64, 64) and np.isfinite(explanation.fused).all()
+    graph = onnx.load_from_string(run.model.content)
+    assert graph.opset_import[0].version == (18 if name == "shufflenet-v2" else 17)
+    assert not any(node.metadata_props or node.doc_string for node in graph.graph.node)
+    assert explanation.fused.shape == run.model.read(surface()).pixels.shape[:2]
+    assert np.isfinite(explanation.fused).all()
 
 
 @pytest.mark.parametrize(("config", "task"), [("repvgg-cbam", "classify"), ("yolov4-cbam", "detect")])

@@ -32,7 +32,7 @@ from blemish.training.views import views
 from blemish.training.weights import Origin, Weights, load_weights
 
 _PREVIEWS = 12
-_SECONDS_FIXED = 4.0
+_SECONDS_FIXED = 8.0
 _SECONDS_PER_PARAMETER = 4e-7
 _SECONDS_TO_MATCH_AN_IMAGE = 0.002
 

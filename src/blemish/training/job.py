@@ -64,8 +64,8 @@ def train(recipe: Recipe, out: Path, *, resume: bool = False, export: bool = Tru
         recipe = run.recipe.changed(data=recipe.data, device=recipe.device)
     else:
         run.check_free(resume)
-    if export and not (find_spec("openvino") and find_spec("onnxruntime")):
-        raise BlemishError("Exporting needs OpenVINO and ONNX Runtime. Install them, or pass --no-export.")
+    if export and not all(map(find_spec, ("openvino", "onnxruntime", "onnxscript"))):
+        raise BlemishError("Exporting needs openvino, onnxruntime and onnxscript. Install them, or pass --no-export.")
     needs_training = not (is_resumed and run.weights_file.is_file())
     hardware = choose_hardware(recipe.device)
     has_checkpoint = is_resumed and run.checkpoint_file.is_file()

@@ -1,19 +1,21 @@
 """A trained network as an ONNX graph, in float or INT8."""
 
 import copy
-import io
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from graphlib import TopologicalSorter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from onnxruntime import disable_telemetry_events, quantization
+from onnxscript import opset18
 
 from blemish.core.arrays import Floats, Pixels, Size
 from blemish.core.errors import BlemishError
@@ -22,7 +24,7 @@ from blemish.training.deployed import FEATURES_NAME, Deployed
 
 INPUT_NAME = "image"
 
-_OPSET = 17
+_OPSET, _IR_VERSION = 17, 8
 _FEWEST_INT8_CHANNELS = 8
 _WEIGHT_LEVELS = 64  # either side of zero, under `reduce_range`
 
@@ -33,27 +35,55 @@ disable_telemetry_events()  # on Windows, the environment variable does not reac
 def _explaining_failure() -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, AssertionError) as error:
-        cause = str(error).partition("\n")[0][:200]
+    except (RuntimeError, AssertionError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        cause = str(error.__cause__ or error).partition("\n")[0][:200]
         raise BlemishError(f"The network cannot be exported ({cause}). Choose another network or size.") from error
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Silence the libraries' advice, which is about their internals or about steps that a fixed graph does not need."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def float_graph(network: Network, size: Size) -> bytes:
-    out, example = io.BytesIO(), torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8)
-    with warnings.catch_warnings(), _explaining_failure():
-        # Tracing takes a fraction of a second, where the torch.export route takes several. It warns that it is the
-        # older way and that it fixes sizes, as it should here; the result is checked against the network.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
+    """Export the fused network for one image of `size`, as a serialised ONNX model without metadata."""
+    with _quietly(), _explaining_failure():
+        program = torch.onnx.export(
             Deployed(network.fused(), size).eval(),
-            (example,),
-            out,  # type: ignore[arg-type]
+            (torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8),),
             input_names=[INPUT_NAME],
             output_names=[*network.output_names, FEATURES_NAME],
-            opset_version=_OPSET,
-            dynamo=False,
+            opset_version=opset18.version,  # the oldest that the exporter writes
+            custom_translation_table={torch.ops.aten.mish.default: _mish, torch.ops.aten.stack.default: _stack},
+            verbose=False,
         )
-    return out.getvalue()
+        assert program is not None
+        ClearMetadataAndDocStringPass()(program.model)  # they hold stack traces, with this machine's paths
+        model = program.model_proto
+        with suppress(RuntimeError):  # ONNX cannot convert a few operators, such as ShuffleNet's Split
+            model = onnx.version_converter.convert_version(model, _OPSET)
+        model.ir_version = _IR_VERSION
+        onnx.checker.check_model(model, full_check=True)
+    return bytes(model.SerializeToString())
+
+
+def _mish(x: Any) -> Any:
+    """Opset 17 has no Mish."""
+    return opset18.Mul(x, opset18.Tanh(opset18.Softplus(x)))
+
+
+def _stack(tensors: Sequence[Any], dim: int = 0) -> Any:
+    """PyTorch stacks integers and floats as floats. The exporter's own translation leaves their types mixed."""
+    if len({tensor.dtype for tensor in tensors}) > 1:
+        tensors = [opset18.Cast(tensor, to=onnx.TensorProto.FLOAT) for tensor in tensors]
+    axes: Any = [dim]
+    return opset18.Concat(*(opset18.Unsqueeze(tensor, axes) for tensor in tensors), axis=dim)
 
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -73,29 +103,25 @@ def int8_graph(graph: bytes, images: Iterable[Pixels], float_tail: int = 0) -> b
     for tensor in model.graph.initializer:
         if tensor.name in kernels:
             tensor.CopyFrom(onnx.numpy_helper.from_array(snapped(onnx.numpy_helper.to_array(tensor)), tensor.name))
-    logging.disable(logging.WARNING)  # advice to run a preparation step that a fused, fixed-size graph does not need
-    try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-            onnx.save(model, source)
-            quantization.quantize_static(
-                source,
-                target,
-                _Calibration(images),
-                op_types_to_quantize=["Conv"],
-                nodes_to_quantize=layers,
-                per_channel=True,
-                reduce_range=True,  # 7-bit weights, whose sums cannot saturate on CPUs without VNNI
-                activation_type=quantization.QuantType.QUInt8,
-                extra_options={
-                    "OpTypesToExcludeOutputQuantization": ["Conv"],
-                    "QuantizeBias": False,
-                    "CalibMovingAverage": True,  # the mean of the images' peaks, so one outlier sets no range
-                },
-            )
-            quantised = onnx.load(target)
-    finally:
-        logging.disable(logging.NOTSET)
+    with _quietly(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        onnx.save(model, source)
+        quantization.quantize_static(
+            source,
+            target,
+            _Calibration(images),
+            op_types_to_quantize=["Conv"],
+            nodes_to_quantize=layers,
+            per_channel=True,
+            reduce_range=True,  # 7-bit weights, whose sums cannot saturate on CPUs without VNNI
+            activation_type=quantization.QuantType.QUInt8,
+            extra_options={
+                "OpTypesToExcludeOutputQuantization": ["Conv"],
+                "QuantizeBias": False,
+                "CalibMovingAverage": True,  # the mean of the images' peaks, so one outlier sets no range
+            },
+        )
+        quantised = onnx.load(target)
     del quantised.metadata_props[:]
     _pool_quantised_maps(quantised)
     return bytes(quantised.SerializeToString())
