@@ -19,6 +19,7 @@ from blemish import BlemishError
 from blemish.data.loading import load_dataset
 from blemish.data.synthetic import write_class_folders
 from blemish.networks import compact
+from blemish.networks.base import constant
 from blemish.networks.catalogue import CATALOGUE, Design, build
 from blemish.training import budget, export, feed, job, onnx_graph
 from blemish.training.augment import augment_boxes, augment_image, transposed
@@ -241,6 +242,7 @@ def test_int8_is_kept_only_if_faster_and_as_good(name, speed_up, is_harmful, pre
 def test_a_run_is_exported_where_its_data_has_moved(small, tmp_path):
     run = blemish.train(shutil.copytree(small["detect"], tmp_path / "a"), tmp_path / "run", epochs=1, export=False)
     (tmp_path / "a").rename(tmp_path / "b")
+    constant.cache_clear()  # as in a process that has not trained
     with pytest.raises(BlemishError, match="--data"):
         blemish.export(run)
     assert blemish.load(blemish.export(run, tmp_path / "m.onnx")).card.precision == "float"

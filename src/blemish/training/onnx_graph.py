@@ -53,10 +53,13 @@ def _quietly() -> Iterator[None]:
 
 def float_graph(network: Network, size: Size) -> bytes:
     """Export the fused network for one image of `size`, as a serialised ONNX model without metadata."""
+    deployed, example = Deployed(network.fused(), size).eval(), torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8)
     with _quietly(), _explaining_failure():
+        with torch.no_grad():  # fills the cache of constants, which would otherwise keep the tracer's fake tensors
+            deployed(example)
         program = torch.onnx.export(
-            Deployed(network.fused(), size).eval(),
-            (torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8),),
+            deployed,
+            (example,),
             input_names=[INPUT_NAME],
             output_names=[*network.output_names, FEATURES_NAME],
             opset_version=opset18.version,  # the oldest that the exporter writes
