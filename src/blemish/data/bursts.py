@@ -8,15 +8,15 @@ only position, order and capture time tell one part from the next.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
 
-from blemish.core.arrays import Floats
+from blemish.core.arrays import Floats, Pixels
 from blemish.data.frames import Frames, thumbnail_noise
 from blemish.data.joined_sets import JoinedSets
-from blemish.data.near_copies import search_index, share_texture
+from blemish.data.near_copies import search_index, share_grain, share_texture
 
 _OUTLINE_SIDE = 16
 _CANDIDATES = 3
@@ -97,6 +97,9 @@ class _Scenes:
         if len(self.sets.subsets()) < len(self.places.subsets()):
             self._join_nearest(self.sets)
 
+    def thumbnail(self, frame: int) -> Pixels:
+        return cast(Pixels, self.frames.thumbnails[self.images[frame]])
+
     def distance(self, first: int, second: int) -> float:
         return cv2.norm(self.outlines[first], self.outlines[second])
 
@@ -169,9 +172,10 @@ def _shaken_parts(scenes: _Scenes, scene: list[int]) -> list[list[int]]:
     places = sorted({scenes.places[frame] for frame in scene})
     if len(places) == 1:
         return []
+    # Positions are measured from frame to frame, so their errors add up over a long burst.
+    if scenes.only_shakes(scene, 1.5) and share_texture(*map(scenes.thumbnail, places[:2])):
+        return [scene]
     if scenes.only_shakes(scene):
-        if share_texture(*(scenes.frames.thumbnails[scenes.images[place]] for place in places[:2])):
-            return [scene]
         if _fills_the_data(scenes, scene):
             return []
         if not _lay_still(scenes, places):
@@ -181,7 +185,17 @@ def _shaken_parts(scenes: _Scenes, scene: list[int]) -> list[list[int]]:
     ratio = np.mean(np.diff(positions, axis=0) ** 2) / max(2 * positions.var(0).mean(), 1e-9)
     if ratio < min(0.8, 1 - 2.5 / np.sqrt(len(scene))):
         return [run for run in _runs_by_name(scenes, scene) if len(run) >= _LEAST_FRAMES]
-    return _clusters(scenes, places)
+    return _clusters(scenes, places) or _sharing_grain(scenes, places)
+
+
+def _sharing_grain(scenes: _Scenes, places: list[int]) -> list[list[int]]:
+    """Where positions say nothing, grain that is too faint to tell scenes apart may still tell parts apart."""
+    parts = JoinedSets(places)
+    for first, second, _ in _nearest(scenes.positions[places], range(len(places)), _CANDIDATES + 1):
+        pair = places[first], places[second]
+        if not parts.connected(*pair) and share_grain(*map(scenes.thumbnail, pair)):
+            parts.merge(*pair)
+    return parts.subsets()
 
 
 def _clusters(scenes: _Scenes, places: list[int]) -> list[list[int]]:

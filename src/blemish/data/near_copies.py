@@ -137,6 +137,11 @@ def signature(thumbnail: Pixels) -> Floats:
     return _unit(_detail(cast(Floats, small), 2.0, 0.3) * _TAPER)
 
 
+def share_grain(first: Pixels, second: Pixels) -> bool:
+    """Whether two thumbnails agree in the fine texture between their edges."""
+    return _Pair(_Texture(first), _Texture(second), 0).shares_grain
+
+
 def share_texture(first: Pixels, second: Pixels) -> bool:
     """Whether two thumbnails that are known to match do so by more than their edges."""
     pair = _Pair(_Texture(first), _Texture(second), 0)
