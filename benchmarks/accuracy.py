@@ -62,7 +62,7 @@ def race(data: Path, work: Path) -> None:
             PEER_MINUTES,
             folder,
         )
-    test, found = load_dataset(folder / "yolo").part("test"), json.loads((folder / "test.json").read_bytes())
+    test, found = load_dataset(folder / "yolo").subset("test"), json.loads((folder / "test.json").read_bytes())
     rows = [np.array(found[sample.path.name]).reshape(-1, 6) for sample in test.samples]
     rankings = rank_coco(
         [Boxes(r[:, :4], r[:, 5].astype(int), r[:, 4]) for r in rows],

@@ -7,7 +7,7 @@ from harness import fill, measure, run_parts, ultralytics
 from speed import rate, row
 
 import blemish
-from blemish.runtime.model_file import Card
+from blemish.core.card import Card
 
 PEERS = ("yolo26n", "yolo11n")
 BATCH, EPOCHS = 64, 4

@@ -18,7 +18,7 @@ def large_frames(data: Path, work: Path, split: str) -> Path:
     """Fifteen whole images in each frame, at a random offset, on their mean colour."""
     folder = work / f"pieced-{split}"
     if not folder.exists():
-        dataset, rng, frames = load_dataset(data / "pavement").part(split), np.random.default_rng(0), []
+        dataset, rng, frames = load_dataset(data / "pavement").subset(split), np.random.default_rng(0), []
         (folder / "images").mkdir(parents=True)
         for start in range(0, len(dataset.samples), COLUMNS * ROWS):
             pieces = dataset.samples[start : start + COLUMNS * ROWS]

@@ -10,7 +10,7 @@ from harness import BLEMISH, fill, measure, run_parts, trained, ultralytics
 from pieced import large_frames
 
 import blemish
-from blemish.runtime.tiling import OVERLAP
+from blemish.inference.tiling import OVERLAP
 
 ROUNDS = 3
 # Bits, batch, and whether the network keeps its usual output or is made free of NMS. Float exports are slower.

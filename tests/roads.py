@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 
 import blemish
+from blemish.core.card import Card
 from blemish.data.dataset import Shape
-from blemish.data.marks import noise
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import Card
+from blemish.data.synthetic_defects import noise
+from blemish.inference.model import Model
 
 CLASSES = ("longitudinal", "transverse", "pothole")
 

@@ -9,14 +9,14 @@ from conftest import put, run_cli, surface, voc_xml
 from scipy.stats import beta, binom, norm
 
 import blemish
+from blemish.calibration.escape_bound import score_verdicts
+from blemish.calibration.parts import JudgedPart, evidence_of, part_name
+from blemish.calibration.thresholds import ceilings_in_words, with_thresholds
+from blemish.core.card import Card, Evidence, Rules
 from blemish.data.synthetic import write_class_folders
-from blemish.evaluation.outcome import Evaluation
-from blemish.evaluation.parts import JudgedPart, evidence_of, part_name
-from blemish.evaluation.promise import score_verdicts
-from blemish.evaluation.thresholds import ceilings_in_words, with_thresholds
+from blemish.evaluation.result import Evaluation
 from blemish.metrics.intervals import exact_bound, parts_to_promise
 from blemish.metrics.thresholds import expected_high_cut, high_cut, low_cut
-from blemish.runtime.model_file import Card, Evidence, Rules
 
 CARD = Card(task="classify", network="", classes=("good", "dent"), input_size=(64, 64), good_class="good")
 FORMAT_1 = Path(__file__).with_name("format-1") / "run"

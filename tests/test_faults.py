@@ -16,10 +16,10 @@ import blemish
 from blemish import BlemishError
 from blemish.core import files
 from blemish.data.loading import load_dataset
+from blemish.inference.batch import predict_files
 from blemish.report.anchors import anchor_report
-from blemish.report.batch import predict_files
+from blemish.serve.app import make_app
 from blemish.serve.log import LOG_FILE, Log, Review
-from blemish.serve.server import make_app
 from blemish.serve.settings import Settings
 
 FORMAT_1 = Path(__file__).with_name("format-1")

@@ -6,9 +6,10 @@ import torch
 from conftest import surface
 
 import blemish
-from blemish.networks.catalogue import Design, Options, build, completed
-from blemish.training.engines import in_pytorch, torch_engine
+from blemish.deploy.torch_engine import torch_engine
+from blemish.models.registry import ModelSpec, Options, build, completed
 from blemish.training.hardware import Hardware
+from blemish.training.torch_model import load_in_pytorch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
@@ -17,7 +18,7 @@ def test_a_detector_learns_and_then_predicts_as_on_the_cpu(box_data, tmp_path):
     run = blemish.train(box_data, tmp_path, epochs=12, export=False)
     assert run.history[-1]["val_map50"] > 0.7
     images = [surface(seed, (128, 96), 2) for seed in range(40)]
-    on_gpu, on_cpu = blemish.load(run, device="cuda"), in_pytorch(run, "cpu")
+    on_gpu, on_cpu = blemish.load(run, device="cuda"), load_in_pytorch(run, "cpu")
     for pixels, result in zip(images, on_gpu.predict_many(images, min_score=0.001), strict=True):
         best = on_cpu.predict(pixels, min_score=0.001).detections[0]
         assert any(d.box == pytest.approx(best.box, abs=4) for d in result.detections)
@@ -37,7 +38,7 @@ def test_replayed_steps_are_the_steps_of_plain_pytorch(class_data, tmp_path, mon
 @pytest.mark.parametrize("name", ["repvgg-cbam-s", "repvgg-b3g4-cbam", "yolov4-3", "resnet34"])
 def test_half_precision_gives_floats_outputs(name):
     torch.manual_seed(0)
-    network = build(completed(Design(name, 3, (96, 64), Options(width=0.25))))
+    network = build(completed(ModelSpec(name, 3, (96, 64), Options(width=0.25))))
     with torch.no_grad():  # settles the batch norms
         for seed in range(30):
             network(torch.tensor(np.stack([surface(seed + i, (96, 64)) for i in range(4)])).permute(0, 3, 1, 2).float())

@@ -5,8 +5,8 @@ import torch
 
 import blemish
 from blemish import BlemishError
-from blemish.training import hardware, job
-from blemish.training.loop import Loop
+from blemish.training import hardware, pipeline
+from blemish.training.trainer import Trainer
 
 
 def test_a_card_without_kernels_gives_way_to_the_cpu_unless_it_was_asked_for(monkeypatch, capsys):
@@ -33,14 +33,14 @@ def test_a_card_that_a_cpu_only_pytorch_leaves_unused_is_named(monkeypatch, caps
 
 
 def test_running_out_of_memory_halves_the_batch_and_loses_no_epoch(small, tmp_path, monkeypatch):
-    def limited(loop, network, batch):
-        if len(batch.pixels) > fits and loop.state.progress.history:
+    def limited(trainer, network, batch):
+        if len(batch.pixels) > fits and trainer.state.progress.history:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return step(loop, network, batch)
+        return step(trainer, network, batch)
 
-    step, fits = Loop._step, 4
-    monkeypatch.setattr(job, "_TRAINING_PER_CHECKPOINT", 0)
-    monkeypatch.setattr(Loop, "_step", limited)
+    step, fits = Trainer._step, 4
+    monkeypatch.setattr(pipeline, "_TRAINING_PER_CHECKPOINT", 0)
+    monkeypatch.setattr(Trainer, "_step", limited)
     run = blemish.train(small["detect"], tmp_path / "a", epochs=3, batch=16, export=False)
     assert run.recipe.batch == 4 and [row["epoch"] for row in run.history] == [1, 2, 3]
     fits = 1

@@ -14,18 +14,21 @@ from safetensors.torch import load_file
 
 import blemish
 from blemish.data.loading import load_dataset
-from blemish.report.batch import predict_files
-from blemish.runtime import spreading
-from blemish.training.feed import Feed, Images
-from blemish.training.recipe import Recipe
-from blemish.training.starting import BASE_FILE
-from blemish.training.team import Team
+from blemish.inference import executors
+from blemish.inference.batch import predict_files
+from blemish.training.config import Config
+from blemish.training.dataset import AugmentedBatches, ImageDataset
+from blemish.training.distributed import ProcessGroup
+from blemish.training.initialisation import BASE_FILE
 
 
 def test_a_team_shares_out_the_batch_of_one_process(box_data):
-    images, recipe = Images(load_dataset(box_data), (64, 64)), Recipe(batch=6)
-    whole = Feed(images, recipe).batch(3).pixels
-    assert all(torch.equal(Feed(images, recipe, Team(rank, 2)).batch(3).pixels, whole[rank::2]) for rank in (0, 1))
+    images, recipe = ImageDataset(load_dataset(box_data), (64, 64)), Config(batch=6)
+    whole = AugmentedBatches(images, recipe).batch(3).pixels
+    assert all(
+        torch.equal(AugmentedBatches(images, recipe, ProcessGroup(rank, 2)).batch(3).pixels, whole[rank::2])
+        for rank in (0, 1)
+    )
 
 
 def test_two_processes_under_torchrun_train_what_one_does(box_data, tmp_path):
@@ -92,7 +95,7 @@ def test_a_cluster_gives_the_local_rows_even_when_a_worker_is_killed(detector, b
 
 @pytest.fixture
 def cluster(monkeypatch):
-    monkeypatch.setattr(spreading, "_CHUNK_IMAGES", 1)
+    monkeypatch.setattr(executors, "_CHUNK_IMAGES", 1)
     where = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **where) as running:
         yield running
@@ -100,7 +103,7 @@ def cluster(monkeypatch):
 
 def spread_on(cluster, job, images):
     model = blemish.load(Path(__file__).with_name("format-1") / "run")
-    return list(spreading.spread(model, job, images, cluster.scheduler_address))
+    return list(executors.spread(model, job, images, cluster.scheduler_address))
 
 
 ALL_SENT = threading.Event()
@@ -147,7 +150,7 @@ def test_a_scheduler_that_stops_between_two_files_is_told(cluster, monkeypatch):
 
 
 def test_a_cluster_without_workers_is_not_waited_for_without_end(cluster, monkeypatch):
-    monkeypatch.setattr(spreading, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(executors, "_PATIENCE_SECONDS", 0.2)
     cluster.scale(0)
     wait_for(lambda: not cluster.scheduler.workers)
     with pytest.raises(blemish.BlemishError, match="no workers"):

@@ -8,9 +8,9 @@ from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 from blemish.core.boxes import Boxes
+from blemish.core.nms import nms
 from blemish.metrics import classification, detection
 from blemish.metrics.intervals import bootstrap, wilson
-from blemish.runtime.suppression import suppress
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -126,4 +126,4 @@ def test_suppression_equals_torchvision(seed):
     cells, classes = np.nonzero(scores >= 0.3)
     pixels = torch.tensor(corners[cells] * (200, 100, 200, 100))
     kept = torchvision.ops.batched_nms(pixels, torch.tensor(scores[cells, classes]), torch.tensor(classes), 0.5)
-    assert suppress(corners, scores, (200, 100), 0.3, 0.5).corners == pytest.approx(pixels[kept].numpy())
+    assert nms(corners, scores, (200, 100), 0.3, 0.5).corners == pytest.approx(pixels[kept].numpy())

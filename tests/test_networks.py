@@ -6,13 +6,13 @@ import torchvision
 from torch import nn
 
 from blemish import BlemishError
-from blemish.networks import baselines, catalogue
-from blemish.networks.catalogue import Design, Options, build
-from blemish.networks.cbam import CBAM
-from blemish.networks.darknet import load_darknet
-from blemish.networks.mish import Mish
-from blemish.networks.repvgg import RepVGGBlock
-from blemish.training.listing import describe_networks
+from blemish.models import baselines, registry
+from blemish.models.cbam import CBAM
+from blemish.models.darknet import load_darknet
+from blemish.models.mish import Mish
+from blemish.models.registry import ModelSpec, Options, build
+from blemish.models.repvgg import RepVGGBlock
+from blemish.training.model_summary import describe_networks
 
 
 def randomised(module):
@@ -55,7 +55,7 @@ def test_a_block_fuses_to_one_equal_convolution(outputs, stride, groups, dilatio
     ],
 )
 def test_a_fused_network_equals_its_training_form(name, options):
-    network = randomised(build(Design(name, 3, (96, 64), Options(**options)))).double()
+    network = randomised(build(ModelSpec(name, 3, (96, 64), Options(**options)))).double()
     images = 255 * torch.rand(2, 3, 64, 96, dtype=torch.float64)
     fused = network.fused()
     assert not any(isinstance(layer, nn.BatchNorm2d) for layer in fused.modules())
@@ -109,7 +109,7 @@ def test_sizes_equal_the_published_ones(name, classes, parameters, fused, macs):
 
 @pytest.mark.parametrize(("place", "modules"), [("b1", 72), ("b2", 3), ("n1", 32), ("n2", 4), ("h1", 3), ("h2", 3)])
 def test_each_placement_adds_its_modules_and_runs_them(place, modules):
-    network, calls = build(Design(f"yolov4-{place}", 2, (64, 64), Options(width=0.125))).eval(), []
+    network, calls = build(ModelSpec(f"yolov4-{place}", 2, (64, 64), Options(width=0.125))).eval(), []
     for layer in network.modules():
         if isinstance(layer, CBAM):
             layer.register_forward_hook(lambda layer, *_: calls.append(layer))
@@ -121,7 +121,7 @@ def test_each_placement_adds_its_modules_and_runs_them(place, modules):
 def test_timms_repvgg_weights_load_and_give_its_outputs(member, monkeypatch):
     theirs = randomised(timm.create_model(f"repvgg_{member}", num_classes=5))
     monkeypatch.setattr(baselines, "timm_weights", lambda _: theirs.state_dict())
-    ours = build(Design(f"repvgg-{member}", 5, (64, 64)), pretrained=True).eval()
+    ours = build(ModelSpec(f"repvgg-{member}", 5, (64, 64)), pretrained=True).eval()
     ours.head.load_state_dict(theirs.head.state_dict())
     images = torch.rand(2, 3, 64, 64)
     settings = theirs.pretrained_cfg
@@ -135,14 +135,14 @@ def test_weights_that_cannot_be_fetched_name_the_way_on(monkeypatch):
 
     monkeypatch.setattr(timm, "create_model", offline)
     with pytest.raises(BlemishError, match="--no-pretrained"):
-        build(Design("repvgg-a0", 3, (64, 64)), pretrained=True)
+        build(ModelSpec("repvgg-a0", 3, (64, 64)), pretrained=True)
 
 
 def test_wrong_names_and_options_are_refused():
     with pytest.raises(BlemishError, match="Did you mean yolov4-3"):
-        catalogue.entry("YOLOv4_3")
+        registry.entry("YOLOv4_3")
     with pytest.raises(BlemishError, match="no option cbam_stages"):
-        build(Design("yolov4", 2, (64, 64), Options(cbam_stages=(1,))))
+        build(ModelSpec("yolov4", 2, (64, 64), Options(cbam_stages=(1,))))
 
 
 class DarknetOracle:
@@ -235,7 +235,7 @@ def darknet():
 
 
 def narrow_yolo(name="yolov4", classes=3):
-    return build(Design(name, classes, (96, 64), Options(width=0.125))).eval().requires_grad_(False)
+    return build(ModelSpec(name, classes, (96, 64), Options(width=0.125))).eval().requires_grad_(False)
 
 
 def test_darknet_weights_give_darknets_outputs(darknet, tmp_path):

@@ -18,12 +18,12 @@ from PIL import Image
 
 import blemish
 from blemish import BlemishError
+from blemish.core.nms import nms
 from blemish.core.threads import usable_cores
 from blemish.data.synthetic import surface_with_defects, write_voc
-from blemish.report.batch import predict_files
-from blemish.runtime import engine
-from blemish.runtime.model_file import with_metadata
-from blemish.runtime.suppression import suppress
+from blemish.inference import engine
+from blemish.inference.batch import predict_files
+from blemish.inference.model_file import with_metadata
 
 KEYS = ["image", "width", "height", "verdict", "reason", "label", "score", "detections", "error", "tiles", "part"]
 KEYS += ["page", "model", "digest"]
@@ -268,7 +268,7 @@ def test_suppression_of_many_candidates_equals_torchvisions(side):
     corners = np.tile(rng.uniform(0, 1 - side, (2500, 2)), 2) + np.array((0, 0, side, side))
     scores = rng.uniform(0.01, 1, (2500, 1))
     wanted = torchvision.ops.nms(torch.tensor(corners), torch.tensor(scores[:, 0]), 0.5)[:300]
-    assert suppress(corners, scores, (100, 100), 0.001, 0.5).scores.tolist() == scores[wanted, 0].tolist()
+    assert nms(corners, scores, (100, 100), 0.001, 0.5).scores.tolist() == scores[wanted, 0].tolist()
 
 
 def test_a_model_file_cannot_read_its_weights_from_another_file(detector, tmp_path, monkeypatch):
@@ -292,7 +292,7 @@ def test_export_replaces_only_a_model_that_is_no_runs_own(detector, classifier, 
 
 
 def test_runs_of_files_give_what_each_file_gives_alone(detector, tmp_path, monkeypatch):
-    monkeypatch.setattr("blemish.runtime.predictor._STAGE_BYTES", 100_000)
+    monkeypatch.setattr("blemish.inference.predictor._STAGE_BYTES", 100_000)
     sizes = [(128, 96), (64, 64), (1024, 768)]
     files = [put(tmp_path / f"{n}.png", surface(n, sizes[n % 11 % 3], 2) if n % 7 else b"junk") for n in range(40)]
     assert list(detector.model.predict_many(files)) == [detector.model.inspect(file, str(file)) for file in files]

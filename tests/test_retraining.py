@@ -7,16 +7,16 @@ from conftest import put, run_cli, snapshot, surface
 
 import blemish
 from blemish import BlemishError
-from blemish.runtime.model_file import Rules
-from blemish.training import job
-from blemish.training.loop import Loop
+from blemish.core.card import Rules
+from blemish.training import pipeline
+from blemish.training.trainer import Trainer
 from blemish.training.weights import load_weights, write_tensors
 
 RULES = Rules(region=(0, 0, 60, 60), min_size={"pit": 2.0}, part_pattern=r"(\d+)\.")
 
 
 def settings_of(run):
-    card = load_weights(run).origin.card
+    card = load_weights(run).metadata.card
     return card.thresholds.max_escape, card.thresholds.max_overkill, card.rules
 
 
@@ -63,15 +63,15 @@ CHANGES = {
 
 
 def test_changed_data_is_refused_by_resume_and_export(small, tmp_path, monkeypatch):
-    def stop_in_second_epoch(loop, *batch):
-        if loop.state.progress.step > loop.feed.steps_per_epoch:
+    def stop_in_second_epoch(trainer, *batch):
+        if trainer.state.progress.step > trainer.source.steps_per_epoch:
             raise KeyboardInterrupt
-        return step(loop, *batch)
+        return step(trainer, *batch)
 
-    step, stopped = Loop._step, tmp_path / "stopped"
+    step, stopped = Trainer._step, tmp_path / "stopped"
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(job, "_TRAINING_PER_CHECKPOINT", 0)
-        patch.setattr(Loop, "_step", stop_in_second_epoch)
+        patch.setattr(pipeline, "_TRAINING_PER_CHECKPOINT", 0)
+        patch.setattr(Trainer, "_step", stop_in_second_epoch)
         blemish.train(small["detect"], stopped, epochs=2, export=False)
     trained = shutil.copytree(stopped, tmp_path / "trained")
     blemish.train(shutil.copytree(small["detect"], tmp_path / "moved"), trained, resume=True, export=False)
@@ -85,8 +85,8 @@ def test_changed_data_is_refused_by_resume_and_export(small, tmp_path, monkeypat
             blemish.export(trained, data=data)
     assert (snapshot(stopped), snapshot(trained)) == before
     weights = load_weights(trained)
-    weights.origin.files = {}  # as version 0.1 stored it
-    write_tensors(trained / "weights.safetensors", weights.tensors, weights.origin)
+    weights.metadata.files = {}  # as version 0.1 stored it
+    write_tensors(trained / "weights.safetensors", weights.tensors, weights.metadata)
     with pytest.raises(BlemishError, match="other content"):
         blemish.export(trained, data=tmp_path / "other content")
 

@@ -19,11 +19,11 @@ from roads import exact_model
 import blemish
 from blemish import BlemishError
 from blemish.data.loading import load_dataset
-from blemish.serve import notifying
+from blemish.serve.app import make_app
+from blemish.serve.inspector import Inspector
 from blemish.serve.log import LOG_FILE, Box, Log, Review
-from blemish.serve.server import make_app
+from blemish.serve.outputs import webhook
 from blemish.serve.settings import Settings
-from blemish.serve.station import Station
 
 
 def jpeg(seed, defects=1, size=(128, 96)):
@@ -80,8 +80,8 @@ def test_bad_requests_get_their_status_and_a_non_image_never_passes(detector, tm
 
 
 def test_a_full_queue_answers_503_and_recovers(detector, tmp_path, monkeypatch):
-    release, inspect = threading.Event(), Station.inspect
-    monkeypatch.setattr(Station, "inspect", lambda *arguments: release.wait(30) and inspect(*arguments))
+    release, inspect = threading.Event(), Inspector.inspect
+    monkeypatch.setattr(Inspector, "inspect", lambda *arguments: release.wait(30) and inspect(*arguments))
     with client_of(detector, tmp_path, queue=2) as client, ThreadPoolExecutor() as pool:
         held = [pool.submit(post, client, jpeg(0)) for _ in range(2)]
         wait_for(lambda: client.get("/health").json()["queue"] == 2)
@@ -184,7 +184,7 @@ def test_a_review_on_a_full_disk_is_refused_clearly_and_can_be_sent_again(tmp_pa
 def test_the_log_flushes_the_drive_and_refuses_only_an_sqlite_without_partial_indexes(tmp_path, monkeypatch):
     with closing(Log(tmp_path)) as log:
         for _ in range(2):
-            Station(exact_model(), log, 0).inspect(b"junk", None)
+            Inspector(exact_model(), log, 0).inspect(b"junk", None)
         assert log.today()["verdict"] == {"review": 2}
         with log.transaction() as db:
             assert db.execute("PRAGMA fullfsync").fetchone() == (1,)
@@ -221,7 +221,7 @@ def test_verdicts_reach_the_gate_in_order_or_their_loss_is_told(detector, tmp_pa
     with gate(iter([500])) as (url, received), client_of(detector, tmp_path, notify=url) as client:
         replies = [post(client, content).json() for content in (jpeg(1), b"junk", jpeg(2))]
         wait_for(lambda: received == replies)
-    monkeypatch.setattr(notifying, "STALE_SECONDS", 0.1)
+    monkeypatch.setattr(webhook, "STALE_SECONDS", 0.1)
     with gate(iter([500] * 9)) as (url, _), client_of(detector, tmp_path, notify=url) as client:
         assert post(client, jpeg(1)).status_code == 200
         assert "1 were not delivered" in wait_for(lambda: client.get("/health").json()["warnings"])[0]
@@ -273,7 +273,7 @@ def test_every_answered_request_outlives_a_kill(detector, tmp_path):
 
 def merged_labels(model, content, review, folder):
     with closing(Log(folder / "log")) as log:
-        Station(model, log, 2**30).record(exact_model().predict(content), content)
+        Inspector(model, log, 2**30).record(exact_model().predict(content), content)
         log.save_review(1, review, True)
     blemish.corrections(folder / "log", folder / "both", merge=folder / "data")
     return sorted(sorted(sample.labels) for sample in load_dataset(folder / "both").samples)

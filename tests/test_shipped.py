@@ -11,15 +11,15 @@ from torch.nn import functional
 
 import blemish
 from blemish.data.synthetic import write_class_folders
-from blemish.networks.catalogue import Design, build, completed
+from blemish.inference.model_file import SHIPPED_WEIGHTS
+from blemish.models.registry import ModelSpec, build, completed
 from blemish.pretraining.__main__ import rebuild
-from blemish.pretraining.committee import Agreeing
-from blemish.pretraining.lessons import moved_maps
+from blemish.pretraining.ensemble import EnsembleDistillation
+from blemish.pretraining.targets import moved_maps
 from blemish.pretraining.teacher import CELL, COMPONENTS
-from blemish.runtime.model_file import SHIPPED_WEIGHTS
 from blemish.training.augment import compose, lay_out
-from blemish.training.engines import in_pytorch
-from blemish.training.recipe import Augmentation, Recipe
+from blemish.training.config import Augmentation, Config
+from blemish.training.torch_model import load_in_pytorch
 from blemish.training.weights import load_weights
 
 SIZE = (256, 256)
@@ -62,7 +62,9 @@ def test_the_base_weights_give_a_head_start(box_data, tmp_path):
 def test_weights_in_pytorch_predict_what_their_float_file_does(detector, tmp_path):
     images = [surface(seed, (128, 96), 2) for seed in range(12)]
     exported = blemish.load(blemish.export(detector, tmp_path / "m.onnx", precision="float"))
-    for pixels, by_torch in zip(images, in_pytorch(detector, "cpu").predict_many(images, min_score=0.001), strict=True):
+    for pixels, by_torch in zip(
+        images, load_in_pytorch(detector, "cpu").predict_many(images, min_score=0.001), strict=True
+    ):
         by_file = exported.predict(pixels, min_score=0.001)
         assert by_torch.detections[0].box == pytest.approx(by_file.detections[0].box, abs=0.05)
 
@@ -79,7 +81,7 @@ def test_the_teachers_maps_move_with_their_pixels(seed):
 
 def test_a_student_is_drawn_to_the_committees_detections():
     torch.manual_seed(0)
-    objective = Agreeing(build(completed(Design("yolo-cbam-s", 2, (64, 64)))), (64, 64), Recipe(), 2)
+    objective = EnsembleDistillation(build(completed(ModelSpec("yolo-cbam-s", 2, (64, 64)))), (64, 64), Config(), 2)
     taught = torch.cat((torch.rand(1, 16, 4) + 0.5, torch.rand(1, 16, 2) * 2 - 1), 2)
     own = torch.zeros_like(taught, requires_grad=True)
     optimiser = torch.optim.Adam([own], 0.03)
@@ -104,4 +106,4 @@ def test_one_command_rebuilds_the_weights_from_training_splits_alone(tmp_path, m
     rebuild(road_set(tmp_path / "roads", 20), tmp_path / "steel", tmp_path / "work", tmp_path / "out", 1e-4, 8)
     base, model = load_weights(tmp_path / "out/base.safetensors"), blemish.load(tmp_path / "out/pavement")
     held_out = {digest for digest, split in model.known_images.items() if split != "train"}
-    assert model.card.classes == ROAD_CLASSES and held_out and held_out.isdisjoint(base.origin.images)
+    assert model.card.classes == ROAD_CLASSES and held_out and held_out.isdisjoint(base.metadata.images)

@@ -12,8 +12,8 @@ from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset
 from blemish.data.sizes import head_strides, natural_size
 from blemish.data.split import split_as_paper, split_dataset, without_leaks
-from blemish.training.copies import settled, with_copies
-from blemish.training.recipe import make_recipe, read_settings
+from blemish.training.config import make_config, read_settings
+from blemish.training.offline_augment import settled, with_copies
 
 
 def made_up(counts, shots=1):
@@ -35,7 +35,7 @@ def test_a_split_is_stratified_and_keeps_groups_whole(seed):
     dataset = split_dataset(made_up(counts, shots=3), seed)
     assert len({(sample.group, sample.split) for sample in dataset.samples}) == 699 // 3
     for split in ("val", "test"):
-        held = dataset.part(split).counts()
+        held = dataset.subset(split).counts()
         assert held["c"] == 3
         assert all(0.09 <= held[name] / counts[name] <= 0.21 for name in "ab")
 
@@ -63,12 +63,12 @@ def test_a_users_split_is_kept_and_its_leaks_are_left_out():
     own = made_up({"a": 0}).with_samples(replace(s, split="test" if n < 21 else "train") for n, s in enumerate(samples))
     dataset, leaked = without_leaks(split_dataset(own, 0))
     assert [sample.name for sample in leaked] == ["a/21.jpg"]
-    assert dataset.part("test").samples == own.part("test").samples
-    assert 7 <= len(dataset.part("val").samples) <= 17
+    assert dataset.subset("test").samples == own.subset("test").samples
+    assert 7 <= len(dataset.subset("val").samples) <= 17
 
 
 def test_the_first_papers_recipe_gives_its_tables_2_and_4():
-    recipe = make_recipe(read_settings("repvgg-cbam"))
+    recipe = make_config(read_settings("repvgg-cbam"))
     originals = made_up(
         {"cl": 407, "ds": 261, "eb": 538, "ecb": 346, "gra": 128, "mc": 365, "nc": 390, "op": 173, "pb": 82, "spf": 86}
     )
@@ -76,7 +76,7 @@ def test_the_first_papers_recipe_gives_its_tables_2_and_4():
     assert list(copied.counts().values()) == [814, 783, 1076, 1038, 768, 730, 780, 1038, 738, 774]
     dataset = split_as_paper(copied.with_samples(replace(sample, group=sample.name) for sample in copied.samples), 0)
     assert Counter(splits(dataset).values()) == {"train": 6155, "val": 1535, "test": 849}
-    assert list(dataset.part("val").counts().values()) == [146, 141, 193, 187, 138, 131, 140, 187, 133, 139]
+    assert list(dataset.subset("val").counts().values()) == [146, 141, 193, 187, 138, 131, 140, 187, 133, 139]
 
 
 def test_groups_join_across_the_file_the_pattern_and_copies(tmp_path):

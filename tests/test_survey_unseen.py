@@ -12,11 +12,11 @@ from PIL import ExifTags, Image
 from roads import exact_model, frames_of, plain, road, survey, write_frames, write_video
 
 from blemish import BlemishError
+from blemish.core.card import Rules
 from blemish.core.jpeg import saved_again
+from blemish.inference.model import Model
 from blemish.road.footage import open_footage
 from blemish.road.registration import shift_between, texture, thumbnail
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import Rules
 
 PIXELS = road(256, 5000, seed=1)[0]
 FRAMES = list(frames_of(PIXELS, 160, 112))  # at 10 mm a pixel, 1.6 m long and 1.12 m apart

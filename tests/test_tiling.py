@@ -7,10 +7,10 @@ from roads import exact_model
 import blemish
 from blemish.core.boxes import pairwise_iou
 from blemish.data.loading import load_dataset
-from blemish.data.marks import noise
 from blemish.data.sizes import natural_tile
 from blemish.data.synthetic import surface_with_defects
-from blemish.runtime.tiling import OVERLAP, windows
+from blemish.data.synthetic_defects import noise
+from blemish.inference.tiling import OVERLAP, windows
 
 
 def drawn(size, *lines):

@@ -18,18 +18,19 @@ import blemish
 from blemish import BlemishError
 from blemish.data.loading import load_dataset
 from blemish.data.synthetic import write_class_folders
-from blemish.networks import compact
-from blemish.networks.base import constant
-from blemish.networks.catalogue import CATALOGUE, Design, build
-from blemish.training import budget, export, feed, job, onnx_graph
+from blemish.deploy import onnx_export
+from blemish.models import compact
+from blemish.models.base import constant
+from blemish.models.registry import REGISTRY, ModelSpec, build
+from blemish.training import budget, pipeline
 from blemish.training.augment import augment_boxes, augment_image, transposed
-from blemish.training.feed import Feed, Images, turned_classes
-from blemish.training.loop import Loop
+from blemish.training.config import Augmentation, Config, make_config, read_settings
+from blemish.training.dataset import AugmentedBatches, ImageDataset, turned_classes
+from blemish.training.initialisation import load_start
 from blemish.training.losses import anchored
 from blemish.training.losses.overlap import complete_iou_loss
-from blemish.training.optimisers import orthogonalised
-from blemish.training.recipe import Augmentation, Recipe, make_recipe, read_settings
-from blemish.training.starting import load_start
+from blemish.training.optim import orthogonalised
+from blemish.training.trainer import Trainer
 from blemish.training.weights import load_weights
 
 RUN_FILES = {
@@ -56,10 +57,10 @@ def test_both_tasks_learn_and_leave_a_whole_run(classifier, detector):
         assert all(source.startswith("data:image/") for source in re.findall(r'(?:src|href)="([^"]*)', page))
 
 
-@pytest.mark.parametrize("name", [*CATALOGUE, "timm:mobilenetv3_small_050"])
+@pytest.mark.parametrize("name", [*REGISTRY, "timm:mobilenetv3_small_050"])
 def test_every_network_trains_exports_predicts_and_explains(name, small, tmp_path):
-    task = CATALOGUE[name].task if name in CATALOGUE else "classify"
-    network = {"width": 0.125} if name in CATALOGUE else {}
+    task = REGISTRY[name].task if name in REGISTRY else "classify"
+    network = {"width": 0.125} if name in REGISTRY else {}
     run = blemish.train(
         small[task], tmp_path, model=name, epochs=1, size=70, network=network, pretrained=False, precision="float"
     )
@@ -92,15 +93,15 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(small, tmp_path
             blemish.train(small["detect"], tmp_path / name, epochs=4, export=False, **settings).weights_file
         )
 
-    def stop_in_third_epoch(loop, *batch):
-        if loop.state.progress.step == 2 * loop.feed.steps_per_epoch + 1:
+    def stop_in_third_epoch(trainer, *batch):
+        if trainer.state.progress.step == 2 * trainer.source.steps_per_epoch + 1:
             raise KeyboardInterrupt
-        return step(loop, *batch)
+        return step(trainer, *batch)
 
-    unbroken, other_seed, step = weights("unbroken"), weights("other", seed=1), Loop._step
+    unbroken, other_seed, step = weights("unbroken"), weights("other", seed=1), Trainer._step
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(job, "_TRAINING_PER_CHECKPOINT", 0)
-        patch.setattr(Loop, "_step", stop_in_third_epoch)
+        patch.setattr(pipeline, "_TRAINING_PER_CHECKPOINT", 0)
+        patch.setattr(Trainer, "_step", stop_in_third_epoch)
         weights("stopped")
     assert (tmp_path / "stopped" / "checkpoint.safetensors").exists()
     with pytest.raises(BlemishError, match="--resume"):
@@ -122,12 +123,12 @@ def test_fine_tuning_starts_from_what_was_learned(detector, box_data, tmp_path):
 
 
 def test_output_layers_are_carried_over_by_class_name(classifier):
-    earlier, network = load_weights(classifier), build(Design("repvgg-cbam-s", 3, (64, 64)))
+    earlier, network = load_weights(classifier), build(ModelSpec("repvgg-cbam-s", 3, (64, 64)))
     load_start(network, ["Stain", "new", "crack"], classifier.folder, earlier)
-    rows = [earlier.origin.card.classes.index(name) for name in ("stain", "crack")]
+    rows = [earlier.metadata.card.classes.index(name) for name in ("stain", "crack")]
     assert torch.equal(network.heads["16"].classify.weight[[0, 2]], earlier.tensors["heads.16.classify.weight"][rows])
     with pytest.raises(BlemishError, match="another network"):
-        load_start(build(Design("shufflenet-v2", 3, (64, 64))), ["a", "b", "c"], classifier.folder, earlier)
+        load_start(build(ModelSpec("shufflenet-v2", 3, (64, 64))), ["a", "b", "c"], classifier.folder, earlier)
 
 
 def test_leaks_rare_classes_and_unreadable_images_are_handled_and_told(small, tmp_path):
@@ -215,9 +216,9 @@ def test_a_diverging_loss_is_explained(small, tmp_path):
 
 def test_a_config_saved_on_windows_and_a_runs_own_config(classifier, tmp_path):
     path = put(tmp_path / "a.toml", 'epochs = 7\r\ngood = "正常"\r\n[augmentation]\r\nzoom = 0\r\n'.encode("utf-16"))
-    recipe = make_recipe(read_settings(path), {"minutes": 2, "augmentation": {"flip": "none"}})
-    assert recipe == Recipe(minutes=2, good="正常", augmentation=Augmentation(zoom=0, flip="none"))
-    assert make_recipe(read_settings(classifier.folder / "config.toml")) == classifier.recipe
+    recipe = make_config(read_settings(path), {"minutes": 2, "augmentation": {"flip": "none"}})
+    assert recipe == Config(minutes=2, good="正常", augmentation=Augmentation(zoom=0, flip="none"))
+    assert make_config(read_settings(classifier.folder / "config.toml")) == classifier.recipe
 
 
 def test_an_export_that_disagrees_with_the_network_is_refused(classifier, tmp_path, monkeypatch):
@@ -232,10 +233,10 @@ def test_an_export_that_disagrees_with_the_network_is_refused(classifier, tmp_pa
     ("speed_up", "is_harmful", "precision"), [(2.0, False, "int8"), (0.9, False, "float"), (2.0, True, "float")]
 )
 def test_int8_is_kept_only_if_faster_and_as_good(name, speed_up, is_harmful, precision, request, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_speed_up", lambda *_: speed_up)
-    monkeypatch.setattr(export, "_MOST_LOST", 0.15)  # a few images of this small validation set
+    monkeypatch.setattr(precision, "_speed_up", lambda *_: speed_up)
+    monkeypatch.setattr(precision, "_MOST_LOST", 0.15)  # a few images of this small validation set
     if is_harmful:
-        monkeypatch.setattr(onnx_graph, "_WEIGHT_LEVELS", 1)
+        monkeypatch.setattr(onnx_export, "_WEIGHT_LEVELS", 1)
     assert blemish.load(blemish.export(request.getfixturevalue(name), tmp_path / "a.onnx")).card.precision == precision
 
 
@@ -253,7 +254,7 @@ def test_a_run_is_exported_where_its_data_has_moved(small, tmp_path):
 def test_snapped_weights_lie_on_the_grid_and_keep_each_windows_sum():
     kernel = np.random.default_rng(0).normal(size=(8, 16, 3, 3)).astype(np.float32)
     step = np.abs(kernel).max((1, 2, 3), keepdims=True) / 64
-    levels = onnx_graph.snapped(kernel) / step
+    levels = onnx_export.snapped(kernel) / step
     assert levels == pytest.approx(levels.round(), abs=1e-3)
     assert np.abs(levels - kernel / step).max() < 1
     assert np.abs((levels - kernel / step).sum((2, 3))).max() <= 0.501
@@ -286,10 +287,10 @@ def test_a_quarter_turn_exchanges_the_paired_classes():
 
 
 def test_data_larger_than_the_cache_streams_from_disk_to_the_same_batches(box_data, monkeypatch):
-    dataset, recipe = load_dataset(box_data), Recipe(batch=8)
-    cached = Feed(Images(dataset, (64, 64)), recipe)
-    monkeypatch.setattr(feed, "_CACHE_BYTES", 5 * 64 * 64 * 3)
-    streamed = Feed(Images(dataset, (64, 64)), recipe)
+    dataset, recipe = load_dataset(box_data), Config(batch=8)
+    cached = AugmentedBatches(ImageDataset(dataset, (64, 64)), recipe)
+    monkeypatch.setattr(dataset, "_CACHE_BYTES", 5 * 64 * 64 * 3)
+    streamed = AugmentedBatches(ImageDataset(dataset, (64, 64)), recipe)
     for step in range(4):
         torch.testing.assert_close(streamed.batch(step), cached.batch(step))
     assert len(streamed.images._cache) == 5 < len(cached.images._cache)
@@ -306,7 +307,7 @@ def test_rare_classes_are_drawn_more_often(class_data):
     dataset = replace(dataset, classes=("crack", "good"), samples=dataset.samples[:60] + dataset.samples[60:75])
     shares = []
     for balance in (False, True):
-        drawn = Feed(Images(dataset, (64, 64)), Recipe(balance=balance, batch=15))
+        drawn = AugmentedBatches(ImageDataset(dataset, (64, 64)), Config(balance=balance, batch=15))
         shares.append(float(torch.cat([drawn.batch(step).targets for step in range(5)]).float().mean()))
     assert shares == pytest.approx([1 / 5, 1 / 3], abs=0.015)
 

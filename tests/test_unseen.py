@@ -12,11 +12,11 @@ from roads import exact_model
 import blemish
 from blemish import BlemishError
 from blemish.core.boxes import Boxes
+from blemish.core.card import Rules
 from blemish.core.images import MAX_PAGES, read_header, read_pages
-from blemish.data.marks import noise
-from blemish.report.batch import predict_files
-from blemish.runtime.model_file import Rules
-from blemish.runtime.rules import part_of, rescored
+from blemish.data.synthetic_defects import noise
+from blemish.inference.batch import predict_files
+from blemish.inference.rules import part_of, rescored
 
 
 def saved(pages, file_format, **options):

@@ -8,16 +8,17 @@ from conftest import csv_rows, json_rows, put, run_cli, snapshot, surface
 
 import blemish
 from blemish import BlemishError
+from blemish.calibration.scores import _box_calibration, _class_calibration
+from blemish.calibration.thresholds import with_thresholds
 from blemish.core.boxes import Boxes
+from blemish.core.card import Card, Evidence, Thresholds
 from blemish.data.dataset import content_digest
 from blemish.data.synthetic import surface_with_defects, write_class_folders, write_voc
-from blemish.evaluation.thresholds import with_thresholds
+from blemish.inference.model_file import with_metadata
+from blemish.inference.scores import box_chances, least_box_score
+from blemish.inference.verdicts import Finding, judge
 from blemish.metrics.intervals import exact_bound
 from blemish.pretraining.surfaces import generated_surface
-from blemish.runtime.model_file import Card, Evidence, Thresholds, with_metadata
-from blemish.runtime.scores import box_chances, least_box_score
-from blemish.runtime.verdicts import Finding, judge
-from blemish.training.calibration import _box_calibration, _class_calibration
 
 CARD = Card(task="classify", network="", classes=("pit", "good", "dent"), input_size=(64, 64), good_class="good")
 

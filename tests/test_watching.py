@@ -18,12 +18,13 @@ from PIL import Image
 from roads import exact_model
 from test_serving import gate, logged
 
+from blemish.core.card import Rules
 from blemish.data.dataset import content_digest
-from blemish.runtime.model_file import Rules
-from blemish.serve import changes, frames, intake, notifying, watching
+from blemish.serve.app import make_app
 from blemish.serve.log import LOG_FILE, Log
-from blemish.serve.server import make_app
+from blemish.serve.outputs import webhook
 from blemish.serve.settings import Settings
+from blemish.serve.sources import file_events, folder, frames, intake
 from blemish.serve.workers import Worker
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems do not tell a write from a touch")
@@ -77,7 +78,7 @@ def line(tmp_path):
 @pytest.fixture(params=["events", "share"])
 def any_line(request, line, monkeypatch):
     if request.param == "share":
-        monkeypatch.setattr(changes.Changes, "on_any_event", lambda *_: None)
+        monkeypatch.setattr(file_events.Changes, "on_any_event", lambda *_: None)
     return line
 
 
@@ -278,7 +279,7 @@ def test_one_part_name_in_two_days_folders_is_two_parts(line):
 
 
 def test_a_stale_verdict_is_logged_and_not_sent(line, monkeypatch):
-    monkeypatch.setattr(watching, "STALE_SECONDS", 0.3)
+    monkeypatch.setattr(folder, "STALE_SECONDS", 0.3)
     model = exact_model(64)
     inspect = model.inspect
     monkeypatch.setattr(model, "inspect", lambda *given, **options: time.sleep(0.3) or inspect(*given, **options))
@@ -293,9 +294,9 @@ def test_a_stale_verdict_is_logged_and_not_sent(line, monkeypatch):
     [
         (Log, "record", sqlite3.OperationalError("database or disk is full")),
         (frames, "read_frame", MemoryError()),
-        (changes, "walk", SystemExit()),
-        (changes.Changes, "_new_images", KeyError("x")),
-        (notifying.Notifier, "_post", RuntimeError("x")),
+        (file_events, "walk", SystemExit()),
+        (file_events.Changes, "_new_images", KeyError("x")),
+        (webhook.Notifier, "_post", RuntimeError("x")),
     ],
 )
 def test_a_thread_that_fails_is_unhealthy_and_recovers(line, monkeypatch, owner, name, error):

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-from blemish.core.console import note
 from blemish.core.errors import BlemishError
+from blemish.core.logs import get_logger
 from blemish.data.synthetic import write_class_folders, write_voc
-from blemish.report.batch import predict_files
-from blemish.training.job import train
-from blemish.training.recipe import Recipe
-from blemish.training.run_folder import Run
+from blemish.inference.batch import predict_files
+from blemish.training.config import Config
+from blemish.training.pipeline import train
+from blemish.training.run import Run
+
+logger = get_logger(__name__)
 
 _FOLDER = "blemish-demo"
 
@@ -29,10 +31,10 @@ def run_demo(out: Path | None, minutes: float = 1.8) -> dict[str, Run]:
     runs = {}
     for task, (generate, labelled, fresh, share) in _PARTS.items():
         folder = out / task
-        note(f"\nGenerating images in {folder / 'data'}")
+        logger.info(f"\nGenerating images in {folder / 'data'}")
         generate(folder / "data", labelled)
         generate(folder / "new", fresh, seed=1)
-        runs[task] = run = train(Recipe(data=str(folder / "data"), minutes=minutes * share), folder / "run")
+        runs[task] = run = train(Config(data=str(folder / "data"), minutes=minutes * share), folder / "run")
         predict_files(
             run.model, [str(folder / "new")], lambda _: None, out=folder / "predictions.csv", draw=folder / "drawn"
         )

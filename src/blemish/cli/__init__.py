@@ -6,15 +6,30 @@ import sys
 import typer
 
 import blemish
-from blemish.cli import data, line, making, research, road, using
-from blemish.core.console import note
+from blemish.cli import (
+    anchors,
+    audit,
+    calibrate,
+    convert,
+    demo,
+    evaluate,
+    explain,
+    export,
+    models,
+    predict,
+    serve,
+    study,
+    survey,
+    train,
+)
+from blemish.cli.terminal import note, show_library_messages
 from blemish.core.errors import BlemishError, naming_missing_extra
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(making.demo, data.audit, data.convert, making.train, using.evaluate, using.predict),
-    *(line.calibrate, line.serve, line.corrections, road.survey),
-    *(research.explain, making.export, data.anchors, research.study, making.models),
+    *(demo.demo, audit.audit, convert.convert, train.train, evaluate.evaluate, predict.predict),
+    *(calibrate.calibrate, serve.serve, serve.corrections, survey.survey),
+    *(explain.explain, export.export, anchors.anchors, study.study, models.models),
 ):
     app.command()(command)
 
@@ -32,6 +47,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # work is spread over images; its threads would only compete
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    show_library_messages()
     # Typer would expand every argument on Windows, patterns and tokens too. Only paths need what its shells leave out.
     arguments = [os.path.expanduser(a) if a.startswith(("~/", "~\\")) else a for a in sys.argv[1:]]  # noqa: PTH111
     try:

@@ -5,7 +5,19 @@ from contextlib import contextmanager
 
 _EXTRAS = {
     **dict.fromkeys(
-        ("torch", "torchvision", "timm", "onnx", "onnxruntime", "safetensors", "scipy", "tomli_w"), "train"
+        (
+            "torch",
+            "torchvision",
+            "timm",
+            "onnx",
+            "onnxruntime",
+            "onnxscript",
+            "onnx_ir",
+            "safetensors",
+            "scipy",
+            "tomli_w",
+        ),
+        "train",
     ),
     **dict.fromkeys(("dask", "distributed"), "cluster"),
 }

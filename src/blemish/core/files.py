@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from blemish.core.errors import BlemishError
 
 IMAGE_SUFFIXES = (
@@ -21,7 +23,7 @@ IMAGE_SUFFIXES = (
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
 )
 _SIDECAR_SUFFIXES = (".txt", ".json", ".jsonl", ".xml", ".csv", ".yaml", ".yml", ".md", ".log", ".db", ".ini")
-_LITTER_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
+LITTER_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _PAUSES_WHILE_IN_USE = (0.02, 0.05, 0.1, 0.3, 0.5, 1.0, 2.0)
 _NUMBER = re.compile(r"([0-9]{1,100})")
 
@@ -74,7 +76,21 @@ def check_replaceable(path: Path, what: str, mark: bytes, within: int = 0) -> No
         return
     with path.open("rb") as file:
         if mark not in file.read(within + len(mark)):
-            raise BlemishError(f"{path} is not {what}, and would be replaced. Choose another place, or remove it.")
+            raise _not_replaceable(path, what)
+
+
+def check_json_replaceable(path: Path, what: str, keys: Iterable[str]) -> None:
+    """Refuse to replace a file unless it is `what`: a JSON object with all of these keys."""
+    schema = msgspec.defstruct("Document", list(keys))
+    try:
+        if path.exists():
+            msgspec.json.decode(path.read_bytes(), type=schema)
+    except (ValueError, RecursionError) as error:
+        raise _not_replaceable(path, what) from error
+
+
+def _not_replaceable(path: Path, what: str) -> BlemishError:
+    return BlemishError(f"{path} is not {what}, and would be replaced. Choose another place, or remove it.")
 
 
 def walk(folder: str, in_order: bool = True, _ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -83,7 +99,7 @@ def walk(folder: str, in_order: bool = True, _ancestors: frozenset[str] = frozen
     if real in _ancestors:  # a link back up the tree
         return
     with os.scandir(folder) as scan:
-        names = {e.name: e.is_dir() for e in scan if e.name[0] != "." and e.name.lower() not in _LITTER_FOLDERS}
+        names = {e.name: e.is_dir() for e in scan if e.name[0] != "." and e.name.lower() not in LITTER_FOLDERS}
     for name in sorted(names, key=natural_key) if in_order else names:
         path = os.path.join(folder, name)  # noqa: PTH118 (Path would tidy away the user's spelling)
         if names[name]:

@@ -78,11 +78,6 @@ def has_image_header(path: str) -> bool:
         return False
 
 
-def is_unfinished(data: bytes) -> bool:
-    """A PNG decodes without its last chunk, which only a writer that has finished adds."""
-    return data.startswith(b"\x89PNG") and b"IEND" not in data[-64:]
-
-
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     with _as_unreadable():
         # Every call to the system gives up the interpreter lock and must queue for it again, so these are few.

@@ -58,7 +58,7 @@ class Audit:
         splits = SPLITS if is_split(self.dataset) else ()
         return {
             "All": self.dataset.counts(),
-            **{split.capitalize(): self.dataset.part(split).counts() for split in splits},
+            **{split.capitalize(): self.dataset.subset(split).counts() for split in splits},
         }
 
     def box_sizes(self) -> dict[str, dict[str, float]]:
@@ -88,7 +88,7 @@ class Audit:
                 "images": len(dataset.samples),
                 "groups": len({sample.group for sample in dataset.samples}),
                 "classes": dataset.counts(),
-                "splits": {split: len(dataset.part(split).samples) for split in SPLITS} if is_split(dataset) else {},
+                "splits": {split: len(dataset.subset(split).samples) for split in SPLITS} if is_split(dataset) else {},
                 "bit_depth": dataset.bit_depth,
                 "input_size": self.input_size and list(self.input_size),
                 "box_sizes": self.box_sizes(),
@@ -174,7 +174,7 @@ def _balance_problems(dataset: Dataset) -> Iterator[Problem]:
             message = f"{name} has {count} {unit}, against {largest} in the largest class"
             yield Problem("class-imbalance", "", message, "Training draws it more often; more examples help most.")
     for split in SPLITS if is_split(dataset) else ():
-        part = dataset.part(split)
+        part = dataset.subset(split)
         for name in (name for name, count in part.counts().items() if part.samples and not count):
             yield Problem(
                 "missing-class", "", f"{name} is missing from {split}", f"Move some of its images to {split}."

@@ -14,9 +14,9 @@ import cv2
 import numpy as np
 
 from blemish.core.arrays import Floats, Pixels
+from blemish.data.duplicates import search_index, share_grain, share_texture
 from blemish.data.frames import Frames, thumbnail_noise
-from blemish.data.joined_sets import JoinedSets
-from blemish.data.near_copies import search_index, share_grain, share_texture
+from blemish.data.union_find import UnionFind
 
 _OUTLINE_SIDE = 16
 _CANDIDATES = 3
@@ -56,7 +56,7 @@ def bursts(frames: Frames, times: Sequence[float | None]) -> list[list[int]]:
 
     The frames come in the order of their names. `times` gives their capture times in seconds, where known.
     """
-    parts = JoinedSets(range(len(times)))
+    parts = UnionFind(range(len(times)))
     by_size = defaultdict(list)
     for image, size in enumerate(frames.sizes):
         by_size[size].append(image)
@@ -81,7 +81,7 @@ class _Scenes:
     def __init__(self, frames: Frames, images: list[int]) -> None:
         self.frames, self.images = frames, images
         count = len(images)
-        self.sets, self.places = JoinedSets(range(count)), JoinedSets(range(count))
+        self.sets, self.places = UnionFind(range(count)), UnionFind(range(count))
         self.positions = np.zeros((count, 2))
         """In pixels, comparable within a scene."""
         self.outlines = np.empty((count, _OUTLINE_SIDE**2), np.float32)
@@ -114,7 +114,7 @@ class _Scenes:
         noise = _OUTLINE_SIDE * (0.3 + 0.5 * thumbnail_noise(thumbnail))
         return small.ravel() / length, min(0.8, float(np.hypot(noise, move * slope)) / length)
 
-    def _join_nearest(self, sets: JoinedSets[int]) -> None:
+    def _join_nearest(self, sets: UnionFind[int]) -> None:
         """Each round searches one frame of every set, so a long burst cannot fill its own list of neighbours."""
         idle_rounds = 0
         for number in range(_MOST_ROUNDS):
@@ -190,7 +190,7 @@ def _shaken_parts(scenes: _Scenes, scene: list[int]) -> list[list[int]]:
 
 def _sharing_grain(scenes: _Scenes, places: list[int]) -> list[list[int]]:
     """Where positions say nothing, grain that is too faint to tell scenes apart may still tell parts apart."""
-    parts = JoinedSets(places)
+    parts = UnionFind(places)
     for first, second, _ in _nearest(scenes.positions[places], range(len(places)), _CANDIDATES + 1):
         pair = places[first], places[second]
         if not parts.connected(*pair) and share_grain(*map(scenes.thumbnail, pair)):
@@ -202,7 +202,7 @@ def _clusters(scenes: _Scenes, places: list[int]) -> list[list[int]]:
     """Where the names are in no useful order: places that lie closer together than parts dropped at random would."""
     neighbours = list(_nearest(scenes.positions[places], range(len(places)), 8))
     for step, least_places, widest, least_share in _CLUSTERINGS:
-        clusters = JoinedSets(places)
+        clusters = UnionFind(places)
         for first, second, distance in neighbours:
             if distance <= step:
                 clusters.merge(places[first], places[second])

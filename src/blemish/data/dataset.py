@@ -135,7 +135,7 @@ class Dataset:
     def with_samples(self, samples: Iterable[Sample], problems: Iterable[Problem] = ()) -> "Dataset":
         return replace(self, samples=tuple(samples), problems=(*self.problems, *problems))
 
-    def part(self, split: Split) -> "Dataset":
+    def subset(self, split: Split) -> "Dataset":
         return self.with_samples(sample for sample in self.samples if sample.split == split)
 
     def counts(self) -> dict[str, int]:

@@ -10,9 +10,9 @@ from blemish.data.dataset import Dataset, Problem, class_key
 from blemish.data.documents import BrokenFileError, read_table
 from blemish.data.formats.table import IMAGE_HEADINGS
 from blemish.data.inventory import Inventory
-from blemish.data.joined_sets import JoinedSets
 from blemish.data.labels import broken_label
 from blemish.data.loading import refuse_broken_labels
+from blemish.data.union_find import UnionFind
 
 _COLUMNS = {"image": IMAGE_HEADINGS, "group": ("group", "groupid", "part", "partid")}
 
@@ -32,7 +32,7 @@ def with_groups(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str 
             title[sample.name] = group
     if pattern is not None and dataset.samples and not any(matched(pattern, sample.name) for sample in dataset.samples):
         raise BlemishError(f"The group pattern {pattern!r} matches no file name, such as {dataset.samples[0].name}.")
-    sets = JoinedSets(sample.name for sample in dataset.samples)
+    sets = UnionFind(sample.name for sample in dataset.samples)
     for names in (*members.values(), *copies):
         sets.merge_all(name for name in names if name in sets)
     # A group is named after its first member, so that it keeps its name, and its split, as others join it.

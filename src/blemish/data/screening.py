@@ -14,10 +14,10 @@ from blemish.core.threads import map_ahead, opencv_on_one_thread
 from blemish.data.bursts import bursts
 from blemish.data.capture_times import capture_time
 from blemish.data.dataset import Dataset, Problem
+from blemish.data.duplicates import near_copies
 from blemish.data.frames import SIDE, Frames, pixel_noise
-from blemish.data.joined_sets import JoinedSets
 from blemish.data.loading import unreadable
-from blemish.data.near_copies import near_copies
+from blemish.data.union_find import UnionFind
 
 _LOOKED_AT = (2 * SIDE, 2 * SIDE)
 _CHUNK = 32
@@ -83,7 +83,7 @@ def _copies(dataset: Dataset, thumbnails: Pixels, times: list[float | None]) -> 
     with opencv_on_one_thread():
         parts = bursts(frames, [times[index] for index in distinct])
         parts += near_copies(frames, parts)
-    sets = JoinedSets(range(len(dataset.samples)))
+    sets = UnionFind(range(len(dataset.samples)))
     for members in (*by_content.values(), *([distinct[image] for image in part] for part in parts)):
         sets.merge_all(members)
     found = sorted(sorted(members) for members in sets.subsets() if len(members) > 1)

@@ -129,4 +129,4 @@ def some(dataset: Dataset, count: int) -> Dataset:
 
 def for_validation(dataset: Dataset) -> Dataset:
     """As much of the validation split as is worth scoring again and again."""
-    return some(dataset.part("val"), _MOST_VALIDATION_IMAGES)
+    return some(dataset.subset("val"), _MOST_VALIDATION_IMAGES)

@@ -10,7 +10,7 @@ from PIL import Image
 from blemish.core.arrays import Pixels, Size
 from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.formats import voc
-from blemish.data.marks import noise
+from blemish.data.synthetic_defects import noise
 
 GOOD = "good"
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
+from blemish.calibration.parts import shots_of_parts, under_rules
+from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.data.classes import ANOMALY, ClassChoice, choose_classes, named, parse_classes, sounds_good
 from blemish.data.dataset import SPLITS, Dataset, Sample, Split
@@ -12,11 +14,9 @@ from blemish.data.inventory import split_named, split_of
 from blemish.data.loading import UNREADABLE_IMAGE, load_dataset, problem_notes
 from blemish.data.screening import screen
 from blemish.data.split import is_split
-from blemish.evaluation.outcome import Evaluation
-from blemish.evaluation.parts import shots_of_parts, under_rules
+from blemish.evaluation.result import Evaluation
 from blemish.evaluation.scoring import Selection, score, seen_groups
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import Card
+from blemish.inference.model import Model
 
 _NEEDS = {"classify": "one class for each image", "detect": "boxes"}
 _SAME_FOLDER_SHARE = 0.5
@@ -152,12 +152,12 @@ def _chosen_split(
         notes.append("The run split this folder itself, and its split is used.")
         notes.extend([f"{splits.count(None)} images that the run did not see are in no split."] * (None in splits))
         dataset = dataset.with_samples(replace(s, split=to) for s, to in zip(dataset.samples, splits, strict=True))
-    elif is_split(dataset) and not dataset.part("val").samples:  # training took its validation images from `train`
+    elif is_split(dataset) and not dataset.subset("val").samples:  # training took its validation images from `train`
         dataset = dataset.with_samples(
             replace(s, split="val") if s.split != "test" and known.get(s.digest) == "val" else s
             for s in dataset.samples
         )
-    available = [split for split in SPLITS if dataset.part(split).samples]
+    available = [split for split in SPLITS if dataset.subset(split).samples]
     if not dataset.samples:
         raise BlemishError(f"No image in {dataset.root} can be scored. `blemish audit` says why.")
     if wanted == "all" or (wanted is None and not is_split(dataset)):
@@ -165,4 +165,4 @@ def _chosen_split(
     split = split_named(wanted) if wanted else preferred if preferred in available else available[-1]
     if split not in available or split is None:
         raise BlemishError(f"{dataset.root} has no split {wanted!r}. Choose from: {', '.join([*available, 'all'])}.")
-    return dataset.part(split), split
+    return dataset.subset(split), split

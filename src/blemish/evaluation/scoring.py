@@ -10,21 +10,21 @@ from typing import cast
 
 import numpy as np
 
+from blemish.calibration.escape_bound import score_verdicts
+from blemish.calibration.parts import JudgedPart, judged_parts, part_name, under_rules
 from blemish.core.arrays import Floats, Ints
 from blemish.core.boxes import Boxes
+from blemish.core.card import Card
 from blemish.core.results import Result
 from blemish.core.threads import map_in_runs
 from blemish.data.classes import named, sounds_good
 from blemish.data.dataset import FEW_EXAMPLES, Dataset, Problem, Sample, Split
-from blemish.evaluation.outcome import Evaluation, Mistake
-from blemish.evaluation.parts import JudgedPart, judged_parts, part_name, under_rules
-from blemish.evaluation.promise import score_verdicts
+from blemish.evaluation.result import Evaluation, Mistake
+from blemish.inference.model import Model
+from blemish.inference.scores import box_chances
+from blemish.inference.verdicts import Finding, judge
 from blemish.metrics import classification, detection
 from blemish.metrics.intervals import bootstrap
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import Card
-from blemish.runtime.scores import box_chances
-from blemish.runtime.verdicts import Finding, judge
 
 _PAPER_SCORE = 0.5
 
@@ -94,7 +94,7 @@ def score(model: Model, selection: Selection) -> Evaluation:
     if card.task == "classify":
         _score_classes(evaluation, observed, dataset.classes)
     else:
-        _score_boxes(evaluation, observed, [cast(Boxes, finding.found) for finding in findings], dataset.classes)
+        _score_boxes(evaluation, observed, [cast(Boxes, finding.prediction) for finding in findings], dataset.classes)
     evaluation.mistakes[:0] = [
         Mistake(sample, result, "a defect of another class, passed")
         for sample, result in zip(samples, results, strict=True)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from blemish.core.arrays import Floats
 from blemish.core.boxes import Boxes, pairwise_iou
+from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.core.threads import map_ahead
 from blemish.data.audit import Suspect
 from blemish.data.dataset import Dataset, Sample
 from blemish.evaluation.folder import in_model_classes
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import Card
+from blemish.inference.model import Model
 
 _LEAST_SCORE = 0.03
 _TOUCHING, _SAME_BOX = 0.1, 0.5
@@ -22,7 +22,7 @@ def rank_suspects(model: Model, dataset: Dataset) -> list[Suspect]:
     originals = {sample.name: sample for sample in dataset.samples}
 
     def examine(sample: Sample) -> list[Suspect]:
-        finding = model.find(sample.content(), _LEAST_SCORE).found
+        finding = model.find(sample.content(), _LEAST_SCORE).prediction
         if isinstance(finding, Boxes):
             return list(_box_suspects(model.card, sample, originals[sample.name], finding))
         return list(_class_suspects(model.card, sample, finding)) if sample.label else []

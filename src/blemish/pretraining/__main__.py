@@ -9,15 +9,15 @@ import typer
 
 from blemish.core.files import write_file
 from blemish.data.dataset import Dataset
-from blemish.pretraining.committee import consensus
-from blemish.pretraining.imitation import distil_base, distil_roads
-from blemish.runtime.model_file import MODEL_FILE, SHIPPED_WEIGHTS, WEIGHTS_FILE
-from blemish.training.finishing import export_with_data
-from blemish.training.job import train
-from blemish.training.planning import input_size
+from blemish.inference.model_file import MODEL_FILE, SHIPPED_WEIGHTS, WEIGHTS_FILE
+from blemish.pretraining.distillation import distil_base, distil_roads
+from blemish.pretraining.ensemble import distil_ensemble
+from blemish.training.config import Config, make_config, read_settings
+from blemish.training.export import export_with_data
+from blemish.training.initialisation import BASE_FILE
+from blemish.training.pipeline import train
+from blemish.training.planner import input_size
 from blemish.training.preparation import read_data, screened, split_for_training
-from blemish.training.recipe import Recipe, make_recipe, read_settings
-from blemish.training.starting import BASE_FILE
 from blemish.training.weights import Weights, load_weights, write_tensors
 
 _STEPS = Path(__file__).with_name("steps.toml")
@@ -34,18 +34,18 @@ def rebuild(
 ) -> None:
     """Distil the base weights, train three road models from them, and distil those into one."""
     shared, steps = read_settings("pavement") | {"data": str(pavement)}, read_settings(_STEPS)
-    recipe = make_recipe(shared)
+    recipe = make_config(shared)
 
-    def prepared(own: Recipe) -> Dataset:
+    def prepared(own: Config) -> Dataset:
         return split_for_training(screened(read_data(own), own), own, input_size(recipe), {}).dataset
 
-    def recipe_of(step: str) -> Recipe:
-        return make_recipe(shared, steps[step], {"minutes": time_scale * steps[step]["minutes"]})
+    def recipe_of(step: str) -> Config:
+        return make_config(shared, steps[step], {"minutes": time_scale * steps[step]["minutes"]})
 
-    def distilled(step: str, distil: Callable[[Recipe, Path], Weights]) -> Path:
+    def distilled(step: str, distil: Callable[[Config, Path], Weights]) -> Path:
         if not (path := work / step / WEIGHTS_FILE).is_file():
             weights = distil(recipe_of(step), path.with_name("checkpoint.safetensors"))
-            write_tensors(path, weights.tensors, weights.origin)
+            write_tensors(path, weights.tensors, weights.metadata)
         return path
 
     def trained(step: str, start: Path, suffix: str = "") -> Path:
@@ -53,12 +53,12 @@ def rebuild(
         return train(own, work / (step + suffix), resume=True, export=False).folder / WEIGHTS_FILE
 
     roads = prepared(recipe)
-    base = distilled("base", partial(distil_base, roads, prepared(Recipe(data=str(steel))), generated))
+    base = distilled("base", partial(distil_base, roads, prepared(Config(data=str(steel))), generated))
     plain = trained("plain", trained("small", base))
     imitating = trained("calm", distilled("imitating", partial(distil_roads, load_weights(plain), roads)), "-imitating")
     mixed = trained("calm", trained("mixed", plain), "-mixed")
     members = [load_weights(path) for path in (imitating, mixed, plain)]
-    road = distilled("committee", partial(consensus, members, roads))
+    road = distilled("committee", partial(distil_ensemble, members, roads))
     if export:
         exported = export_with_data(load_weights(road), roads, recipe, "auto")
         write_file(out / BASE_FILE.name, base.read_bytes())

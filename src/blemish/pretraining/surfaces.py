@@ -8,7 +8,7 @@ import numpy as np
 from blemish.core.arrays import Floats, Pixels
 from blemish.core.jpeg import saved_again
 from blemish.data.dataset import Shape
-from blemish.data.marks import between, blurred, noise, with_marks
+from blemish.data.synthetic_defects import between, blurred, noise, with_defects
 
 
 def _even_noise(side: int, grain: float, rng: np.random.Generator) -> Floats:
@@ -82,7 +82,7 @@ def generated_surface(side: int, rng: np.random.Generator) -> tuple[Pixels, list
         scene = part * scene + (1 - part) * _material(side, level * between(0.12, 1.5, rng), rng)
     light = rng.uniform(0, 0.25) * noise((side, side), (between(90, 600, rng), between(90, 600, rng)), rng)
     clean = np.exp(scene + light[..., None]).clip(0, 255).astype(np.uint8)
-    marked, shapes = with_marks(clean, int(rng.integers(12)), rng)
+    marked, shapes = with_defects(clean, int(rng.integers(12)), rng)
     sensed = blurred(marked.astype(np.float32), between(0.25, 0.9, rng))
     sensed += between(0.4, 3, rng) * rng.standard_normal((side, side, 1))
     return saved_again(sensed.clip(0, 255).astype(np.uint8), int(rng.integers(65, 99))), shapes

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from blemish.core.arrays import Pixels
-from blemish.core.console import progress
-from blemish.networks.base import Normalise
+from blemish.core.logs import progress
+from blemish.models.base import Normalise
 from blemish.training.hardware import Hardware
 
 TEACHER = "vit_small_patch14_dinov2.lvd142m"

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from blemish.core.files import check_replaceable, write_file
+from blemish.core.files import check_json_replaceable, write_file
 from blemish.core.results import Detection
 from blemish.data.audit import Audit
 from blemish.report.pages import Thumbnail, check_page, thumbnail, write_page
@@ -17,7 +17,9 @@ _PICTURES, _GROUPS, _GROUP_MEMBERS, _ROWS = 12, 6, 6, 100
 
 def write_audit(folder: Path, audit: Audit) -> None:
     check_page(folder / AUDIT_PAGE, _TEMPLATE)
-    check_replaceable(folder / _DOCUMENT, "an earlier audit", b'",\n  "format": "', within=32)
+    check_json_replaceable(
+        folder / _DOCUMENT, "an earlier audit", ("task", "format", "problems", "duplicates", "leaks")
+    )
     dataset = audit.dataset
     samples = {sample.name: sample for sample in dataset.samples}
 

@@ -8,15 +8,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from blemish.core.files import check_replaceable, write_file
+from blemish.calibration.thresholds import ceilings_in_words
+from blemish.core.files import check_json_replaceable, write_file
 from blemish.data.dataset import FEW_EXAMPLES
-from blemish.evaluation.outcome import Evaluation
-from blemish.evaluation.thresholds import ceilings_in_words
+from blemish.evaluation.result import Evaluation
+from blemish.inference.model import Model
 from blemish.metrics.detection import RECALL_STEPS
 from blemish.report.charts import Curves, chart_uri, line_chart
 from blemish.report.names import BOUNDED_RATES, FIGURE_MEANINGS, FIGURE_NAMES
 from blemish.report.pages import Thumbnail, check_page, thumbnail, write_page
-from blemish.runtime.model import Model
 
 REPORT_FILE = "report.html"
 METRICS_FILE = "metrics.json"
@@ -41,7 +41,9 @@ def write_report(
 ) -> None:
     if story is None:  # a run has claimed its folder already
         check_page(folder / REPORT_FILE, _TEMPLATE)
-        check_replaceable(folder / METRICS_FILE, "an earlier evaluation", b'",\n  "split": "', within=32)
+        check_json_replaceable(
+            folder / METRICS_FILE, "an earlier evaluation", ("task", "split", "per_class", "intervals", "trained_on")
+        )
     charts = []
     if evaluation.curves:
         curves = {name: (RECALL_STEPS, precision) for name, precision in evaluation.curves.items()}

@@ -8,7 +8,7 @@ import msgspec
 
 from blemish.core.files import replacing
 from blemish.core.tables import csv_text
-from blemish.road.assessing import Survey, place_at
+from blemish.road.assessment import Survey, place_at
 from blemish.road.sections import Distress, Section
 
 TABLE_FILES = ("distress.csv", "sections.csv", "skipped.csv", "distress.geojson", "sections.geojson")

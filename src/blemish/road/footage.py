@@ -16,8 +16,8 @@ from PIL import ExifTags, Image
 from blemish.core.arrays import Pixels
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import find_images, spelled
+from blemish.inference.executors import Source
 from blemish.road.containers import ends_in_zeros, is_broken
-from blemish.runtime.spreading import Source
 
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".ts", ".wmv")
 _MOST_LOST_IN_A_ROW = 300

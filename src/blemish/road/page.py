@@ -11,16 +11,16 @@ import numpy as np
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import fit_within, read_image
 from blemish.core.results import Detection
+from blemish.inference.model import Model
 from blemish.report.charts import chart_uri, route_chart, strip_chart
 from blemish.report.model_report import REPORT_FILE
 from blemish.report.pages import Thumbnail, jpeg_uri, write_page
-from blemish.road.assessing import Survey
+from blemish.road.assessment import Survey
 from blemish.road.files import line_of
 from blemish.road.footage import Footage
 from blemish.road.positions import in_metres
 from blemish.road.sections import NOT_SURVEYED, Distress, Section
 from blemish.road.standard import Standard
-from blemish.runtime.model import Model
 
 _WORST_SECTIONS, _PICTURES_EACH, _LISTED_SECTIONS = 5, 3, 30
 _BEST_TO_WORST = ("#2c7bb6", "#abd9e9", "#fee090", "#f46d43", "#a50026")

@@ -11,16 +11,17 @@ import numpy as np
 
 from blemish.core.arrays import Pixels, Size, Window
 from blemish.core.boxes import Boxes
-from blemish.core.console import progress
+from blemish.core.card import FORMAT_VERSION
 from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.logs import progress
+from blemish.inference.executors import Source, fetched, spread
+from blemish.inference.model import Model
+from blemish.inference.model_file import parse_metadata
+from blemish.inference.predictor import Decoded
 from blemish.road.footage import Footage, Place, place_in_exif
 from blemish.road.perspective import Convergence, convergence
 from blemish.road.registration import Texture, shift_between, texture, thumbnail
 from blemish.road.repeats import texture_hash
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import FORMAT_VERSION, parse_metadata
-from blemish.runtime.predictor import Decoded
-from blemish.runtime.spreading import Source, fetched, spread
 
 FRAMES_FILE = "frames.jsonl"
 
@@ -167,11 +168,11 @@ def _frame(
         return Frame(name, (0, 0), error=str(picture), checksum=_checksum(source)), None
     least = _PIECE_SHARE * model.card.score_threshold
     finding = model.find(picture, least)
-    assert isinstance(finding.found, Boxes)
-    boxes = finding.found[finding.found.scores >= least]
+    assert isinstance(finding.prediction, Boxes)
+    boxes = finding.prediction[finding.prediction.scores >= least]
     rows = zip(boxes.classes.tolist(), boxes.scores.round(4).tolist(), boxes.corners.round(1).tolist(), strict=True)
     frame = Frame(name, picture.size, [(c, s, x0, y0, x1, y1) for c, s, (x0, y0, x1, y1) in rows], finding.tiles)
-    frame.place, frame.objection = place_in_exif(source) if isinstance(source, bytes) else None, finding.objection
+    frame.place, frame.objection = place_in_exif(source) if isinstance(source, bytes) else None, finding.ood_reason
     frame.unseen = list(finding.unseen)
     small = thumbnail(picture.pixels, picture.size)
     frame.checksum, frame.texture_hash, frame.convergence = _checksum(source), texture_hash(small), convergence(small)

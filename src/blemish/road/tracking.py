@@ -8,10 +8,10 @@ import numpy as np
 
 from blemish.core.arrays import Flags, Floats
 from blemish.core.boxes import Boxes, areas
+from blemish.core.tile_merging import View, same_defects
 from blemish.road.lane import Lane
 from blemish.road.layout import Layout, view_of
 from blemish.road.scanning import Frame
-from blemish.runtime.joining import View, same_defects
 
 Corners = tuple[float, float, float, float]
 

@@ -5,9 +5,10 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from blemish.core.console import note
+from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside
+from blemish.core.logs import get_logger
 from blemish.core.results import Result
 from blemish.data.classes import named, renamed
 from blemish.data.convert import write_dataset
@@ -15,8 +16,9 @@ from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset, problem_notes
 from blemish.evaluation.folder import check_task, name_in_model
-from blemish.runtime.model_file import Card
 from blemish.serve.log import LOG_FILE, REVIEWED, Box, Inspection, Log, Review
+
+logger = get_logger(__name__)
 
 
 def checked_review(review: Review, result: Result, card: Card) -> tuple[Review, bool]:
@@ -74,7 +76,7 @@ def _earlier_set(data: str | os.PathLike[str], card: Card) -> Dataset:
     dataset = grouped(load_dataset(data, good=card.good_class if card.good_only else None), (), card.group_pattern)
     check_task(dataset, card)
     for line in problem_notes(dataset):
-        note(line)
+        logger.warning(line)
     return renamed(dataset, {name: name_in_model(name, card) or name for name in dataset.classes})
 
 

@@ -12,10 +12,10 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
+from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.core.results import Result, Verdict, worst
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import Card
+from blemish.inference.model import Model
 
 LOG_FILE = "inspections.sqlite"
 LOG_VERSION = 2

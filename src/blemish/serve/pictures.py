@@ -5,9 +5,11 @@ import uuid
 from collections.abc import Iterable
 from datetime import date
 
-from blemish.core.console import note
 from blemish.core.files import is_image_name, try_to_remove
+from blemish.core.logs import get_logger
 from blemish.serve.log import REVIEWED, WAITING, Log
+
+logger = get_logger(__name__)
 
 PICTURES_FOLDER = "pictures"
 
@@ -68,7 +70,9 @@ class Pictures:
 
     def _refuse(self, cause: str) -> str | None:
         if not self.is_full:
-            note(f"New pictures are not kept: {cause}. Verdicts are still logged. Raise --keep-mb, or review.")
+            logger.warning(
+                f"New pictures are not kept: {cause}. Verdicts are still logged. Raise --keep-mb, or review."
+            )
         self.is_full, self.refused = True, self.refused + 1
         return None
 
@@ -86,6 +90,8 @@ class Pictures:
                 "UPDATE inspections SET picture = NULL, picture_state = 'evicted' WHERE id = ?", [(n,) for n in places]
             )
         if places and not self.evicted:
-            note("The disk limit is reached, so the oldest passed and confirmed pictures make room from now on.")
+            logger.warning(
+                "The disk limit is reached, so the oldest passed and confirmed pictures make room from now on."
+            )
         self._remove(places.values())
         self.used, self.evicted = self.used - freed, self.evicted + len(places)

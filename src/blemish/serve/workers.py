@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from blemish.core.console import note
+from blemish.core.logs import get_logger
+
+logger = get_logger(__name__)
 
 _PAUSE_AFTER_ERROR = 0.5
 
@@ -47,5 +49,5 @@ class Worker:
                 is_new, self._fault = fault != self._fault, fault
                 if is_new:
                     with suppress(OSError):  # the console may be a file on the disk that is full
-                        note(fault)
+                        logger.warning(fault)
                 self._stopping.wait(_PAUSE_AFTER_ERROR)

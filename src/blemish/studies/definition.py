@@ -9,9 +9,9 @@ import msgspec
 from blemish.core.errors import BlemishError
 from blemish.core.results import Task
 from blemish.report.names import FIGURE_NAMES
-from blemish.training.recipe import layered, read_settings
+from blemish.training.config import layered, read_settings
 
-_SHIPPED = Path(__file__).with_name("recipes")
+_SHIPPED = Path(__file__).with_name("definitions")
 _SAME_FOR_ALL = ("pretrained", "start", "seed", "data", "classes")
 
 

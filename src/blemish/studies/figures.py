@@ -9,11 +9,11 @@ from PIL import Image
 from blemish.core.images import fit_within, read_image
 from blemish.core.results import Detection, Result
 from blemish.data.dataset import Dataset, Sample
+from blemish.inference.pictures import draw_result, with_heat
 from blemish.report.charts import line_chart, picture_grid, save_chart
-from blemish.report.drawing import draw_result, with_heat
 from blemish.report.names import FIGURE_NAMES
 from blemish.training.gradcam import Explainer
-from blemish.training.run_folder import Run
+from blemish.training.run import Run
 
 _MOST_EXAMPLES = 5
 _CURVE_NAMES = {"train": "training", "val": "validation"}

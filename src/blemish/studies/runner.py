@@ -10,27 +10,29 @@ from typing import Any
 
 import msgspec
 
-from blemish.core.console import note
+from blemish.core.card import Rules, Thresholds
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside, write_file
+from blemish.core.logs import get_logger
 from blemish.data.crops import write_crops
 from blemish.data.dataset import Dataset
 from blemish.data.documents import read_json
 from blemish.data.split import some
-from blemish.networks import catalogue
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import Rules, Thresholds
+from blemish.inference.model import Model
+from blemish.models import registry
 from blemish.studies.clustering import clustering_table
 from blemish.studies.definition import Study
 from blemish.studies.figures import draw_curves, draw_examples
 from blemish.studies.tables import Row, Table
-from blemish.training.copies import is_copy
+from blemish.training.config import Config, RuleSettings, layered, make_config, read_settings
 from blemish.training.fingerprint import Fingerprint, check_unchanged, fingerprint
-from blemish.training.job import train
-from blemish.training.planning import input_size, plan_network, with_start
+from blemish.training.offline_augment import is_copy
+from blemish.training.pipeline import train
+from blemish.training.planner import input_size, plan_network, with_start
 from blemish.training.preparation import read_data, recorded_data, screened
-from blemish.training.recipe import Recipe, RuleSettings, layered, make_recipe, read_settings
-from blemish.training.run_folder import Run
+from blemish.training.run import Run
+
+logger = get_logger(__name__)
 
 _PLAN_FILE, _RECORD_FILE = "study.json", "study-inputs.json"
 _DEFAULT_FIGURES = {"classify": ("accuracy", "macro_f1"), "detect": ("map50", "map50_95", "images_per_second")}
@@ -40,8 +42,8 @@ _SHARED_WITH_BASE = ("data", "classes", "device", "group_pattern", "bit_depth", 
 
 @dataclass(frozen=True)
 class _Plan:
-    variants: dict[str, Recipe]
-    base: Recipe | None
+    variants: dict[str, Config]
+    base: Config | None
 
 
 class _Record(msgspec.Struct):
@@ -87,15 +89,15 @@ def _training_table(
     if needs_crops:
         shared |= {"data": str(out / "crops"), "classes": None}
         if not (out / "crops").exists():
-            note(f"The study compares classifiers, so each box is cut out as an image, in {out / 'crops'}.")
+            logger.info(f"The study compares classifiers, so each box is cut out as an image, in {out / 'crops'}.")
             write_crops(screened(dataset, first).dataset, out / "crops")
     if plan.base is not None:
-        note("\nThe run that every variant starts from")
+        logger.info("\nThe run that every variant starts from")
         shared["start"] = str(train(plan.base.changed(**shared), out / "base", resume=True, export=False).folder)
     runs: dict[str, list[Run]] = {name: [] for name in plan.variants}
     for seed in range(study.seeds):
         for number, (name, recipe) in enumerate(plan.variants.items(), 1):
-            note(f"\n{name}, seed {seed + 1} of {study.seeds}")
+            logger.info(f"\n{name}, seed {seed + 1} of {study.seeds}")
             folder = (
                 out / "runs" / f"{number}-{re.sub(r'[^a-z0-9+]+', '-', name.lower())[:40].strip('-')}" / f"seed-{seed}"
             )
@@ -113,22 +115,22 @@ def _plan(study: Study, cpu: bool, given: dict[str, Any]) -> _Plan:
         study.settings,
         study.cpu if cpu else {},
     )
-    variants = {variant.name: make_recipe(common, variant.settings, given) for variant in study.variants}
+    variants = {variant.name: make_config(common, variant.settings, given) for variant in study.variants}
     names = {recipe.model for recipe in variants.values()}
-    if not all(name and catalogue.is_network_name(name) and catalogue.entry(name).has_pretrained for name in names):
+    if not all(name and registry.is_network_name(name) and registry.entry(name).has_pretrained for name in names):
         variants = {name: recipe.changed(pretrained=False) for name, recipe in variants.items()}
     has_base = cpu and study.cpu_base is not None and not any(recipe.start for recipe in variants.values())
     inherited = {key: value for key, value in layered(study.settings, given).items() if key in _SHARED_WITH_BASE}
-    return _Plan(variants, make_recipe(study.cpu_base or {}, inherited) if has_base else None)
+    return _Plan(variants, make_config(study.cpu_base or {}, inherited) if has_base else None)
 
 
-def _fetch_pretrained(variants: Mapping[str, Recipe]) -> None:
+def _fetch_pretrained(variants: Mapping[str, Config]) -> None:
     """Before any training: if one variant's weights cannot be had, none may have any."""
     for name in {recipe.model for recipe in variants.values() if recipe.pretrained and not recipe.start}:
-        catalogue.build(catalogue.Design(str(name), 2, (224, 224)), pretrained=True)
+        registry.build(registry.ModelSpec(str(name), 2, (224, 224)), pretrained=True)
 
 
-def _portable(recipe: Recipe) -> Recipe:
+def _portable(recipe: Config) -> Config:
     """Without what may differ when a study goes on elsewhere. Each run checks for itself that its images are there."""
     rules = RuleSettings(**msgspec.structs.asdict(recipe.rules.in_force()))
     return recipe.with_targets(Thresholds(), Rules()).changed(
@@ -164,7 +166,7 @@ def _claim(out: Path, plan: object) -> None:
 def _tabulate(study: Study, runs: Mapping[str, Sequence[Run]], data: Path, images: str, out: Path, cpu: bool) -> Table:
     first = next(iter(runs.values()))[0]
     recipe, metrics = first.recipe.changed(data=images), first.metrics
-    held_out = recorded_data(first, recipe, input_size(recipe)).part(metrics["split"])
+    held_out = recorded_data(first, recipe, input_size(recipe)).subset(metrics["split"])
     originals = [sample for sample in held_out.samples if not is_copy(sample)]
     held_out = held_out.with_samples(originals or held_out.samples)
     figures = study.figures or _DEFAULT_FIGURES[held_out.task]

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from blemish.core.arrays import Floats, Ints, Pixels, Size
-from blemish.training.recipe import Augmentation
+from blemish.training.config import Augmentation
 
 Labelled = tuple[Pixels, Floats]
 """An image and its boxes (N, 5): corners in pixels, then the class index."""

@@ -1,153 +1,134 @@
-"""From weights to a model file: checked against the trained network, and INT8 only where that costs nothing."""
+"""What follows the last training step: the model file, its score and its report."""
 
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+import timeit
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
 
-from blemish.core.arrays import Floats, Pixels
-from blemish.core.boxes import Boxes
+from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
-from blemish.data.dataset import Dataset, Sample
-from blemish.data.split import for_validation, some
-from blemish.data.synthetic import surface_with_defects
-from blemish.evaluation.scoring import find_all
-from blemish.metrics.detection import coco_figures, rank_coco
-from blemish.networks.base import Network
-from blemish.runtime.engine import OpenVinoEngine
-from blemish.runtime.model import Model
-from blemish.runtime.model_file import MODEL_FILE, Card, Precision, with_metadata
-from blemish.runtime.scores import least_box_score
-from blemish.runtime.verdicts import Finding
-from blemish.training.calibration import calibrated
-from blemish.training.deployed import FEATURES_NAME, Deployed
-from blemish.training.judging import Shown, with_familiar
-from blemish.training.onnx_graph import float_graph, int8_graph
-from blemish.training.weights import Weights
+from blemish.core.files import check_replaceable, write_file
+from blemish.core.logs import get_logger
+from blemish.data.dataset import Dataset, Split
+from blemish.data.split import for_validation
+from blemish.deploy.precision import CALIBRATION_IMAGES, COMPARED_IMAGES, Exported, export_model, export_without_data
+from blemish.deploy.torch_engine import torch_engine
+from blemish.evaluation.scoring import Selection, score, seen_groups
+from blemish.inference.model import Model
+from blemish.inference.model_file import CHECKSUM_KEY, check_target, located
+from blemish.models.base import Network
+from blemish.report.model_report import write_report
+from blemish.training.calibration_images import SHOWN_IMAGES, shown_images
+from blemish.training.config import Config
+from blemish.training.preparation import Prepared, recorded_data
+from blemish.training.reporting import training_story
+from blemish.training.run import Run
+from blemish.training.stored_model import load_run
+from blemish.training.weights import Weights, load_weights
 
-CALIBRATION_IMAGES = 96
-COMPARED_IMAGES = 400
-"""Training images make up this number where validation has fewer."""
+logger = get_logger(__name__)
 
-_FLOAT_TAILS = (0, 2)
-"""How many of the last inner layers stay in float, on the first try and on the second."""
-_MOST_LOST = 0.01
-_LEAST_BOX_AGREEMENT = 0.95
-_LEAST_SPEED_UP = 1.05
-_CHECKED_IMAGES = 3
-_TOLERANCE = 5e-3
+_SECONDS_FIXED = 8.0
+_SECONDS_PER_PARAMETER = 4e-7
+_SECONDS_TO_MATCH_AN_IMAGE = 0.002
 
 
-@dataclass(frozen=True)
-class Exported:
-    content: bytes
-    account: str
-    """Which precision was chosen, and why."""
+def seconds_to_finish(prepared: Prepared, network: Network, tiles: int, pace: float) -> float:
+    """A cautious estimate, from `pace`, the seconds that training would take for one image on the CPU."""
+    dataset = prepared.dataset
+    compared = min(len(dataset.samples), max(COMPARED_IMAGES // tiles, len(for_validation(dataset).samples)))
+    scored = (
+        3 * compared + len(dataset.subset(_reported_split(dataset)).samples) + min(SHOWN_IMAGES, len(dataset.samples))
+    )
+    scored += len(dataset.subset("val").samples) - len(for_validation(dataset).samples)
+    matching = _SECONDS_TO_MATCH_AN_IMAGE * (dataset.task == "detect")
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    running = scored * (tiles * (pace / 5 + matching) + prepared.decoding_seconds) + (CALIBRATION_IMAGES + 30) * pace
+    return _SECONDS_FIXED + parameters * _SECONDS_PER_PARAMETER + running
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    graph: bytes
-    engine: OpenVinoEngine
-    card: Card
-    findings: list[Finding]
-    """Before calibration: on the validation images, then on the training images that are compared."""
+def pace_on_cpu(network: Network, size: Size) -> float:
+    """For a network on a GPU, whose export runs on the CPU. A training step costs about three predictions."""
+    engine, image = torch_engine(network, size, torch.device("cpu")), np.zeros((size[1], size[0], 3), np.uint8)
+    return 3 * min(timeit.repeat(lambda: engine.run(image), number=1, repeat=3))
 
 
-def export_without_data(weights: Weights, card: Card) -> bytes:
-    """A float file under thresholds that were set earlier."""
-    network, rng = weights.network(), np.random.default_rng(0)
-    graph = float_graph(network, card.input_size)
-    images = [surface_with_defects(card.input_size, 2, rng)[0] for _ in range(_CHECKED_IMAGES)]
-    _check(OpenVinoEngine(graph), network, card, images)
-    return with_metadata(graph, card.changed(precision="float"), weights.origin.images)
+def _reported_split(dataset: Dataset) -> Split:
+    return "test" if dataset.subset("test").samples else "val"
 
 
-def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: str) -> Exported:
-    network, card = weights.network(), weights.origin.card.changed(calibration=(1.0, 0.0), familiar=None)
-    graph, validation = float_graph(network, card.input_size), for_validation(dataset).samples
-
-    def measured(graph: bytes, precision: Precision, extra: Sequence[Sample]) -> _Candidate:
-        engine = OpenVinoEngine(graph)
-        findings = find_all(Model(card, engine, Path(MODEL_FILE)), [*validation, *extra])
-        own_card = calibrated(card.changed(precision=precision), validation, findings[: len(validation)])
-        return _Candidate(graph, engine, own_card, findings)
-
-    tries_int8 = precision != "float"
-    extra = some(dataset.part("train"), COMPARED_IMAGES // shown.per_image - len(validation)).samples
-    chosen = exact = measured(graph, "float", extra if tries_int8 else ())
-    _check(exact.engine, network, card, shown.pixels[:_CHECKED_IMAGES])
-    account = "float"
-    for float_tail in _FLOAT_TAILS if tries_int8 else ():
-        quantised = int8_graph(graph, shown.pixels[:CALIBRATION_IMAGES], float_tail)
-        if quantised is None:
-            break
-        fast = measured(quantised, "int8", extra)
-        speed_up = _speed_up(exact.engine, fast.engine, shown.pixels[0])
-        is_close, reasons = _compare(exact, fast, speed_up)
-        is_worthy = is_close and speed_up >= _LEAST_SPEED_UP
-        if is_worthy or precision == "int8":
-            chosen = fast
-        account = f"{'float' if chosen is exact else 'INT8' if is_worthy else 'INT8, as asked'}. {reasons}"
-        if is_close:
-            break
-    if precision == "int8" and chosen is exact:
-        raise BlemishError(f"{card.network} has no layers that INT8 would speed up. Export it as float.")
-    judged, compared = chosen.card, {sample.name for sample in validation}
-    if rest := [sample for sample in dataset.part("val").samples if sample.name not in compared]:
-        # Every validation part tightens the ceilings, although a sample is enough to choose the precision.
-        findings = [*chosen.findings[: len(validation)], *find_all(Model(card, chosen.engine, Path(MODEL_FILE)), rest)]
-        judged = calibrated(card.changed(precision=judged.precision), [*validation, *rest], findings)
-    card = with_familiar(judged, chosen.engine, shown)
-    return Exported(with_metadata(chosen.graph, card, weights.origin.images), account)
-
-
-def _check(engine: OpenVinoEngine, network: Network, card: Card, images: Sequence[Pixels]) -> None:
-    """The fused graph in OpenVINO against the unfused network in PyTorch."""
-    trained, names = Deployed(network, card.input_size), (*network.output_names, FEATURES_NAME)
-    for image in images:
-        with torch.no_grad():
-            expected = trained(torch.from_numpy(image.copy())[None])
-        for name, got, wanted in zip(names, engine.run(image, one_core=True), expected, strict=True):
-            if not np.allclose(got, wanted[0].numpy(), rtol=_TOLERANCE, atol=_TOLERANCE):
-                gap = float(np.abs(got - wanted[0].numpy()).max())
-                raise BlemishError(
-                    f"The exported model's {name} differ from the trained network's by up to {gap:.3g}, so it was not "
-                    "written. The weights are kept; train for longer, or choose another network."
-                )
-
-
-def _compare(exact: _Candidate, fast: _Candidate, speed_up: float) -> tuple[bool, str]:
-    by_exact, by_fast = ([finding.found for finding in candidate.findings] for candidate in (exact, fast))
-    if exact.card.task == "classify":
-        metric, least_agreement = "accuracy", 1 - _MOST_LOST
-        agreement = float(np.mean(np.argmax(cast(Floats, by_exact), 1) == np.argmax(cast(Floats, by_fast), 1)))
-    else:
-        # The float model's own boxes stand in for labels.
-        metric, least_agreement = "map50", _LEAST_BOX_AGREEMENT
-        least = least_box_score(exact.card.score_threshold, exact.card.calibration)
-        reported = [boxes[boxes.scores >= least] for boxes in cast(list[Boxes], by_exact)]
-        rankings = rank_coco(cast(list[Boxes], by_fast), reported, len(exact.card.classes))
-        agreement = coco_figures(rankings, 0).get("map50", 0.0)
-    before, after = exact.card.validation.get(metric, 0.0), fast.card.validation.get(metric, 0.0)
-    is_close = before - after <= _MOST_LOST + 1e-9 and agreement >= least_agreement
-    return is_close, (
-        f"INT8 runs at {speed_up:.1f} times float's speed here, scores {after:.1%} against {before:.1%} on validation, "
-        f"and agrees {agreement:.1%} with float on {len(exact.findings)} images."
+def finish(run: Run, dataset: Dataset | None, precision: str, data: str | None = None) -> None:
+    weights, recipe = load_run(run.folder), run.recipe
+    if dataset is None:
+        dataset = recorded_data(run, recipe.changed(data=data or recipe.data), weights.metadata.spec.input_size)
+    exported = export_with_data(weights, dataset, recipe, precision)
+    model, split = Model.parse(exported.content, run.model_file), _reported_split(dataset)
+    write_file(run.model_file, exported.content)
+    seen = seen_groups(dataset, weights.metadata.images)
+    evaluation = score(model, Selection(dataset.subset(split), split, seen, left_out=weights.metadata.left_out))
+    evaluation.notes[:0] = weights.metadata.notes
+    write_report(
+        run.folder,
+        evaluation,
+        model,
+        dataset.root,
+        training_story(run, recipe, weights.metadata, dataset, exported.account),
     )
 
 
-def _speed_up(slow: OpenVinoEngine, fast: OpenVinoEngine, image: Pixels) -> float:
-    """By each one's best time, taken in turns, which other work on the machine disturbs least."""
-    best = [float("inf")] * 2
-    for turn in range(40):
-        started = time.perf_counter()
-        (slow, fast)[turn % 2].run(image, one_core=True)
-        best[turn % 2] = min(best[turn % 2], time.perf_counter() - started)
-        if turn >= 5 and sum(best) * turn > 1:
-            break
-    return best[0] / best[1]
+def export_with_data(weights: Weights, dataset: Dataset, recipe: Config, precision: str) -> Exported:
+    exported = export_model(
+        weights, dataset, shown_images(dataset, recipe, weights.metadata.spec.input_size), precision
+    )
+    logger.info(f"Exported as {exported.account}")
+    return exported
+
+
+def export_run(folder: Path, out: Path | None, precision: str | None, data: str | os.PathLike[str] | None) -> Path:
+    """Writes a model file to `out`. A run that has none of its own yet is finished too."""
+    if precision not in (None, "auto", "int8", "float"):
+        raise BlemishError(f"The precision must be int8, float or auto, not {precision!r}.")
+    run = Run(folder)
+    is_own_file = out is None or out.resolve() == run.model_file.resolve()
+    if out is not None and not is_own_file:
+        check_target(out)
+        check_replaceable(
+            out, "a model from Blemish", CHECKSUM_KEY.encode(), within=out.exists() and out.stat().st_size
+        )
+    weights = load_weights(folder)
+    if located(folder) != folder:
+        return _export_bundled(folder, weights, out, precision)
+    recipe = run.recipe
+    precision, source = precision or recipe.precision, os.fspath(data or recipe.data or "")
+    if data is None and not Path(source).is_dir():
+        if precision == "int8" or is_own_file:
+            raise BlemishError(
+                f"The run's data is no longer at {source}. Say where it is with --data, or export a float model "
+                "without it: --precision float --out F.onnx."
+            )
+        card = Model.load(run).card if run.model_file.is_file() else weights.metadata.card
+        if card.familiar is None:
+            raise BlemishError(
+                f"The run's thresholds are not set yet, and {source} is gone. Give its data with --data."
+            )
+        content = export_without_data(weights, card)
+        logger.warning("Exported as float, since INT8 needs the run's data (--data).")
+    elif is_own_file or not run.is_finished:
+        finish(run, None, precision, source)
+        content = run.model_file.read_bytes()
+    else:
+        dataset = recorded_data(run, recipe.changed(data=source), weights.metadata.spec.input_size)
+        content = export_with_data(load_run(folder), dataset, recipe, precision).content
+    if out is not None and not is_own_file:
+        write_file(out, content)
+    return out or run.model_file
+
+
+def _export_bundled(name: Path, weights: Weights, out: Path | None, precision: str | None) -> Path:
+    if out is None:
+        raise BlemishError(f"Name the file to copy {name} to, with --out F.onnx.")
+    model = Model.load(name)
+    write_file(out, export_without_data(weights, model.card) if precision == "float" else model.content)
+    return out

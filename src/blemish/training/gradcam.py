@@ -15,14 +15,14 @@ from torch import Tensor
 from blemish.core.arrays import Floats, Pixels, Size
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import ImageSource, fit_within, read_image
+from blemish.core.nms import nms
 from blemish.core.results import Result
-from blemish.report.batch import require_images
-from blemish.report.drawing import PictureFolder, draw_result, save_picture, with_heat
-from blemish.runtime.scores import least_box_score
-from blemish.runtime.suppression import suppress
-from blemish.runtime.tiling import windows
-from blemish.runtime.verdicts import unreadable
-from blemish.training.engines import in_pytorch
+from blemish.inference.batch import require_images
+from blemish.inference.pictures import PictureFolder, draw_result, save_picture, with_heat
+from blemish.inference.scores import least_box_score
+from blemish.inference.tiling import windows
+from blemish.inference.verdicts import unreadable
+from blemish.training.torch_model import load_in_pytorch
 from blemish.training.weights import load_weights
 
 _LONGEST_PICTURE = 1600
@@ -39,7 +39,7 @@ class Explanation:
 
 class Explainer:
     def __init__(self, run: str | os.PathLike[str]) -> None:
-        self.model = in_pytorch(run, "cpu")
+        self.model = load_in_pytorch(run, "cpu")
         self.card, self._network = self.model.card, load_weights(run).network().requires_grad_(False)
         self._features: dict[str, Tensor] = {}
         for name, layer in self._network.explained_layers().items():
@@ -79,7 +79,7 @@ class Explainer:
             return raw[0, torch.tensor([name != card.good_class for name in card.classes])].max()
         corners, scores = (output[0] for output in self._network.decode(raw, card.input_size))
         least, values = least_box_score(card.score_threshold, card.calibration), scores.detach().numpy()
-        boxes = suppress(corners.detach().numpy(), values, card.input_size, least, card.nms_iou)
+        boxes = nms(corners.detach().numpy(), values, card.input_size, least, card.nms_iou)
         # With nothing found, the nearest miss is explained.
         kept = np.isin(values, boxes.scores.astype(values.dtype) if len(boxes) else values.max())
         return scores[torch.from_numpy(kept)].sum()

@@ -12,8 +12,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from blemish.core.console import note
 from blemish.core.errors import BlemishError
+from blemish.core.logs import get_logger
+
+logger = get_logger(__name__)
 
 _INSTALL = "Install a build for your card and driver from https://pytorch.org/get-started/locally/."
 
@@ -57,14 +59,14 @@ def choose_hardware(wanted: str | None) -> Hardware:
             choices = f"Choose from: {', '.join(['cpu', *gpus])}."
             raise BlemishError(f"There is no device {name!r} here. {choices} {unused or ''}".strip())
         if unused:
-            note(f"Using the CPU. {unused}")
+            logger.warning(f"Using the CPU. {unused}")
         return cpu
     device = torch.device(name if name in gpus else f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
     if fault := _why_card_fails(device):
         # Under torchrun, one process on the CPU could not talk to the others.
         if name != "auto" or int(os.environ.get("WORLD_SIZE", "1")) > 1:
             raise BlemishError(f"{fault} Or pass --device cpu.")
-        note(f"Using the CPU. {fault}")
+        logger.warning(f"Using the CPU. {fault}")
         return cpu
     torch.backends.cudnn.benchmark = True  # every batch has one shape
     return Hardware(device, torch.cuda.is_bf16_supported(including_emulation=False))

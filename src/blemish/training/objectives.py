@@ -10,17 +10,17 @@ from torch.nn import functional
 
 from blemish.core.arrays import Size
 from blemish.core.boxes import Boxes
+from blemish.core.card import NMS_IOU
+from blemish.core.nms import LOWEST_SCORE, nms
 from blemish.metrics.detection import precision_curve, rank_coco
-from blemish.networks.base import Network
-from blemish.networks.catalogue import Design
-from blemish.networks.compact import CompactDetector
-from blemish.networks.yolov4 import YOLOv4
-from blemish.runtime.model_file import NMS_IOU
-from blemish.runtime.suppression import LOWEST_SCORE, suppress
-from blemish.training.feed import ANY_DEFECT
+from blemish.models.base import Network
+from blemish.models.compact import CompactDetector
+from blemish.models.registry import ModelSpec
+from blemish.models.yolov4 import YOLOv4
+from blemish.training.config import Config
+from blemish.training.dataset import ANY_DEFECT
 from blemish.training.losses.aligned import aligned_loss
 from blemish.training.losses.anchored import anchored_loss
-from blemish.training.recipe import Recipe
 
 
 class Objective(Protocol):
@@ -65,7 +65,7 @@ class Classifying:
 class Detecting:
     network: CompactDetector | YOLOv4
     size: Size
-    recipe: Recipe
+    recipe: Config
     metric = "map50"
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ class Detecting:
             corners, scores = (output.cpu().numpy() for output in self.network.decode(raw, self.size))
             class_count = scores.shape[2]
             for image_corners, image_scores, padded in zip(corners, scores, targets.cpu().numpy(), strict=True):
-                found.append(suppress(image_corners, image_scores, self.size, LOWEST_SCORE, NMS_IOU))
+                found.append(nms(image_corners, image_scores, self.size, LOWEST_SCORE, NMS_IOU))
                 rows = padded[padded[:, 4] >= 0]
                 truth.append(Boxes(rows[:, :4], rows[:, 4].astype(int), rows[:, 4] * 0 + 1))
         rankings = rank_coco(found, truth, class_count)
@@ -92,7 +92,7 @@ class Detecting:
         return sum(precisions) / max(1, len(precisions))
 
 
-def objective_for(network: Network, design: Design, recipe: Recipe) -> Objective:
+def objective_for(network: Network, spec: ModelSpec, recipe: Config) -> Objective:
     if isinstance(network, CompactDetector | YOLOv4):
-        return Detecting(network, design.input_size, recipe)
-    return Classifying(recipe.label_smoothing or 0.0, design.good_index)
+        return Detecting(network, spec.input_size, recipe)
+    return Classifying(recipe.label_smoothing or 0.0, spec.good_index)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from blemish.calibration.parts import shots_of_parts
 from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
 from blemish.data.classes import ANOMALY, choose_classes, for_good_only, is_good_only
@@ -12,12 +13,11 @@ from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset, problem_notes
 from blemish.data.screening import screen
 from blemish.data.split import is_split, split_as_paper, split_dataset, without_leaks
-from blemish.evaluation.parts import shots_of_parts
-from blemish.training.copies import is_copy, with_copies
+from blemish.training.checkpoint import Progress
+from blemish.training.config import Config
 from blemish.training.fingerprint import Fingerprint, changed_data, check_unchanged, fingerprint
-from blemish.training.recipe import Recipe
-from blemish.training.run_folder import Run
-from blemish.training.state import Progress
+from blemish.training.offline_augment import is_copy, with_copies
+from blemish.training.run import Run
 from blemish.training.weights import load_weights, read_tensors
 
 
@@ -33,15 +33,15 @@ class Prepared:
     """The data's classes of defects that `classes` left out."""
 
 
-def read_data(recipe: Recipe) -> Dataset:
+def read_data(recipe: Config) -> Dataset:
     return in_chosen_classes(load_data(recipe), recipe)
 
 
-def load_data(recipe: Recipe) -> Dataset:
+def load_data(recipe: Config) -> Dataset:
     return load_dataset(recipe.data or "", recipe.bit_depth, recipe.good)
 
 
-def in_chosen_classes(dataset: Dataset, recipe: Recipe) -> Dataset:
+def in_chosen_classes(dataset: Dataset, recipe: Config) -> Dataset:
     if recipe.classes is not None:
         dataset = choose_classes(dataset, recipe.classes)
     dataset = for_good_only(dataset, recipe.good)
@@ -56,7 +56,7 @@ def in_chosen_classes(dataset: Dataset, recipe: Recipe) -> Dataset:
     return dataset
 
 
-def screened(dataset: Dataset, recipe: Recipe) -> Prepared:
+def screened(dataset: Dataset, recipe: Config) -> Prepared:
     """Without unreadable images, and with copies of one picture in one group."""
     files, screening, pattern = fingerprint(dataset), screen(dataset), recipe.rules.part_pattern or None
     shots = shots_of_parts(dataset, pattern, recipe.classes or ())
@@ -75,7 +75,7 @@ def screened(dataset: Dataset, recipe: Recipe) -> Prepared:
     return Prepared(dataset, notes, screening.seconds_per_image, files)
 
 
-def split_for_training(prepared: Prepared, recipe: Recipe, size: Size, earlier: Mapping[str, Split]) -> Prepared:
+def split_for_training(prepared: Prepared, recipe: Config, size: Size, earlier: Mapping[str, Split]) -> Prepared:
     dataset, notes = prepared.dataset, list(prepared.notes)
     seed = recipe.seed if recipe.split_seed is None else recipe.split_seed
     copies_come_first = recipe.copies is not None and recipe.copies.made == "before-split"
@@ -107,22 +107,24 @@ def split_for_training(prepared: Prepared, recipe: Recipe, size: Size, earlier: 
     return replace(prepared, dataset=dataset, notes=notes)
 
 
-def recorded_data(run: Run, recipe: Recipe, size: Size) -> Dataset:
+def recorded_data(run: Run, recipe: Config, size: Size) -> Dataset:
     """Read a run's data again, for resuming or exporting it. Data that has changed is refused."""
     dataset = read_data(recipe)
-    origin = load_weights(run).origin if run.weights_file.is_file() else None
-    record = origin or (read_tensors(run.checkpoint_file, Progress)[1] if run.checkpoint_file.is_file() else None)
+    metadata = load_weights(run).metadata if run.weights_file.is_file() else None
+    record = metadata or (read_tensors(run.checkpoint_file, Progress)[1] if run.checkpoint_file.is_file() else None)
     check_unchanged(dataset, record.files if record else {}, run.image_names)
     dataset = run.with_recorded_split(_multiplied(dataset, recipe, size))
-    if origin and not origin.files:  # version 0.1 recorded only the classes and the content of the images that it used
-        if other := [sample.name for sample in dataset.samples if sample.digest not in origin.images]:
+    if (
+        metadata and not metadata.files
+    ):  # version 0.1 recorded only the classes and the content of the images that it used
+        if other := [sample.name for sample in dataset.samples if sample.digest not in metadata.images]:
             raise changed_data(dataset, f"images with other content: {len(other)}, such as {other[0]}")
-        if set(dataset.classes) != set(origin.card.classes):
-            raise changed_data(dataset, f"its classes were {', '.join(origin.card.classes)}")
+        if set(dataset.classes) != set(metadata.card.classes):
+            raise changed_data(dataset, f"its classes were {', '.join(metadata.card.classes)}")
     return dataset
 
 
-def _multiplied(dataset: Dataset, recipe: Recipe, size: Size) -> Dataset:
+def _multiplied(dataset: Dataset, recipe: Config, size: Size) -> Dataset:
     return (
         dataset
         if recipe.copies is None
@@ -131,8 +133,8 @@ def _multiplied(dataset: Dataset, recipe: Recipe, size: Size) -> Dataset:
 
 
 def _check_split(dataset: Dataset, good: str | None) -> list[str]:
-    trained, validated = dataset.part("train").counts(), dataset.part("val").counts()
-    if good_only := is_good_only(dataset.part("train"), good) and dataset.classes[1:] == (ANOMALY,):
+    trained, validated = dataset.subset("train").counts(), dataset.subset("val").counts()
+    if good_only := is_good_only(dataset.subset("train"), good) and dataset.classes[1:] == (ANOMALY,):
         del trained[ANOMALY], validated[ANOMALY]
     if sum(map(bool, trained.values())) < (2 if dataset.task == "classify" and not good_only else 1) or not any(
         validated.values()
@@ -150,6 +152,6 @@ def _check_split(dataset: Dataset, good: str | None) -> list[str]:
         notes.append(f"Classes with under {FEW_EXAMPLES} training examples will be learned poorly: {', '.join(few)}.")
     if absent := [name for name, count in validated.items() if not count]:
         notes.append(f"Figures mean little for classes that are missing from validation: {', '.join(absent)}.")
-    if not dataset.part("test").samples:
+    if not dataset.subset("test").samples:
         notes.append("There is no test split. Figures on the validation images, which set the thresholds, run high.")
     return notes

@@ -11,11 +11,12 @@ import msgspec
 import onnx
 from google.protobuf.message import DecodeError
 
+from blemish.calibration.embedded_weights import WEIGHTS_KEY
+from blemish.core.card import Card, Thresholds
 from blemish.core.errors import BlemishError
 from blemish.data.dataset import Split
-from blemish.evaluation.embedded_weights import WEIGHTS_KEY
-from blemish.runtime import model_file
-from blemish.runtime.model_file import MODEL_FILE, SHIPPED_WEIGHTS, WEIGHTS_FILE, Card, Thresholds
+from blemish.inference import model_file
+from blemish.inference.model_file import MODEL_FILE, SHIPPED_WEIGHTS, WEIGHTS_FILE
 from blemish.training.weights import Weights, load_weights
 
 _RUN_DEPTHS = ("", "*/", "*/*/")
@@ -68,15 +69,15 @@ class StoredModel:
 
     def applied_to(self, weights: Weights) -> Weights:
         """Return the weights under this file's targets and rules, and with the images that it has seen."""
-        own, limits = weights.origin.card, self.card.thresholds
+        own, limits = weights.metadata.card, self.card.thresholds
         if (own.network, own.classes, own.input_size) != (self.card.network, self.card.classes, self.card.input_size):
             raise BlemishError(
                 f"{self.path} is a {self.card.network} for {', '.join(self.card.classes)}, and was not made from "
                 "these weights. Give the run that it came from."
             )
         targets = Thresholds(max_escape=limits.max_escape, max_overkill=limits.max_overkill)
-        card, images = own.changed(thresholds=targets, rules=self.card.rules), weights.origin.images | self.images
-        return Weights(weights.tensors, msgspec.structs.replace(weights.origin, card=card, images=images))
+        card, images = own.changed(thresholds=targets, rules=self.card.rules), weights.metadata.images | self.images
+        return Weights(weights.tensors, msgspec.structs.replace(weights.metadata, card=card, images=images))
 
 
 def load_run(run: Path) -> Weights:

@@ -8,14 +8,14 @@ from blemish.core.arrays import Size, Window
 from blemish.core.errors import BlemishError
 from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.split import lot
-from blemish.runtime.tiling import tile_shaped_like, windows
+from blemish.inference.tiling import tile_shaped_like, windows
 from blemish.training.augment import seen_in
-from blemish.training.recipe import Recipe
+from blemish.training.config import Config
 
 _FEWEST_EMPTY_TILES = 100
 
 
-def tile_size(recipe: Recipe) -> Size | None:
+def tile_size(recipe: Config) -> Size | None:
     if not recipe.tile:
         return None
     sides = recipe.size if isinstance(recipe.size, tuple) else (1, 1)
@@ -30,7 +30,7 @@ def check_region(dataset: Dataset, region: Window) -> None:
             )
 
 
-def views(dataset: Dataset, recipe: Recipe) -> Dataset:
+def views(dataset: Dataset, recipe: Config) -> Dataset:
     """Of the tiles that show nothing, only as many are kept as there are tiles with defects."""
     if dataset.task == "classify" and (region := recipe.rules.in_force().region):
         return dataset.with_samples(_through(sample, region) for sample in dataset.samples)

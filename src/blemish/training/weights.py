@@ -12,19 +12,20 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from blemish.core.card import FORMAT_VERSION, Card
 from blemish.core.errors import BlemishError
 from blemish.core.files import write_file
 from blemish.data.dataset import Split
-from blemish.networks.base import Network
-from blemish.networks.catalogue import Design, build
-from blemish.runtime.model_file import CARD_KEY, FORMAT_VERSION, WEIGHTS_FILE, Card, located, parse_metadata
+from blemish.inference.model_file import CARD_KEY, WEIGHTS_FILE, located, parse_metadata
+from blemish.models.base import Network
+from blemish.models.registry import ModelSpec, build
 from blemish.training.fingerprint import Fingerprint
 
 Metadata = TypeVar("Metadata")
 
 
-class Origin(msgspec.Struct, kw_only=True):
-    design: Design
+class RunMetadata(msgspec.Struct, kw_only=True):
+    spec: ModelSpec = msgspec.field(name="design")
     card: Card
     images: dict[str, Split]
     """The split of every image that this run, or one it started from, has seen, by digest."""
@@ -40,10 +41,10 @@ class Origin(msgspec.Struct, kw_only=True):
 @dataclass(frozen=True)
 class Weights:
     tensors: dict[str, Tensor]
-    origin: Origin
+    metadata: RunMetadata
 
     def network(self) -> Network:
-        network = build(self.origin.design)
+        network = build(self.metadata.spec)
         network.load_state_dict(self.tensors)
         return network.eval()
 
@@ -58,7 +59,7 @@ def load_weights(run: str | os.PathLike[str]) -> Weights:
         raise BlemishError(f"{run} is a model file, and this needs a run. Give the run folder that it came from.")
     if not path.is_file():
         raise BlemishError(f"{path} does not exist. Give the folder of a run that `blemish train` finished.")
-    return Weights(*read_tensors(path, Origin))
+    return Weights(*read_tensors(path, RunMetadata))
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: object) -> None:

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from blemish.core.arrays import Size
-from blemish.networks.base import cell_centres
-from blemish.networks.compact import CompactDetector
+from blemish.models.base import cell_centres
+from blemish.models.compact import CompactDetector
 from blemish.training.losses.overlap import complete_iou_loss, iou
 
 _CELLS_PER_BOX = 10

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from blemish.core.arrays import Floats, Ints, Size
 from blemish.metrics.anchors import shape_iou
-from blemish.networks.yolov4 import ANCHORS_PER_CELL, STRIDES, YOLOv4
+from blemish.models.yolov4 import ANCHORS_PER_CELL, STRIDES, YOLOv4
 from blemish.training.losses.overlap import complete_iou_loss, iou
 
 

@@ -1,0 +1,92 @@
+"""Escape, overkill and review rates, each with one exact upper bound, counted in independent parts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from blemish.calibration.parts import JudgedPart, evidence_of, good_and_defective
+from blemish.calibration.thresholds import can_pass
+from blemish.core.card import Card
+from blemish.data.dataset import FEW_EXAMPLES
+from blemish.evaluation.result import EscapeBound, Evaluation
+from blemish.metrics.intervals import exact_bound, parts_to_promise
+
+_LEAST_GOOD_PASS_RATE = 0.5
+"""A model that holds back most good parts has few escapes without telling good from bad."""
+
+
+class _Count(NamedTuple):
+    hits: int
+    total: int
+
+    @property
+    def rate(self) -> float:
+        return self.hits / self.total
+
+
+def _count(parts: Sequence[JudgedPart], *verdicts: str) -> _Count:
+    """Count the independent parts in which any shot got one of the verdicts."""
+    return _Count(len({part.group for part in parts if part.verdict in verdicts}), len({part.group for part in parts}))
+
+
+def score_verdicts(
+    evaluation: Evaluation,
+    card: Card,
+    parts: Sequence[JudgedPart],
+    unread: Sequence[JudgedPart] = (),
+    caveat: str | None = None,
+) -> None:
+    """Add the three rates and the promise to an evaluation.
+
+    `unread` parts go to review. They count wherever that makes a figure worse, and nowhere else.
+    A `caveat` says why these parts cannot vouch for new ones, and takes the place of any claim about the target.
+    """
+    if strange := sum(not part.is_familiar for part in parts):
+        evaluation.notes.append(f"{strange} of {len(parts)} are unlike the training images, and go to review for that.")
+    if not can_pass(card):
+        return
+    good, defective = good_and_defective(parts)
+    escapes, overkill, reviews = _count(defective, "pass"), _count(good, "fail"), _count([*parts, *unread], "review")
+    held = _count([*good, *good_and_defective(unread)[0]], "review", "fail")
+    good_pass_rate = (held.total - held.hits) / held.total if good else None
+    evaluation.risks = evidence_of(parts)
+    evaluation.promise = _promise(card.thresholds.max_escape, escapes, overkill.total, good_pass_rate, caveat)
+    if escapes.total + overkill.total < len(parts):
+        evaluation.notes.append(
+            "Rates count related images, such as a burst, as one part. It escapes if any of its defective images "
+            "passes, is overkill if any good one fails, and is reviewed if any is."
+        )
+    if not good:
+        return
+    if overkill.total < FEW_EXAMPLES:
+        evaluation.notes.append(f"The overkill rate means little: there are only {overkill.total} good parts here.")
+    for name, count in (("escape_rate", escapes), ("overkill_rate", overkill), ("review_rate", reviews)):
+        if count.total:
+            evaluation.figures[name], evaluation.intervals[name] = count.rate, (0.0, exact_bound(*count))
+
+
+def _promise(
+    target: float, escapes: _Count, good: int, good_pass_rate: float | None, caveat: str | None
+) -> EscapeBound:
+    bound, more = exact_bound(*escapes) if escapes.total else None, parts_to_promise(target, *escapes)
+    aim, seen = f"{100 * target:g}%", f"{escapes.hits} of {escapes.total} independent defective parts escaped"
+    is_met = False
+    if bound is None:
+        statement = (
+            "No defective part was tested, so the escape rate is unknown. "
+            f"Promising {aim} takes {more} of them, none escaping."
+        )
+    elif caveat:
+        statement = f"{seen}. That promises nothing for new parts: {caveat}."
+    else:
+        statement = f"{seen}, so with 95% confidence the escape rate is at most {bound:.1%}. "
+        if 1 - exact_bound(escapes.total - escapes.hits, escapes.total) > target:
+            statement += f"The target of {aim} is missed. Set the thresholds again on parts like these."
+        elif more:
+            statement += f"The target of {aim} is not shown: that takes {more} more defective parts, none escaping."
+        elif good_pass_rate is None:
+            statement += "No good part was tested, and a model that passes nothing would do as well. Add good parts."
+        elif good_pass_rate < _LEAST_GOOD_PASS_RATE:
+            statement += "But most good parts do not pass either, and a model that passes nothing would do as well."
+        else:
+            statement, is_met = f"{statement}That meets the target of {aim}.", True
+    return EscapeBound(target, escapes.total, good, good_pass_rate, bound, more, statement, is_met)

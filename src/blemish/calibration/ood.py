@@ -1,0 +1,71 @@
+"""Learning what the training images look like, so that others can be told apart."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import cv2
+import numpy as np
+
+from blemish.core.arrays import Floats, Pixels
+from blemish.core.card import OodStatistics
+from blemish.core.jpeg import saved_again
+from blemish.core.threads import map_ahead
+from blemish.inference.engine import Engine
+from blemish.inference.ood import blank_cells, brightness, compressed, sharpness
+
+_FOLDS = 5
+_RIDGE = 0.005
+_LEAST_SPREAD = 0.02
+_USUAL_SHARE = 0.95
+_MARGIN = 1.5
+_BLANK_MARGIN = 0.03
+_DARKER, _BRIGHTER = 0.6, 1.35
+"""Training changes brightness by a quarter either way; these go a little further."""
+
+
+def fit_ood_statistics(engine: Engine, views: Sequence[Pixels], groups: Sequence[str]) -> OodStatistics:
+    """A Gaussian over the views' features. Its limit comes from groups that were held out of the fit in turn."""
+    rng, varied = np.random.default_rng(0), slice(len(views) // 3 + 1)
+    shown = [*views, *(_harmlessly_changed(view, rng) for view in views[varied])]
+    features = compressed(np.array(list(map_ahead(lambda view: engine.run(view, one_core=True)[-1], shown)), float))
+    folds = np.unique([*groups, *groups[varied]], return_inverse=True)[1] % _FOLDS
+    distances = []
+    for fold in np.unique(folds):
+        mean, whitening = _gaussian(features[folds != fold] if folds.any() else features)
+        distances += (((features[folds == fold] - mean) @ whitening.T) ** 2).sum(1).tolist()
+    mean, whitening = _gaussian(features)
+    whitening /= np.sqrt(max(_MARGIN * np.quantile(distances, _USUAL_SHARE), 1.0))
+    levels = [brightness(view) for view in views]
+    sharpnesses = [sharpness(view) for view in views[:100]]
+    return OodStatistics(
+        mean=mean.round(5).tolist(),
+        whitening=whitening.round(5).tolist(),
+        brightness=(round(_DARKER * min(levels), 1), round(_BRIGHTER * max(levels) + 1, 1)),
+        least_sharpness=round(float(np.quantile(sharpnesses, 0.02)), 5),
+        most_blank=blank_limits(shown),
+    )
+
+
+def blank_limits(views: Sequence[Pixels]) -> tuple[float, float, float, float]:
+    """Return how much of a view may be blank in each way: a little more than in nearly all of these."""
+    shares = np.array([[cells.mean() for cells in blank_cells(view)] for view in views])
+    low, high = np.quantile(shares, (0.5, 0.995), axis=0)
+    # Where the shares vary, the next view may exceed the largest so far, and the more so the fewer there were.
+    black, white, plain, soft = (
+        (high + (high - low) * 10 / np.sqrt(len(views) + 100) / 2 + _BLANK_MARGIN).round(3).tolist()
+    )
+    return black, white, plain, soft
+
+
+def _harmlessly_changed(view: Pixels, rng: np.random.Generator) -> Pixels:
+    """A lamp ages and a file is saved again. A line whose images hardly vary must not stop for that."""
+    relit = cast(Pixels, cv2.convertScaleAbs(view, alpha=rng.uniform(0.8, 1.2)))
+    return relit if rng.random() < 0.5 else saved_again(relit, int(rng.integers(70, 96)))
+
+
+def _gaussian(features: Floats) -> tuple[Floats, Floats]:
+    mean, spread = features.mean(0), np.hypot(features.std(0), _LEAST_SPREAD)
+    standard = (features - mean) / spread
+    correlation = standard.T @ standard / len(features) + _RIDGE * np.eye(len(mean))
+    # Triangular, so that half of it is stored as zeros.
+    return mean, np.tril(np.linalg.inv(np.linalg.cholesky(correlation))) / spread

@@ -1,0 +1,87 @@
+"""Setting where parts pass and fail, and checking the factory's rules."""
+
+from blemish.core.card import Card, Evidence, Rules, Thresholds
+from blemish.core.errors import BlemishError
+from blemish.core.files import matched
+from blemish.data.classes import model_class
+from blemish.metrics.intervals import parts_to_promise
+from blemish.metrics.thresholds import expected_high_cut, high_cut, low_cut
+
+_GOOD_ONLY_REVIEW = 0.05
+
+
+def can_pass(card: Card) -> bool:
+    """A classifier without a good class passes nothing, whatever its thresholds."""
+    return card.task != "classify" or card.good_class is not None
+
+
+def with_thresholds(card: Card, evidence: Evidence, max_escape: float, max_overkill: float) -> Card:
+    """Set both thresholds so that the targets are ceilings, or as cautiously as the evidence allows."""
+    for name, rate in (("escape", max_escape), ("overkill", max_overkill)):
+        if not 0 < rate < 1:
+            raise BlemishError(f"The {name} rate must lie between 0 and 1, not {rate:g}. For 5%, give 0.05.")
+    # Whatever escapes are allowed, nothing passes that the model itself takes for a defect.
+    pass_below = fail_from = even = card.score_threshold if card.task == "detect" else 0.5
+    escape_ceiling = overkill_ceiling = None
+    if evidence.good:
+        cut, overkill_ceiling = high_cut(evidence.good, evidence.good_groups, max_overkill)
+        fail_from = max(even, cut)
+    if evidence.defective:
+        cut, escape_ceiling = low_cut(evidence.defective, evidence.defective_groups, max_escape)
+        pass_below = min(even, cut)
+    elif evidence.good:  # a ceiling on reviews would raise the threshold, and let more unseen defects pass
+        pass_below = min(even, expected_high_cut(evidence.good, _GOOD_ONLY_REVIEW))
+    if evidence.under_other_rules:
+        escape_ceiling = overkill_ceiling = None
+    thresholds = Thresholds(
+        pass_below=pass_below,
+        fail_from=None if card.good_only else fail_from,
+        max_escape=max_escape,
+        max_overkill=max_overkill,
+        escape_ceiling=escape_ceiling,
+        overkill_ceiling=0.0 if card.good_only else overkill_ceiling,
+        more_defective_parts=parts_to_promise(max_escape, 0, evidence.defective_groups),
+        more_good_parts=0 if card.good_only else parts_to_promise(max_overkill, 0, evidence.good_groups),
+        evidence=evidence,
+    )
+    return card.changed(thresholds=thresholds)
+
+
+def ceilings_in_words(card: Card) -> list[str]:
+    """Say what the validation parts guarantee about each threshold, and how many more a target needs."""
+    limits, evidence = card.thresholds, card.thresholds.evidence
+    if not can_pass(card):
+        return []
+    if evidence.under_other_rules:
+        return ["The thresholds were set under other rules, so no ceiling holds. Run `blemish calibrate` with DATA."]
+    if limits.more_defective_parts is None:
+        return ["The thresholds aim at their targets only on average. `blemish calibrate` makes them ceilings."]
+
+    def said(threshold: str, rate: str, kind: str, count: int, target: float, ceiling: float | None, more: int) -> str:
+        aim, start = f"{100 * target:g}%", f"The {threshold} threshold rests on {count or 'no'} {kind} validation parts"
+        need = f"The target of {aim} needs {more} more."
+        if ceiling is None:
+            return f"{start}, so no ceiling on {rate} is known. {need}"
+        if more:
+            return f"{start}, which support a ceiling of only {ceiling:.1%} on {rate}. {need}"
+        return f"{start}, which support the ceiling of {aim} on {rate}."
+
+    escapes = (evidence.defective_groups, limits.max_escape, limits.escape_ceiling, limits.more_defective_parts)
+    overkill = (evidence.good_groups, limits.max_overkill, limits.overkill_ceiling, limits.more_good_parts or 0)
+    lines = [said("pass", "escapes", "defective", *escapes)]
+    if limits.fail_from is not None:
+        lines.append(said("fail", "overkill", "good", *overkill))
+    if limits.pass_below <= min(evidence.good, default=0):
+        lines.append("No good validation part would pass: the model misses some defects altogether. Train it further.")
+    return lines
+
+
+def checked_rules(rules: Rules, card: Card) -> Rules:
+    """With each class spelled as the model has it."""
+    matched(rules.part_pattern, "")  # raises if it is no pattern
+    if (region := rules.region) and not (region[0] < region[2] and region[1] < region[3]):
+        raise BlemishError(f"The region {list(region)} is empty. Give x0,y0,x1,y1 in pixels.")
+    if rules.min_size and card.task == "classify":
+        raise BlemishError("A classifier finds no boxes, so it has no smallest size. Train a detector for that.")
+    sizes = {model_class(name, card.classes): size for name, size in rules.min_size.items()}
+    return Rules(region=rules.region, min_size=sizes, part_pattern=rules.part_pattern)

@@ -1,0 +1,29 @@
+"""`blemish convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+import blemish
+from blemish.cli.options import Classes, Data, Format, Task
+from blemish.cli.output import say
+from blemish.cli.terminal import note
+
+
+def convert(
+    data: Data,
+    to: Annotated[str, Option(metavar="FORMAT", help="voc, coco, yolo or labelme.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    classes: Classes = None,
+    format: Format = None,
+    task: Task = None,
+) -> None:
+    """Write a copy of a data set with its boxes in another format."""
+    from blemish.data.loading import UNREADABLE_IMAGE, problem_notes
+
+    written = blemish.convert(data, to, out, classes=classes, format=format, task=task)
+    for line in problem_notes(written):
+        note(line)
+    say(f"Wrote {len(written.samples)} images and {sum(written.counts().values())} boxes to {out}.")
+    raise Exit(1 if any(problem.kind == UNREADABLE_IMAGE for problem in written.problems) else 0)

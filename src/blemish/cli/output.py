@@ -1,0 +1,64 @@
+"""Results on standard output, for people or as JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from blemish.core.logs import printable
+from blemish.report.names import BOUNDED_RATES, FIGURE_NAMES
+
+
+def say(line: str = "") -> None:
+    print(printable(line), flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> None:
+    """Print rows as aligned columns. Columns after the first `text_columns` are aligned right."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (Column(justify="left" if i < text_columns else "right") for i in range(len(rows[0]) if rows else 0))
+    table = Table.grid(*columns, padding=(0, 2))
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    # So wide that no cell is cut or wrapped, and with no markup, so that names stay as they are.
+    Console(width=10_000, markup=False, emoji=False, highlight=False).print(table)
+
+
+def print_figures(metrics: Mapping[str, Any], by_class: bool = True) -> None:
+    say(f"{metrics['images']} images ({metrics['split']}), with 95% intervals:")
+    print_table(
+        [
+            (
+                f"  {FIGURE_NAMES[name]}",
+                f"{metrics[name]:.3f}",
+                f"at most {high:.3f}" if name in BOUNDED_RATES else f"{low:.3f} to {high:.3f}",
+            )
+            for name, (low, high) in metrics["intervals"].items()
+        ]
+    )
+    if promise := metrics.get("promise"):
+        passing = promise["good_pass_rate"]
+        say(promise["statement"] + ("" if passing is None else f" {passing:.1%} of good parts pass without review."))
+    if not (by_class and (rows := metrics["per_class"])):
+        return
+    count, *figures = (key for key in next(iter(rows.values())) if not key.startswith("voc_"))
+    say()
+    print_table(
+        [
+            ("Class", count.capitalize(), *(FIGURE_NAMES[key] for key in figures)),
+            *(
+                (name, row[count], *("-" if row[k] is None else f"{row[k]:.3f}" for k in figures))
+                for name, row in rows.items()
+            ),
+        ]
+    )
+    if voc := metrics.get("voc"):
+        say(
+            f"\nBy Pascal VOC's rules: all-point mAP {voc['map']:.3f}; at score 0.5, precision {voc['precision']:.3f}, "
+            f"recall {voc['recall']:.3f}, F1 {voc['f1']:.3f}. {metrics['images_per_second']:.0f} frames a second."
+        )

@@ -1,0 +1,71 @@
+"""The factory's rules: which boxes count as defects, and which images show one part."""
+
+import os
+from pathlib import PurePath
+
+import numpy as np
+
+from blemish.core.arrays import Flags, Floats
+from blemish.core.boxes import Boxes
+from blemish.core.card import Card
+from blemish.core.files import match_in_path
+
+_LARGEST_GAP = 0.5
+"""Between two pieces of one defect, as a share of the longer one."""
+
+
+def rescored(card: Card, boxes: Boxes) -> Floats:
+    """Return each box's score under the rules, (N,), which is 0 for a box that does not count.
+
+    Boxes of one class that nearly touch are pieces of one defect, and are measured together. Such a defect is only as
+    sure as the weakest piece that it needs to reach the smallest size, so faint clutter cannot lengthen a small one.
+    """
+    scores, rules = boxes.scores.astype(float), card.rules
+    for name, least in rules.min_size.items():
+        own = np.flatnonzero(boxes.classes == card.classes.index(name))
+        scores[own] = _scores_at_size(boxes[own], least)
+    if rules.region is not None:
+        scores *= (boxes.corners[:, 2:] > rules.region[:2]).all(1) & (boxes.corners[:, :2] < rules.region[2:]).all(1)
+    return scores
+
+
+def counted(card: Card, boxes: Boxes) -> Flags:
+    """Return which of the labelled boxes the rules count."""
+    return rescored(card, boxes) > 0
+
+
+def under_rules(card: Card, boxes: Boxes) -> Boxes:
+    """Return the boxes that the rules count, strongest first."""
+    if not (card.rules.region or card.rules.min_size):
+        return boxes
+    scores = rescored(card, boxes)
+    return Boxes(boxes.corners, boxes.classes, scores)[scores > 0].strongest_first()
+
+
+def _scores_at_size(pieces: Boxes, least: float) -> Floats:
+    """Add the pieces strongest first. Each gets the score at which its defect became large enough."""
+    low, high = pieces.corners[:, :2], pieces.corners[:, 2:]
+    lengths, scores, defects = (high - low).max(1, initial=0), np.zeros(len(pieces)), np.full(len(pieces), -1)
+    for index in np.argsort(-pieces.scores, kind="stable"):
+        gaps = np.linalg.norm(np.maximum(low - high[index], low[index] - high).clip(0), axis=1)
+        # A piece that is large enough alone reaches no further than one of the smallest size.
+        is_near = (defects >= 0) & (gaps <= _LARGEST_GAP * np.maximum(lengths, lengths[index]).clip(max=least))
+        members = np.isin(defects, defects[is_near])
+        members[index] = True
+        defects[members] = index
+        if (high[members].max(0) - low[members].min(0)).max() >= least:
+            scores[members & (scores == 0)] = pieces.scores[index]
+    return scores
+
+
+def part_of(card: Card, image: str | None, root: str = "") -> str | None:
+    """Return the part that an image shows: the part pattern's match, after the folder that the match begins in.
+
+    Serial numbers start again each day, so `monday/p7_1.jpg` and `tuesday/p7_1.jpg` show two parts. The folder is
+    given relative to `root`, if there is one.
+    """
+    if not image or (found := match_in_path(card.rules.part_pattern, image)) is None:
+        return None
+    folder, name = found
+    steps = PurePath(os.path.relpath(folder or ".", root) if root else folder).parts
+    return name if set(steps) <= {".."} else f"{PurePath(*steps).as_posix()}/{name}"

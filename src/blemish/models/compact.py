@@ -1,0 +1,183 @@
+"""The two default networks: one small RepVGG trunk under a classifier's or a detector's head."""
+
+import copy
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+from blemish.models.base import ConvNorm, Detector, Network, cell_centres, constant
+from blemish.models.cbam import Attention, no_attention
+from blemish.models.repvgg import RepVGGBlock, narrowed
+
+_WIDTHS = {2: 16, 4: 32, 8: 48, 16: 96, 32: 128}
+"""Channels by stride."""
+_DEFECT_PRIOR = 0.01
+
+# With the usual epsilon, the identity branch multiplies a nearly silent channel by hundreds, and beside that one fused
+# weight INT8 rounds all the others to zero.
+_block = partial(RepVGGBlock, identity_eps=0.1)
+
+
+@dataclass(frozen=True)
+class CompactShape:
+    width: float
+    strides: Collection[int]
+    attention: Attention
+    places: Collection[str]
+    """Attention ahead of each head's block (h2) and after it (h1)."""
+    stages: Collection[int]
+    """Trunk stages that attention follows."""
+
+
+class RelativeBrightness(nn.Module):
+    """Nearly a logarithm, whose differences are ratios and show a faint mark equally in shade and in glare.
+
+    A fourth root stands in for it, since OpenVINO's logarithm would take a quarter of the network's time.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Done channels-last, as the pixels arrive, so that the model file needs no transposition at all.
+        roots = (images.permute(0, 2, 3, 1) + 8).sqrt().sqrt()
+        return roots.mul(4 / math.pow(128, 0.25)).sub_(4).permute(0, 3, 1, 2)
+
+
+class ContrastStem(ConvNorm):
+    """A first convolution that starts out nine-tenths blind to plain brightness, which would drown the detail."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__(3, outputs, 3, 2, activation=nn.ReLU(inplace=True))
+
+    def _kernel(self) -> Tensor:
+        return self.conv.weight - 0.9 * self.conv.weight.mean((2, 3), keepdim=True)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return cast(Tensor, self.activation(self.bn(functional.conv2d(features, self._kernel(), stride=2, padding=1))))
+
+    def folded(self) -> nn.Conv2d:
+        conv = copy.deepcopy(self.conv)
+        conv.weight = nn.Parameter(self._kernel())
+        return fuse_conv_bn_eval(conv, self.bn)
+
+
+class Trunk(nn.Module):
+    """Features at strides 2 to 32. Stages count from 1 as in RepVGG."""
+
+    def __init__(self, shape: CompactShape) -> None:
+        super().__init__()
+        self.widths = w = {stride: narrowed(channels, shape.width) for stride, channels in _WIDTHS.items()}
+        self.prepare = RelativeBrightness()
+        # The two largest maps get one branch only: there, the extra batch norms would cost more than the convolutions.
+        stages: list[list[nn.Module]] = [
+            [ContrastStem(w[2])],
+            [ConvNorm(w[2], w[4], 3, 2, activation=nn.ReLU(inplace=True))],
+            [_block(w[4], w[8], 2), _block(w[8], w[8])],
+            [_block(w[8], w[16], 2), _block(w[16], w[16]), _block(w[16], w[16])],
+            [_block(w[16], w[32], 2), *(_block(w[32], w[32], dilation=d) for d in (1, 2, 3))],
+        ]
+        self.stages = nn.ModuleList(
+            nn.Sequential(*blocks, shape.attention(channels) if number in shape.stages else nn.Identity())
+            for number, (blocks, channels) in enumerate(zip(stages, w.values(), strict=True), 1)
+        )
+
+    def forward(self, images: Tensor) -> dict[int, Tensor]:
+        features, by_stride = self.prepare(images), {}
+        for stride, stage in zip(self.widths, self.stages, strict=True):
+            by_stride[stride] = features = stage(features)
+        return by_stride
+
+
+class _Head(nn.Module):
+    def __init__(self, channels: int, class_count: int, shape: CompactShape, locates: bool) -> None:
+        super().__init__()
+        before, inside = (shape.attention if place in shape.places else no_attention for place in ("h2", "h1"))
+        self.body = nn.Sequential(before(channels), _block(channels, channels), inside(channels))
+        self.locate = nn.Conv2d(channels, 4, 1) if locates else None
+        self.classify = nn.Conv2d(channels, class_count, 1)
+        if self.locate is not None:
+            nn.init.constant_(cast(Tensor, self.locate.bias), 0.7)
+        nn.init.constant_(cast(Tensor, self.classify.bias), math.log(_DEFECT_PRIOR / (1 - _DEFECT_PRIOR)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(B, cells, values)"""
+        features = self.body(features)
+        values = self.classify(features)
+        return (
+            (values if self.locate is None else torch.cat((self.locate(features), values), 1))
+            .flatten(2)
+            .transpose(1, 2)
+        )
+
+
+class Compact(Network):
+    """Dilated blocks at stride 32 see a whole crack, and are added back down to a head for each stride.
+
+    Both tasks name their layers alike, so that one set of base weights starts either.
+    """
+
+    def __init__(self, class_count: int, shape: CompactShape) -> None:
+        super().__init__()
+        self.strides = tuple(sorted(shape.strides, reverse=True))
+        self.trunk = Trunk(shape)
+        w, locates = self.trunk.widths, isinstance(self, Detector)
+        path = [stride for stride in (16, 8, 4) if stride >= min(self.strides)]
+        self.narrow = nn.ModuleDict({str(s): ConvNorm(w[2 * s], w[s], 1, activation=nn.ReLU()) for s in path})
+        self.merge = nn.ModuleDict({str(s): _block(w[s], w[s]) for s in path})
+        self.heads = nn.ModuleDict({str(s): _Head(w[s], class_count, shape, locates) for s in self.strides})
+        self.class_layers = tuple(f"heads.{stride}.classify" for stride in self.strides)
+
+    def levels(self, images: Tensor) -> dict[int, Tensor]:
+        levels: dict[int, Tensor] = self.trunk(images)
+        for name, merge in self.merge.items():
+            coarser = functional.interpolate(self.narrow[name](levels[2 * int(name)]), scale_factor=2.0)
+            levels[int(name)] = merge(levels[int(name)] + coarser)
+        return levels
+
+    def cells(self, levels: dict[int, Tensor]) -> Tensor:
+        return torch.cat([head(levels[int(name)]) for name, head in self.heads.items()], 1)
+
+    def early_stages(self) -> list[nn.Module]:
+        return list(self.trunk.stages)
+
+    def explained_layers(self) -> dict[str, nn.Module]:
+        return {f"stride {name}": cast(_Head, head).body for name, head in self.heads.items()}
+
+
+class CompactClassifier(Compact):
+    """Every cell scores every class, and a soft maximum pools them, so one small mark is not diluted.
+
+    The good class has no score of its own: any cell can condemn a part, and none can vouch for it.
+    """
+
+    scored: Tensor
+
+    def __init__(self, class_count: int, shape: CompactShape, good: int | None) -> None:
+        super().__init__(class_count, shape)
+        self.register_buffer("scored", torch.tensor([float(i != good) for i in range(class_count)]), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self.cells(self.levels(images)).float()
+        return (logits.logsumexp(1) - math.log(int(logits.shape[1])) / 2) * self.scored
+
+
+class CompactDetector(Compact, Detector):
+    """Anchor-free. `forward` gives (B, cells, 4 + classes): log distances to the four edges, then logits."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.cells(self.levels(images))
+
+    def boxes(self, raw: Tensor, size: tuple[int, int]) -> Tensor:
+        """(B, cells, 4) in input pixels."""
+        cells = cell_centres(size, self.strides, device=raw.device)
+        # Distances reach down to minus half a cell, so a box thinner than a cell need not cover the cell's centre.
+        reach = raw[..., :4].clamp(max=8.0).exp() - 0.5
+        return cells[:, :2].repeat(1, 2) + reach * (cells[:, 2:] * constant((-1, -1, 1, 1), raw.device))
+
+    def decode(self, raw: Tensor, size: tuple[int, int]) -> tuple[Tensor, ...]:
+        return self.boxes(raw, size) / constant(size * 2, raw.device), raw[..., 4:].sigmoid()

@@ -1,0 +1,223 @@
+"""Every network by name. A variant is a row here; a `ModelSpec` is all that it takes to build one again."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from blemish.core.arrays import Size
+from blemish.core.errors import BlemishError
+from blemish.core.results import Task
+from blemish.models import baselines, yolov4
+from blemish.models.base import Network
+from blemish.models.cbam import CBAM, Attention, no_attention
+from blemish.models.compact import CompactClassifier, CompactDetector, CompactShape
+from blemish.models.repvgg import FAMILY, RepVGG
+
+DEFAULTS: dict[Task, str] = {"classify": "repvgg-cbam-s", "detect": "yolo-cbam-s"}
+
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Options(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Changes to a named network. What is left unset is as the name has it."""
+
+    width: Annotated[float, msgspec.Meta(gt=0, le=4)] | None = None
+    """Multiplies every layer's channels."""
+    cbam_stages: tuple[Annotated[int, msgspec.Meta(ge=1, le=5)], ...] | None = None
+    """RepVGG stages that CBAM follows; 1 is the stem."""
+    cbam_in_blocks: bool | None = None
+    cbam_places: tuple[yolov4.Place, ...] | None = None
+    cbam_reduction: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    two_sigmoids: bool | None = None
+    strides: Annotated[tuple[int, ...], msgspec.Meta(min_length=1)] | None = None
+    """A compact network's heads, from 4, 8, 16 and 32."""
+    anchors: Annotated[tuple[tuple[_Positive, _Positive], ...], msgspec.Meta(min_length=9, max_length=9)] | None = None
+    centre_scales: tuple[_Positive, _Positive, _Positive] | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+
+    def over(self, base: "Options") -> "Options":
+        return Options(**(base.given() | self.given()))
+
+    @property
+    def attention(self) -> Attention:
+        return partial(CBAM, reduction=self.cbam_reduction or 16, two_sigmoids=bool(self.two_sigmoids))
+
+
+class ModelSpec(msgspec.Struct, frozen=True):
+    name: str
+    class_count: int
+    input_size: Size
+    options: Options = msgspec.field(default_factory=Options)
+    good_index: int | None = None
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    task: Task
+    side: int
+    """Of its usual square input."""
+    build: Callable[[ModelSpec, bool], Network]
+    """The flag asks for published weights."""
+    options: Options = field(default_factory=Options)
+    """Every option that it takes, at its own value."""
+    has_pretrained: bool = False
+    is_compact: bool = False
+    """Training picks its input size from the data, and starts it from the base weights."""
+    takes_muon: bool = True
+    """Muon suits convolutions that a batch norm follows."""
+    surely_exports: bool = True
+
+
+def _compact(task: Task, spec: ModelSpec, _pretrained: bool) -> Network:
+    o = spec.options
+    places, strides = set(o.cbam_places or ()), set(o.strides or ())
+    if places - {"h1", "h2"} or strides - {4, 8, 16, 32}:
+        raise BlemishError(f"{spec.name} takes the CBAM places h1 and h2, and strides from 4, 8, 16 and 32.")
+    shape = CompactShape(o.width or 1, strides, o.attention, places, o.cbam_stages or ())
+    if task == "detect":
+        return CompactDetector(spec.class_count, shape)
+    return CompactClassifier(spec.class_count, shape, spec.good_index)
+
+
+def _repvgg(member: str, spec: ModelSpec, pretrained: bool) -> Network:
+    o = spec.options
+    network = RepVGG(
+        FAMILY[member],
+        spec.class_count,
+        width=o.width or 1,
+        attention=o.attention,
+        attended_stages=o.cbam_stages or (),
+        block_attention=o.attention if o.cbam_in_blocks else no_attention,
+    )
+    if pretrained:
+        weights = baselines.timm_weights(f"repvgg_{member}")
+        network.load_state_dict(
+            {key: value for key, value in weights.items() if not key.startswith("head.")}, strict=False
+        )
+    return network
+
+
+def _yolov4(spec: ModelSpec, _pretrained: bool) -> Network:
+    o = spec.options
+    return yolov4.YOLOv4(
+        spec.class_count,
+        width=o.width or 1,
+        attention=o.attention,
+        places=o.cbam_places or (),
+        anchors=o.anchors or yolov4.COCO_ANCHORS,
+        centre_scales=o.centre_scales or yolov4.DARKNET_CENTRE_SCALES,
+    )
+
+
+def _baseline(source: Callable[[str, int, Size, bool, float], Network], name: str) -> ModelEntry:
+    def build(spec: ModelSpec, pretrained: bool) -> Network:
+        return source(name, spec.class_count, spec.input_size, pretrained, spec.options.width or 1)
+
+    return ModelEntry(
+        "classify", 224, build, Options(width=1.0), has_pretrained=True, takes_muon=source is not baselines.vgg
+    )
+
+
+def _timm(spec: ModelSpec, pretrained: bool) -> Network:
+    return baselines.timm_baseline(spec.name.removeprefix("timm:"), spec.class_count, spec.input_size, pretrained)
+
+
+def _options(**own: Any) -> Options:
+    return Options(**{"width": 1.0, "cbam_reduction": 16, "two_sigmoids": False, **own})
+
+
+def _compact_entry(task: Task, side: int) -> ModelEntry:
+    options = _options(cbam_places=("h1", "h2"), cbam_stages=(), strides=(16,), cbam_reduction=8)
+    return ModelEntry(task, side, partial(_compact, task), options, is_compact=True)
+
+
+def _repvgg_entry(member: str, stages: tuple[int, ...] = ()) -> ModelEntry:
+    options = _options(cbam_stages=stages, cbam_in_blocks=False)
+    return ModelEntry(
+        "classify", 224, partial(_repvgg, member), options, has_pretrained=member not in ("b1g2", "b2g2", "b3g2")
+    )
+
+
+def _yolov4_entry(*places: yolov4.Place) -> ModelEntry:
+    options = _options(cbam_places=places, anchors=yolov4.COCO_ANCHORS, centre_scales=yolov4.DARKNET_CENTRE_SCALES)
+    return ModelEntry("detect", 416, _yolov4, options)
+
+
+REGISTRY: dict[str, ModelEntry] = {
+    "repvgg-cbam-s": _compact_entry("classify", 224),
+    "yolo-cbam-s": _compact_entry("detect", 320),
+    **{f"repvgg-{member}": _repvgg_entry(member) for member in FAMILY},
+    "repvgg-b3g4-cbam": _repvgg_entry("b3g4", (1, 2, 3, 4)),
+    "vgg16": _baseline(baselines.vgg, "vgg16"),
+    "vgg19": _baseline(baselines.vgg, "vgg19"),
+    "resnet34": _baseline(baselines.resnet, "resnet34.a1_in1k"),
+    "resnet50": _baseline(baselines.resnet, "resnet50.a1_in1k"),
+    "shufflenet-v2": _baseline(baselines.shufflenet, "shufflenet_v2_x1_0"),
+    "yolov4": _yolov4_entry(),
+    "yolov4-b1": _yolov4_entry("b1"),
+    "yolov4-b2": _yolov4_entry("b2"),
+    "yolov4-n1": _yolov4_entry("n1"),
+    "yolov4-n2": _yolov4_entry("n2"),
+    "yolov4-h1": _yolov4_entry("h1"),
+    "yolov4-h2": _yolov4_entry("h2"),
+    "yolov4-1": _yolov4_entry("n2", "h1"),
+    "yolov4-2": _yolov4_entry("n2", "h2"),
+    "yolov4-3": _yolov4_entry("h1", "h2"),
+    "yolov4-4": _yolov4_entry("n2", "h1", "h2"),
+}
+
+
+def is_network_name(name: str) -> bool:
+    return name in REGISTRY or name.startswith("timm:")
+
+
+def entry(name: str) -> ModelEntry:
+    if name.startswith("timm:"):
+        return ModelEntry("classify", 224, _timm, has_pretrained=True, takes_muon=False, surely_exports=False)
+    if name not in REGISTRY:
+        close = difflib.get_close_matches(name.lower(), REGISTRY, 1)
+        hint = f"Did you mean {close[0]}?" if close else "`blemish models` lists the networks."
+        raise BlemishError(f"{name!r} is neither a network's name nor a run folder. {hint}")
+    return REGISTRY[name]
+
+
+def completed(spec: ModelSpec) -> ModelSpec:
+    """With every option spelled out, so that it means the same network whatever later releases make the default."""
+    own = entry(spec.name).options
+    if foreign := spec.options.given().keys() - own.given().keys():
+        takes = ", ".join(own.given()) or "none"
+        raise BlemishError(f"{spec.name} has no option {min(foreign)}. Its options are: {takes}.")
+    return msgspec.structs.replace(spec, options=spec.options.over(own))
+
+
+def build(spec: ModelSpec, pretrained: bool = False) -> Network:
+    return entry(spec.name).build(completed(spec), pretrained)
+
+
+def describe(spec: ModelSpec) -> dict[str, Any]:
+    """Sizes in training form and fused; `macs` counts the fused network's convolutions and matrix products."""
+
+    def parameters(module: nn.Module) -> int:
+        return sum(parameter.numel() for parameter in module.parameters())
+
+    network = build(spec)
+    fused = network.fused()
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        fused(torch.zeros(1, 3, spec.input_size[1], spec.input_size[0]))
+    return {
+        "name": spec.name,
+        "task": entry(spec.name).task,
+        "input_size": list(spec.input_size),
+        "parameters": parameters(network),
+        "fused_parameters": parameters(fused),
+        "macs": counter.get_total_flops() // 2,
+    }

@@ -1,0 +1,92 @@
+"""Several road detectors are right more often together than alone. One of them learns what they say together."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+from torch.nn import functional
+
+from blemish.data.dataset import Dataset
+from blemish.models.compact import CompactDetector
+from blemish.pretraining.stage import Stage, Student
+from blemish.pretraining.targets import TURNS
+from blemish.training.config import Config
+from blemish.training.dataset import AugmentedBatches, Batch, ImageDataset
+from blemish.training.hardware import choose_hardware
+from blemish.training.losses.overlap import complete_iou_loss
+from blemish.training.objectives import Detecting
+from blemish.training.planner import input_size
+from blemish.training.weights import Weights
+
+_TAUGHT_SHARE = 0.75
+"""Of the loss; the rest comes from the labels."""
+_BOX_WEIGHT = 2.0
+_LEAST_TAUGHT_SCORE = 0.05
+_CALM_SHARE = 0.2
+
+
+class _EnsembleStudent(Student):
+    """In training, `forward` gives the detector's values for each cell, then the mean of the members'."""
+
+    def __init__(self, members: Sequence[Weights], device: torch.device) -> None:
+        super().__init__(cast(CompactDetector, members[0].network()))
+        # A plain list, so that they are neither trained nor saved.
+        self._members = [member.network().fused().requires_grad_(False) for member in members]
+        for member in self._members:
+            member.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        found: Tensor = self.detector(images).float()
+        if not self.training:
+            return found
+        return torch.cat((found, torch.stack([member(images).float() for member in self._members]).mean(0)), 2)
+
+
+@dataclass(frozen=True)
+class EnsembleDistillation(Detecting):
+    class_count: int
+
+    def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
+        found, taught = raw.tensor_split([4 + self.class_count], 2)
+        own = super().loss(found, targets)
+        return own.lerp(self.gap(found, taught.detach()), _TAUGHT_SHARE) if taught.shape[2] else own
+
+    def gap(self, found: Tensor, taught: Tensor) -> Tensor:
+        """Between two sets of detections. A box counts as far as the committee believes in it."""
+        scores = taught[..., 4:].sigmoid()
+        class_gap = functional.binary_cross_entropy_with_logits(found[..., 4:], scores, reduction="sum")
+        belief = functional.threshold(scores.amax(2), _LEAST_TAUGHT_SCORE, 0)
+        box_gaps = complete_iou_loss(*(self.network.boxes(raw, self.size) for raw in (found, taught)))
+        return (class_gap + _BOX_WEIGHT * (box_gaps * belief).sum()) / belief.sum().clamp(min=4)
+
+
+class _EnsembleBatches(AugmentedBatches):
+    """The members know the training images by heart, so they are asked about strange ones, and at last plain ones."""
+
+    def __init__(self, images: ImageDataset, recipe: Config, calm_from: float) -> None:
+        strange = replace(recipe.augmentation, zoom=0.45, aspect=0.2, mixup=0.2, rotation=5)
+        super().__init__(images, recipe.changed(augmentation=strange))
+        self._turning = AugmentedBatches(images, recipe.changed(augmentation=replace(strange, quarter_turns=TURNS)))
+        self._calm = AugmentedBatches(images, recipe.changed(augmentation=replace(recipe.augmentation, mosaic=0.2)))
+        self._calm_from = calm_from
+
+    def batch(self, step: int) -> Batch:
+        if time.monotonic() > self._calm_from:
+            return self._calm.batch(step)
+        return self._turning.batch(step) if step % 2 else super().batch(step)
+
+
+def distil_ensemble(members: Sequence[Weights], roads: Dataset, recipe: Config, checkpoint: Path) -> Weights:
+    """The first member is the one that learns."""
+    size, student = input_size(recipe), _EnsembleStudent(members, choose_hardware(recipe.device).device)
+    stage = Stage(student, recipe, checkpoint)
+    source = _EnsembleBatches(
+        ImageDataset(roads.subset("train"), size), recipe, stage.end - _CALM_SHARE * stage.seconds
+    )
+    objective = EnsembleDistillation(student.detector, size, recipe, len(roads.classes))
+    return Weights(stage.run(source, objective, roads), members[0].metadata)

@@ -1,0 +1,78 @@
+"""Training batches of augmented pictures, with their boxes and the teacher's maps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from blemish.core.arrays import Floats, Size
+from blemish.models.base import cell_centres
+from blemish.pretraining.teacher import CELL, COMPONENTS
+from blemish.training.augment import Labelled, Piece, compose, lay_out, transposed
+from blemish.training.config import Config
+from blemish.training.dataset import Batch, padded_boxes, turned_classes
+
+TURNS = {"longitudinal": "transverse"}
+
+
+@dataclass(frozen=True)
+class Source:
+    images: Sequence[Labelled]
+    maps: Tensor
+    """(N, COMPONENTS, cells, cells)"""
+    share: int
+    """Pictures in each batch."""
+
+
+class DistillationBatches:
+    """A batch's targets are (B, cells + most boxes, COMPONENTS): the teacher's cells, then a box in each row."""
+
+    steps_per_epoch = 500
+
+    def __init__(self, sources: Sequence[Source], classes: Sequence[str], size: Size, recipe: Config) -> None:
+        self._sources, self._turned = sources, turned_classes(classes, TURNS)
+        self._size, self._settings, self._seed = size, recipe.augmentation, recipe.seed
+        self.batch_size = sum(source.share for source in sources)
+
+    def preload(self) -> None:
+        """All is in memory from the start."""
+
+    def batch(self, step: int) -> Batch:
+        rng = np.random.default_rng((self._seed, step))
+        pictures, maps = zip(*(self._picture(s, rng) for s in self._sources for _ in range(s.share)), strict=True)
+        boxes = functional.pad(padded_boxes([boxes for _, boxes in pictures]), (0, COMPONENTS - 5))
+        pixels = torch.from_numpy(np.stack([pixels for pixels, _ in pictures]))
+        return Batch(pixels, torch.cat((torch.stack(maps), boxes), 1))
+
+    def _picture(self, source: Source, rng: np.random.Generator) -> tuple[Labelled, Tensor]:
+        maps: list[Tensor] = []
+
+        def drawn() -> Iterator[Labelled]:
+            while True:
+                index, is_turned = int(rng.integers(len(source.images))), rng.random() < 0.5
+                maps.append(source.maps[index].mT if is_turned else source.maps[index])
+                yield transposed(source.images[index], self._turned) if is_turned else source.images[index]
+
+        pieces = lay_out(drawn(), self._size, self._settings, rng)
+        return compose(pieces, self._size, self._settings, rng), moved_maps(pieces, maps, self._size)
+
+
+@cache
+def _centres(size: Size) -> Floats:
+    return cell_centres(size, (CELL,))[:, :2].numpy()
+
+
+def moved_maps(pieces: Sequence[Piece], maps: Sequence[Tensor], size: Size) -> Tensor:
+    """(cells, COMPONENTS): each piece's map, moved as its pixels were."""
+    centres = _centres(size)
+    cells = torch.zeros(len(centres), COMPONENTS)
+    for ((pixels, _), window, linear, offset), taught in zip(pieces, maps, strict=True):
+        inside = ((window[:2] <= centres) & (window[2:] > centres)).all(1)
+        origins = (centres[inside] - window[:2] - offset) @ np.linalg.inv(linear).T
+        grid = torch.from_numpy(2 * origins / pixels.shape[1::-1] - 1).float()[None, None]
+        cells[torch.tensor(inside)] = functional.grid_sample(taught[None].float(), grid, align_corners=False)[0, :, 0].T
+    return cells

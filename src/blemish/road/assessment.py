@@ -1,0 +1,237 @@
+"""The quick pass: from the scanned frames to distresses and sections."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from blemish.core.arrays import Flags, Floats
+from blemish.core.card import Card
+from blemish.road.lane import Lane
+from blemish.road.layout import Direction, Layout, lay_out
+from blemish.road.measuring import Measured, measured
+from blemish.road.positions import Positions, PositionTable, along_track, filled, filled_places, heading
+from blemish.road.scanning import read_frames
+from blemish.road.screening import MOSTLY, Frames
+from blemish.road.sections import NOT_SURVEYED, Coverage, Distress, Section, Sections
+from blemish.road.standard import Kind, Standard
+from blemish.road.tracking import tracks
+
+
+@dataclass(frozen=True)
+class Method:
+    """How frames become metres, and distress an index."""
+
+    standard: Standard
+    kinds: Sequence[Kind | None]
+    metres_per_pixel: float | None
+    table: PositionTable | None
+    spacing: float | None
+    start: float
+    section: float
+    direction: Direction | None
+    lane: Lane | None
+    accept_unfamiliar: bool
+
+
+@dataclass
+class Survey:
+    """What `blemish.survey` returns."""
+
+    frames: int
+    surveyed_frames: int
+    distresses: list[Distress]
+    sections: list[Section]
+    skipped: Mapping[str, str]
+    """Why, by frame, for each that was not surveyed."""
+    unreadable: int
+    notes: list[str]
+    route: Floats
+    """(N, 3): chainage, longitude and latitude, by rising chainage."""
+    facts: dict[str, str]
+    gaps: list[tuple[float, float]]
+    """Longer stretches of chainage that were not surveyed."""
+
+
+@dataclass(frozen=True)
+class _Course:
+    """Where the frames lie on the road."""
+
+    chainage: Floats
+    """(frames,): in metres, and NaN where unknown."""
+    sign: int
+    """Whether chainage rises or falls as the vehicle goes."""
+    layout: Layout
+    route: Floats
+    source: str
+    """Of the chainage, for people."""
+
+    @property
+    def has_chainage(self) -> bool:
+        return not np.isnan(self.chainage).all()
+
+
+def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Survey:
+    """`path` holds `count` scanned frames."""
+    frames = Frames(path, count, method.lane, card.rules.region, method.accept_unfamiliar)
+    notes = frames.notes
+    course = _course(frames, method, every, notes)
+    unplaced = np.flatnonzero(np.isnan(course.chainage)).tolist() if course.has_chainage else []
+    reasons = dict.fromkeys(unplaced, "it has no position") | frames.skipped
+    surveyed: Flags = np.ones(count, bool)
+    surveyed[list(reasons)] = False
+    every_track = tracks(read_frames(path), course.layout, surveyed, method.lane)
+    strong = [track for track in every_track if track.score >= card.score_threshold]
+    distresses = [_distress(found, frames.names, card, method, course) for found in measured(strong, method.kinds)]
+    standard = _standard_if_usable(card, method, notes)
+    sections, gaps = _sections(course, surveyed, frames.seen_shares, distresses, method, standard)
+    return Survey(
+        frames=count,
+        surveyed_frames=int(surveyed.sum()),
+        distresses=distresses,
+        sections=sections,
+        skipped={frames.names[number]: reason for number, reason in sorted(reasons.items())},
+        unreadable=frames.unreadable,
+        notes=notes + (_coverage_notes(sections) if course.has_chainage else []),
+        route=course.route,
+        facts=_facts(course, method),
+        gaps=gaps,
+    )
+
+
+def _course(frames: Frames, method: Method, every: int, notes: list[str]) -> _Course:
+    positions, source = _positions(frames, method, every, notes)
+    sign, scale = heading(positions.chainage, frames.names), method.metres_per_pixel
+    chainage = frames.settle_repeats(positions, scale)
+    steps = sign * np.diff(chainage, prepend=math.nan) / (scale or math.nan)
+    uncertainty = positions.uncertainty / (scale or math.inf)
+    read = partial(read_frames, frames.path)
+    layout = lay_out(read, frames.sizes, frames.shifts, steps, uncertainty, method.direction)
+    shows_overlap = layout.measured.mean() >= MOSTLY
+    if scale and np.isnan(chainage).all():
+        chainage = method.start + scale * layout.origins[:, 1]
+        source = "the frames' own overlap" if shows_overlap else "frames laid end to end"
+        if not shows_overlap:
+            notes.append(
+                "No positions were given and the frames show no overlap, so they are taken to follow end to end. "
+                "Give --positions or --spacing."
+            )
+    elif not scale and not shows_overlap:
+        notes.append("The frames' overlap is unknown, so a distress that two of them show may be counted twice.")
+    route = np.column_stack((chainage, positions.places))
+    route = route[~np.isnan(route).any(1)]
+    return _Course(chainage, sign, layout, route[np.argsort(route[:, 0], kind="stable")], source)
+
+
+def _sections(
+    course: _Course,
+    surveyed: Flags,
+    seen_shares: Floats,
+    distresses: list[Distress],
+    method: Method,
+    standard: Standard | None,
+) -> tuple[list[Section], list[tuple[float, float]]]:
+    """The sections and the gaps. Without chainage, the whole road is one section."""
+    if not course.has_chainage:
+        grade = None if surveyed.any() else NOT_SURVEYED
+        return [Section(None, None, int(surveyed.sum()), len(distresses), grade=grade)], []
+    lengths = widths = None
+    if scale := method.metres_per_pixel:
+        widths, lengths = (course.layout.sides * scale * (method.lane.share if method.lane else 1, 1)).T
+    stretches = Sections(Coverage(course.chainage, surveyed, course.sign, lengths, widths, seen_shares), method.section)
+    return stretches.rated(distresses, standard), stretches.gaps()
+
+
+def _facts(course: _Course, method: Method) -> dict[str, str]:
+    scale, layout = method.metres_per_pixel, course.layout
+    return {
+        "Positions": course.source,
+        "Scale": f"{1000 * scale:g} mm a pixel" if scale else "not given",
+        "Direction": f"{layout.direction}; {layout.measured.sum()} steps were measured from the frames' overlap",
+        "Lane": f"{method.lane.share:.0%} of the frame" if method.lane else "the whole frame",
+    }
+
+
+def _positions(frames: Frames, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
+    count = len(frames.names)
+    listed = (
+        method.table.positions(frames.names) if method.table else Positions(np.full(count, math.nan), frames.places)
+    )
+    fixes = frames.places if np.isnan(listed.places).all() else listed.places
+    places = filled_places(fixes)
+    if not np.isnan(listed.chainage).all():
+        chainage = filled(listed.chainage)
+        if missing := int(np.isnan(listed.chainage).sum()):
+            outside = int(np.isnan(chainage).sum())
+            notes.append(
+                f"The positions file lacks {missing} frames: {missing - outside} are placed evenly between their "
+                f"neighbours, and {outside} at the ends count as not surveyed."
+            )
+        return Positions(chainage, places, listed.uncertainty), "the positions file"
+    if method.spacing is not None:
+        return Positions(
+            method.start + method.spacing * every * np.arange(count), places
+        ), f"a frame every {abs(method.spacing):g} m"
+    if np.isnan(places).all():
+        return Positions(listed.chainage, places), "not given"
+    track = along_track(places)
+    positions = Positions(method.start + track.chainage, places, track.uncertainty, fixes, fixes is frames.places)
+    return positions, "distance along the GPS track"
+
+
+def _standard_if_usable(card: Card, method: Method, notes: list[str]) -> Standard | None:
+    if method.metres_per_pixel is None:
+        notes.append("Without the scale there are counts, but no lengths, areas or index. Give --mm-per-pixel.")
+        return None
+    if unknown := [name for name, kind in zip(card.classes, method.kinds, strict=True) if kind is None]:
+        notes.append(
+            f"There is no index, since these classes have no weight: {', '.join(unknown)}. Map each to one of "
+            f"{', '.join(method.standard.kinds)}, as in --classes {unknown[0]}=crack."
+        )
+        return None
+    return method.standard
+
+
+def _coverage_notes(sections: Sequence[Section]) -> list[str]:
+    grades = Counter(section.grade for section in sections)
+    notes = [f"{grades[NOT_SURVEYED]} of {len(sections)} sections were not surveyed."] * bool(grades[NOT_SURVEYED])
+    if thin := sum(
+        s.pci is not None and (s.surveyed_m or 0) < MOSTLY * ((s.end_m or 0) - (s.start_m or 0)) for s in sections
+    ):
+        notes.append(f"In {thin} sections the frames cover under half the length; the index stands for that part only.")
+    return notes
+
+
+def _distress(found: Measured, names: Sequence[str], card: Card, method: Method, course: _Course) -> Distress:
+    track, scale, kind = found.track, method.metres_per_pixel or 0.0, method.kinds[found.track.index]
+    reach = (track.extent[3] - track.extent[1]) / 2
+    rear, route = course.chainage[track.frame], course.route
+    middle = float(rear + course.sign * scale * (track.extent[1] + reach - course.layout.origins[track.frame, 1]))
+    area = scale * found.length * method.standard.crack_width if found.area is None else scale**2 * found.area
+    place = None
+    if len(route) and route[0, 0] <= rear <= route[-1, 0]:
+        place = place_at(route, middle)
+    x0, y0, x1, y1 = (round(corner, 1) for corner in track.box)
+    return Distress(
+        frame=names[track.frame],
+        label=card.classes[track.index],
+        score=track.score,
+        box=(x0, y0, x1, y1),
+        chainage_m=None if math.isnan(middle) else round(middle, 2),
+        length_m=round(scale * found.length, 3) if scale else None,
+        area_m2=round(area, 4) if scale else None,
+        place=place,
+        reach_m=scale * reach,
+        weight=kind.weight if kind else 0.0,
+        frame_number=track.frame,
+    )
+
+
+def place_at(route: Floats, chainage: float) -> tuple[float, float]:
+    near = route[max(0, (after := int(route[:, 0].searchsorted(chainage))) - 1) : after + 1]
+    longitude, latitude = (float(np.interp(chainage, near[:, 0], near[:, axis])) for axis in (1, 2))
+    return round((longitude + 180) % 360 - 180, 7), round(latitude, 7)

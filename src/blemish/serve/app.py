@@ -1,0 +1,136 @@
+"""Putting the server together, and running it."""
+
+import socket
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException
+from fastapi.responses import FileResponse
+from fastapi.telemetry import TelemetryConfig
+
+from blemish.core.errors import BlemishError
+from blemish.core.files import check_outside
+from blemish.core.logs import get_logger
+from blemish.core.threads import map_ahead, opencv_on_one_thread, usable_cores
+from blemish.inference.model import Model
+from blemish.serve.auth import Guard, is_loopback
+from blemish.serve.inspector import Inspector
+from blemish.serve.log import Log
+from blemish.serve.outputs.webhook import Notifier
+from blemish.serve.pictures import PICTURES_FOLDER
+from blemish.serve.review_routes import operator_routes
+from blemish.serve.routes import log_failure, machine_routes, refuse_unknown_parameters, with_result_schema
+from blemish.serve.settings import Settings
+from blemish.serve.sources.folder import Watcher
+
+logger = get_logger(__name__)
+
+_PAGE = Path(__file__).with_name("page")
+# Named here, since Windows' registry can give scripts a type that browsers refuse.
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+_SHORTEST_TOKEN = 8
+# FastAPI would otherwise send traces wherever the environment says.
+_NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
+
+
+def make_app(model: Model, settings: Settings) -> FastAPI:
+    _check(settings)
+    with ExitStack() as opening:
+        notifier = opening.enter_context(closing(Notifier(settings.notify))) if settings.notify else None
+        opening.enter_context(_sole_use(settings.log))
+        log = opening.enter_context(closing(Log(settings.log)))
+        inspector = Inspector(model, log, round(settings.keep_mb * 2**20), notifier)
+        # More workers than cores, since some are waiting for the disk.
+        workers = opening.enter_context(ThreadPoolExecutor(2 * usable_cores() + 2))
+        _warm_up(model)
+        if settings.watch:
+            opening.enter_context(closing(Watcher(inspector, settings.watch))).start()
+        resources = opening.pop_all()
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        with opencv_on_one_thread(), resources:
+            yield
+
+    # The interactive documentation pages would load their scripts from the internet.
+    app = FastAPI(
+        title="Blemish", version="1", lifespan=lifespan, docs_url=None, redoc_url=None, telemetry=_NO_TELEMETRY
+    )
+    app.state.inspector = inspector
+    for router in (machine_routes(inspector, workers, settings.queue), operator_routes(inspector)):
+        app.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
+    app.add_exception_handler(sqlite3.Error, log_failure)
+    app.openapi = with_result_schema(app.openapi)  # type: ignore[method-assign]
+    app.add_middleware(Guard, inspector, settings.token, round(settings.upload_mb * 2**20))
+    files = {path.name: path for path in _PAGE.iterdir()}
+
+    @app.get("/page/{name}", include_in_schema=False)
+    def page_file(name: str) -> FileResponse:
+        if name not in files:
+            raise HTTPException(404)
+        return FileResponse(
+            files[name], media_type=_MEDIA_TYPES[files[name].suffix], headers={"Cache-Control": "no-cache"}
+        )
+
+    @app.get("/", include_in_schema=False)
+    def page() -> FileResponse:
+        return page_file("index.html")
+
+    return app
+
+
+def serve(model: Model, settings: Settings) -> None:
+    _check(settings)
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise BlemishError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}. Choose another --port."
+        ) from error
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        app, host = make_app(model, settings), f"[{settings.host}]" if ":" in settings.host else settings.host
+        logger.info(f"Serving {model.name} at http://{host}:{listener.getsockname()[1]}/ and logging to {settings.log}")
+        config = uvicorn.Config(
+            app, log_level="warning", access_log=False, proxy_headers=False, server_header=False, ws="none"
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def _warm_up(model: Model) -> None:
+    """Each core's first inspection compiles the network, which no part should wait for."""
+    blank = np.zeros(model.card.input_size[::-1], np.uint8)
+    list(map_ahead(lambda _: model.inspect(blank, None), range(usable_cores())))
+
+
+def _check(settings: Settings) -> None:
+    if settings.token is None and not is_loopback(settings.host):
+        raise BlemishError(
+            f"Other machines can reach {settings.host}, so it needs a token. Set BLEMISH_TOKEN, or pass --token."
+        )
+    if (token := settings.token) is not None and not (
+        len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()
+    ):
+        raise BlemishError(f"The token must have {_SHORTEST_TOKEN} or more ASCII characters. Choose another.")
+    if settings.watch is not None:
+        if not settings.watch.is_dir():
+            raise BlemishError(f"{settings.watch} is not a folder. Give the folder that the camera writes to.")
+        check_outside(settings.log / PICTURES_FOLDER, settings.watch, "the watched folder")
+
+
+@contextmanager
+def _sole_use(folder: Path) -> Iterator[None]:
+    """Two servers on one log would inspect watched files twice. SQLite's lock is portable, and dies with us."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(folder / "server.lock", timeout=0, check_same_thread=False)) as lock:
+        try:
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            raise BlemishError(f"Another server is using {folder}. Stop it, or choose another --log.") from error
+        yield

@@ -1,0 +1,76 @@
+"""Who may ask, and how much they may send."""
+
+import hmac
+import ipaddress
+from urllib.parse import unquote, urlsplit
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import cookie_parser
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from blemish.serve.inspector import Inspector
+
+_OPEN_PATHS = ("/", "/page/app.js", "/page/review.js", "/page/common.js", "/page/style.css")
+"""The page's own files, which hold no data, so that it can ask for the token."""
+_SAFETY_HEADERS = [
+    (b"content-security-policy", b"default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+]
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, inspector: Inspector, token: str | None, upload_limit: int) -> None:
+        self._app, self._station, self._token, self._limit = app, inspector, token, upload_limit
+        self._too_large = f"The upload is larger than the limit of {upload_limit / 2**20:g} MB."
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        received = 0
+
+        async def limited() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > self._limit:
+                raise HTTPException(413, self._too_large)
+            return message
+
+        async def marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_SAFETY_HEADERS]
+                if message["status"] >= 400:
+                    self._station.refusals.labels(message["status"]).inc()
+            await send(message)
+
+        refusal = self._refusal(scope["path"], Headers(scope=scope))
+        answer = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self._app
+        return await answer(scope, limited, marked)
+
+    def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
+        host, origin = headers.get("host", ""), headers.get("origin")
+        try:
+            # Without a token, a web site could reach this server by pointing its own name at the loopback address.
+            if self._token is None and not is_loopback(urlsplit(f"//{host}").hostname):
+                return 403, "Use localhost or 127.0.0.1 as the host, or start the server with a token."
+            if origin is not None and urlsplit(origin).netloc.lower() != host.lower():
+                return 403, "Requests from other sites' pages are refused."
+            length = int(headers.get("content-length", 0))
+        except ValueError:
+            return 400, "A header is malformed."
+        if self._token is not None and path not in _OPEN_PATHS:
+            cookie = unquote(cookie_parser(headers.get("cookie", "")).get("blemish_token", ""))
+            offered = headers.get("authorization", "").partition(" ")[2] or cookie
+            if not hmac.compare_digest(offered.encode(), self._token.encode()):
+                return 401, "Send the token as `Authorization: Bearer TOKEN`."
+        return (413, self._too_large) if length > self._limit else None

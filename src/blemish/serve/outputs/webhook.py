@@ -1,0 +1,97 @@
+"""Sending each verdict to an address that the user chose, in order, without holding up inspection."""
+
+import http.client
+import queue
+import time
+from urllib.parse import urlsplit, urlunsplit
+
+import tenacity
+
+from blemish.core.errors import BlemishError
+from blemish.core.logs import get_logger
+from blemish.serve.workers import Worker
+
+logger = get_logger(__name__)
+
+STALE_SECONDS = 5.0
+"""Later than this after its image arrived, a verdict could swing the gate on another part."""
+
+_MOST_WAITING = 1000
+_TIMEOUT = 2.0
+_FAILURES = (OSError, ValueError, http.client.HTTPException)
+# The other side may have closed a connection that was kept open, so the first retry comes at once.
+_PAUSES = tenacity.wait_chain(tenacity.wait_none(), tenacity.wait_fixed(0.2))
+
+
+class Notifier:
+    """No proxy is used and no redirect is followed: a verdict goes to the given address or nowhere."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
+            if parts.scheme not in kinds or not parts.hostname or parts.username:
+                raise ValueError("it must begin with http:// or https://, and hold no password")
+            self._connection = kinds[parts.scheme](parts.hostname, parts.port, timeout=_TIMEOUT)
+        except (ValueError, http.client.InvalidURL) as error:
+            raise BlemishError(f"The --notify address cannot be used: {error}.") from error
+        self._target = urlunsplit(("", "", parts.path or "/", parts.query, ""))
+        self._waiting: queue.Queue[tuple[float, bytes]] = queue.Queue(_MOST_WAITING)
+        self._in_hand: tuple[float, bytes] | None = None
+        self.undelivered, self.is_failing = 0, False
+        self.worker = Worker("Sending verdicts to the --notify address", self._deliver_next)
+        self.worker.start()
+
+    def send(self, body: bytes, arrived: float) -> None:
+        """Queues a verdict. `arrived` is when its image came, by `time.monotonic`."""
+        try:
+            self._waiting.put_nowait((arrived + STALE_SECONDS, body))
+        except queue.Full:
+            self._give_up("it cannot keep up")
+
+    def close(self) -> None:
+        """Returns once each queued verdict is delivered or stale."""
+        self._waiting.join()
+        self.worker.close()
+        self._connection.close()
+
+    def _deliver_next(self) -> None:
+        try:
+            # An unexpected exception leaves the verdict in hand, for the worker's next try.
+            deadline, body = self._in_hand = self._in_hand or self._waiting.get(timeout=0.1)
+        except queue.Empty:
+            return
+        retrying = tenacity.Retrying(
+            stop=tenacity.stop_before_delay(deadline - time.monotonic()),
+            wait=_PAUSES,
+            retry=tenacity.retry_if_exception_type(_FAILURES),
+            reraise=True,
+        )
+        try:
+            if time.monotonic() >= deadline:
+                raise TimeoutError("it cannot keep up")
+            retrying(self._post, body)
+            self.is_failing = False
+        except _FAILURES as error:
+            self._give_up(str(error) or type(error).__name__)
+        self._in_hand = None
+        self._waiting.task_done()
+
+    def _post(self, body: bytes) -> None:
+        try:
+            self._connection.request("POST", self._target, body, {"Content-Type": "application/json"})
+            reply = self._connection.getresponse()
+            reply.read(2**16)
+        except BaseException:
+            self._connection.close()
+            raise
+        if not reply.isclosed():  # the rest of a long answer would spoil the next request
+            self._connection.close()
+        if reply.status >= 300:
+            raise http.client.HTTPException(f"it answers {reply.status}")
+
+    def _give_up(self, cause: str) -> None:
+        was_failing, self.is_failing = self.is_failing, True
+        self.undelivered += 1
+        if not was_failing:
+            logger.warning(f"Verdicts are not reaching the --notify address: {cause}.")

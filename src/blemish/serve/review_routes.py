@@ -1,0 +1,124 @@
+"""The HTTP API behind the operator's page: the feed, the review queue and the corrections."""
+
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import Path as InPath
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
+
+from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.images import fit_within, read_image
+from blemish.report.pages import jpeg_bytes
+from blemish.serve.corrections import checked_review, export_corrections
+from blemish.serve.inspector import Inspector
+from blemish.serve.log import REVIEWED, WAITING, Inspection, Review
+from blemish.serve.routes import json_response
+
+_Id = Annotated[int, InPath(ge=1, lt=2**63)]
+_Before = Annotated[int, Query(ge=0, lt=2**63)]
+_Limit = Annotated[int, Query(ge=1, le=200)]
+
+
+def operator_routes(inspector: Inspector) -> APIRouter:
+    router, log, model = APIRouter(), inspector.log, inspector.model
+
+    def inspection(number: int) -> Inspection:
+        if not (found := log.select("id = ?", number)):
+            raise HTTPException(404, "The log has no such inspection.")
+        return found[0]
+
+    def pictured(number: int) -> Inspection:
+        if (found := inspection(number)).picture is None:
+            raise HTTPException(410, f"Its picture is not there: {found.picture_state}.")
+        return found
+
+    @router.get("/summary")
+    def summary() -> Response:
+        """Today's counts, and what needs a person."""
+        pictures = inspector.pictures
+        return json_response(
+            {
+                "model": {
+                    "name": model.name,
+                    "task": model.card.task,
+                    "classes": model.card.classes,
+                    "good": model.card.good_class,
+                },
+                "today": log.today(),
+                "waiting": log.count(f"{WAITING} AND verdict = 'review'"),
+                "reviewed": log.count(REVIEWED),
+                "pictures": {
+                    "bytes": pictures.used,
+                    "limit": pictures.limit,
+                    "evicted": pictures.evicted,
+                    "not_kept": pictures.refused,
+                },
+                "warnings": list(inspector.warnings()),
+            }
+        )
+
+    @router.get("/inspections")
+    def inspections(limit: _Limit = 40, before: _Before = 2**63 - 1, late: bool = True) -> Response:
+        """The newest first. `late=false` leaves out old files, and frames that were judged too late."""
+        return json_response(
+            log.select(f"id < ? {'' if late else 'AND late = 0'} ORDER BY id DESC LIMIT ?", before, limit)
+        )
+
+    @router.get("/queue")
+    def queue(
+        verdict: Literal["review", "fail", "pass"] = "review", after: _Before = 0, limit: _Limit = 40
+    ) -> Response:
+        """Inspections with that verdict that nobody has reviewed, the oldest first."""
+        return json_response(
+            log.select(f"{WAITING} AND verdict = ? AND id > ? ORDER BY id LIMIT ?", verdict, after, limit)
+        )
+
+    @router.get("/inspections/{number}")
+    def one(number: _Id) -> Response:
+        return json_response(inspection(number))
+
+    @router.get("/inspections/{number}/picture")
+    def picture(number: _Id, longest: Annotated[int, Query(ge=16, le=4096)] = 2048) -> Response:
+        """Upright, as a JPEG."""
+        path = log.folder / str(pictured(number).picture)
+        try:
+            pixels = read_image(path, lambda size: fit_within(size, longest), model.bit_depth).pixels
+        except UnreadableImageError as error:
+            raise HTTPException(410, f"Its picture cannot be read: {error}.") from error
+        return Response(jpeg_bytes(pixels), media_type="image/jpeg")
+
+    def save(number: int, review: Review) -> Inspection:
+        found = pictured(number)
+        log.save_review(number, *checked_review(review, found.result, log.card(found.model)))
+        return inspection(number)
+
+    @router.put("/inspections/{number}/review")
+    async def review(number: _Id, request: Request) -> Response:
+        """Send `{"label": ...}` for a classifier's image, or `{"boxes": [{"label": ..., "box": [...]}]}`."""
+        try:
+            given = msgspec.json.decode(await request.body(), type=Review)
+            return json_response(await run_in_threadpool(save, number, given))
+        except (msgspec.DecodeError, UnicodeDecodeError, BlemishError) as error:
+            raise HTTPException(422, str(error)) from error
+
+    @router.get("/corrections.zip")
+    def corrections() -> FileResponse:
+        """Every reviewed picture, as a data set for `blemish train`."""
+        work = Path(tempfile.mkdtemp())
+        tidy = partial(shutil.rmtree, work, ignore_errors=True)  # a virus scanner may hold a file
+        try:
+            export_corrections(log, work / "corrections")
+            archive = shutil.make_archive(str(work / "corrections"), "zip", work, "corrections")
+        except (BlemishError, OSError) as error:
+            tidy()
+            raise HTTPException(409, str(error)) from error
+        return FileResponse(archive, filename="corrections.zip", background=BackgroundTask(tidy))
+
+    return router

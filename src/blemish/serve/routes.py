@@ -1,0 +1,127 @@
+"""The HTTP API that machines use: predict, health and metrics."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
+from starlette.datastructures import UploadFile
+from starlette.requests import ClientDisconnect
+
+from blemish.core.results import Result
+from blemish.serve.inspector import Inspector
+
+_UPLOAD_SECONDS = 60
+_LONGEST_NAME = 1000
+_BINARY = {"type": "string", "format": "binary"}
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(value if isinstance(value, bytes) else msgspec.json.encode(value), status, None, "application/json")
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """Answers 400 to a query parameter that the route does not declare, or that is given twice."""
+    declared = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    _check_names("query parameter", [name for name, _ in request.query_params.multi_items()], declared)
+
+
+def _check_names(kind: str, given: list[str], allowed: list[str]) -> None:
+    if unknown := [f"`{name}`" for name in dict.fromkeys(given) if name not in allowed]:
+        takes = "only " + ", ".join(f"`{name}`" for name in allowed) if allowed else "none"
+        raise HTTPException(400, f"Unknown {kind} {', '.join(unknown)}. This path takes {takes}.")
+    for name in allowed:
+        if given.count(name) > 1:
+            raise HTTPException(400, f"The {kind} `{name}` is given more than once. Send one in each request.")
+
+
+async def log_failure(_request: Request, error: Exception) -> Response:
+    """The answer to any request that the log's database fails on."""
+    remedy = "Check that its disk has free space, and try again."
+    return json_response({"detail": f"The inspection log cannot be used: {error}. {remedy}"}, 503)
+
+
+def with_result_schema(describe: Callable[[], dict[str, Any]]) -> Callable[[], dict[str, Any]]:
+    schemas = msgspec.json.schema_components([Result], ref_template="#/components/schemas/{name}")[1]
+
+    def described() -> dict[str, Any]:
+        document = describe()
+        document.setdefault("components", {}).setdefault("schemas", {}).update(schemas)
+        return document
+
+    return described
+
+
+def machine_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> APIRouter:
+    router, waiting = APIRouter(), 0
+    Gauge("blemish_queue", "Requests in hand", registry=inspector.registry).set_function(lambda: waiting)
+    row = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Result"}}}}
+    form = {"type": "object", "required": ["file"], "properties": {"file": _BINARY}}
+
+    @router.post(
+        "/predict",
+        openapi_extra={
+            "requestBody": {"content": {"multipart/form-data": {"schema": form}, "image/*": {"schema": _BINARY}}}
+        },
+        responses={
+            200: {"description": "The verdict, with its `id`, `time`, `model` and `part_verdict` in the log", **row},
+            400: {"description": "No file, several files, or an unknown query parameter or form field"},
+            413: {"description": "Larger than the upload limit"},
+            422: {"description": "Not a readable image; `error` says why", **row},
+            503: {"description": "The queue is full, or the log cannot be written"},
+        },
+    )
+    async def predict(request: Request, name: str | None = None) -> Response:
+        """Judge one image: the multipart field `file`, or the whole body. The log knows it by `name`."""
+        nonlocal waiting
+        if waiting >= queue_limit:
+            raise HTTPException(503, "The queue is full. Try again.", {"Retry-After": "1"})
+        waiting += 1
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                content, file_name = await _upload(request)
+            name = (name or file_name or "")[:_LONGEST_NAME] or None
+            result, reply = await asyncio.get_running_loop().run_in_executor(workers, inspector.inspect, content, name)
+        except (TimeoutError, ClientDisconnect) as error:
+            raise HTTPException(408, "The upload did not finish.") from error
+        finally:
+            waiting -= 1
+        return json_response(reply, 422 if result.error else 200)
+
+    @router.get("/health", responses={503: {"description": "A background job, such as the watcher, has stopped"}})
+    async def health() -> Response:
+        """`status` is `ok`, or else `degraded` or `unhealthy`, with `warnings`."""
+        faults, model = inspector.faults(), inspector.model
+        warnings = list(dict.fromkeys((*faults, *inspector.warnings())))
+        return json_response(
+            {
+                "status": "unhealthy" if faults else "degraded" if warnings else "ok",
+                "warnings": warnings,
+                "model": model.name,
+                "checksum": model.checksum,
+                "task": model.card.task,
+                "classes": model.card.classes,
+                "queue": waiting,
+            },
+            503 if faults else 200,
+        )
+
+    @router.get("/metrics")
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(inspector.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return router
+
+
+async def _upload(request: Request) -> tuple[bytes, str | None]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
+        return await request.body(), None
+    async with request.form(max_files=20, max_fields=20) as form:
+        _check_names("form field", [name for name, _ in form.multi_items()], ["file"])
+        if not isinstance(file := form.get("file"), UploadFile):
+            raise HTTPException(400, "Send the image as a file in the multipart field `file`.")
+        return await file.read(), file.filename

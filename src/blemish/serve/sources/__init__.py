@@ -1,0 +1,1 @@
+"""Where the server gets its images."""

@@ -1,0 +1,196 @@
+"""Deciding when a changing file holds a whole frame, and taking a copy before the camera overwrites it."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from blemish.serve.sources import frames
+from blemish.serve.sources.frames import Frame, Stamp
+
+Change = Literal["seen", "written", "closed", "renamed"]
+"""What is known of a file: only that it may differ; that it is being written; that its writer has closed it; or that
+it was renamed into place."""
+
+# How long content must stay unchanged before it is taken, in seconds.
+QUIET = 0.03
+SETTLE = 0.5
+"""For a file that looks finished, but that its writer could open again."""
+DOUBT = 2.0
+"""For a file that looks half written, where the system does not say whether it is still open."""
+PATIENCE = 30.0
+"""For a file that does not decode, or that looks half written and is still open."""
+
+MOST_WAITING = 200
+_OLD_SECONDS = 60
+_CROWD, _CROWD_SECONDS = 8, 0.25
+"""So many files with old dates in so short a time are being copied in. A lone one may be a camera's wrong clock."""
+_FROZEN_FROM = 5
+_RECENT_FILES, _RECENT_BYTES = 32, 2**27
+
+
+@dataclass
+class _Pending:
+    change: Change = "seen"
+    has_news: bool = False
+    """A write was reported since the file was last read."""
+    frame: Frame | None = None
+    is_steady: bool = False
+    """`frame` has lasted, is closed or looks finished, so it is not a glimpse in the middle of a write."""
+    was_closed: bool = False
+    repeats: int = 0
+    is_dated_old: bool = False
+
+
+class Intake:
+    """Follows the files that are reported to `notice`, and hands each finished frame to `on_frame`.
+
+    Files that cannot be a camera's current frames go, unread, to `on_old`. `on_frozen` gets the path of a file that
+    keeps changing its date and not its content, where nothing tells one write from the next.
+    """
+
+    def __init__(
+        self,
+        on_frame: Callable[[Frame], None],
+        on_old: Callable[[str, Stamp], None],
+        on_frozen: Callable[[str], None],
+    ) -> None:
+        self._on_frame, self._on_old, self._on_frozen = on_frame, on_old, on_frozen
+        self.known: dict[str, Stamp] = {}
+        """The stamp with which each file was last handed on."""
+        self.recent: dict[str, Frame] = {}
+        """The last frame of each of the files that were written last."""
+        self.pending: dict[str, _Pending] = {}
+        self._reports: deque[tuple[str, Change]] = deque()
+        self._reported = threading.Event()
+        self._old_arrivals: deque[float] = deque(maxlen=_CROWD)
+
+    def notice(self, path: str, change: Change = "seen") -> None:
+        """Reports a change. Any thread may call this."""
+        self._reports.append((path, change))
+        self._reported.set()
+
+    def set_aside(self, path: str, stamp: Stamp) -> None:
+        """Hands a file on as an old one."""
+        self._on_old(path, stamp)
+        self.known[path] = stamp
+
+    def step(self) -> None:
+        """Waits a moment for changes, and looks at the pending files."""
+        self._reported.wait(0.01 if self.pending else 0.2)
+        self._reported.clear()
+        self.look()
+
+    def look(self, clock: Callable[[], float] = time.monotonic) -> None:
+        """Looks once at each pending file, the oldest first."""
+        self._take_reports()
+        stamps = {path: frames.stamp_of(path) for path in self.pending}
+        old = self._old_among(stamps, clock())
+        for path, stamp in sorted(stamps.items(), key=lambda item: item[1] or ()):
+            file = self.pending[path]
+            if stamp is None:  # the camera has removed it already
+                if file.frame and file.frame.pixels and file.is_steady:
+                    self._take(file.frame)
+            elif path in old:
+                self.set_aside(path, stamp)
+            elif not self._follow(path, file, stamp, clock()):
+                continue
+            del self.pending[path]
+
+    def _take_reports(self) -> None:
+        for _ in range(len(self._reports)):
+            path, change = self._reports.popleft()
+            if change == "closed" and (path not in self.pending or self.pending[path].change != "written"):
+                continue  # opened for writing and left as it was, as by `touch`
+            file = self.pending.setdefault(path, _Pending())
+            if change != "seen":
+                file.change, file.has_news = change, file.has_news or change != "closed"
+
+    def _old_among(self, stamps: dict[str, Stamp | None], now: float) -> set[str]:
+        """The files that arrive in a crowd with old dates, and those that are too many to be judged in time."""
+        limit = (time.time() - _OLD_SECONDS) * 1e9
+        dated = {path for path, stamp in stamps.items() if stamp and stamp.modified < limit}
+        for path in dated:
+            if not self.pending[path].is_dated_old:
+                self.pending[path].is_dated_old = True
+                self._old_arrivals.append(now)
+        is_crowd = len(self._old_arrivals) == _CROWD and now - self._old_arrivals[0] < _CROWD_SECONDS
+        old = dated if is_crowd else set()
+        return old | set([path for path in stamps if path not in old][:-MOST_WAITING])
+
+    def _follow(self, path: str, file: _Pending, stamp: Stamp, now: float) -> bool:
+        """Returns whether the file is dealt with."""
+        held = file.frame
+        if held and held.stamp == stamp and not (file.has_news or held.error):
+            file.was_closed = file.change == "closed"
+            file.is_steady |= file.was_closed or now - held.seen >= QUIET
+            if now - held.seen < self._wait(file, held):
+                return False
+        # Read again even if the stamp is the same: file times are too coarse to show every write.
+        frame = frames.read_frame(path, stamp, now)
+        if frames.stamp_of(path) != stamp:
+            return False
+        frame.is_written, file.has_news = file.has_news, False
+        if held is None or (held.stamp, held.content) != (stamp, frame.content):
+            last = self.recent.get(path)
+            if held is None and last and (last.stamp, last.content) == (stamp, frame.content):
+                return True  # a late report of a frame that is taken
+            self._replace(file, frame)
+            return False
+        held.is_written |= frame.is_written
+        if now - held.seen < self._wait(file, held):
+            return False
+        self._take(held)
+        return True
+
+    def _replace(self, file: _Pending, frame: Frame) -> None:
+        """Holds the file's new content. What was held before is taken if it was a frame of its own."""
+        held, last = file.frame, self.recent.get(frame.path)
+        is_same = held is not None and held.content == frame.content
+        frame.pixels = held.pixels if held and is_same else frames.pixel_digest(frame.content)
+        if before := held.stamp if held else self.known.get(frame.path):
+            frame.is_written |= before.inode != frame.stamp.inode and before.modified != frame.stamp.modified
+        if held:
+            if is_same:
+                is_own = file.was_closed and frame.is_written
+            elif frame.pixels is None and len(frame.content) < len(held.content):
+                is_own = True  # the writer has emptied the file for the next frame
+            else:
+                is_own = not frames.is_stage(held.content, last.content if last else b"", frame.content)
+            if is_own and file.is_steady:
+                self._take(held)
+            else:
+                frame.is_written |= held.is_written or not is_same
+        file.repeats = file.repeats + 1 if is_same else 0
+        if file.repeats >= _FROZEN_FROM and frame.pixels:
+            self._on_frozen(frame.path)
+        file.frame, file.was_closed = frame, file.change == "closed"
+        file.is_steady = self._wait(file, frame) == QUIET or (file.was_closed and frame.pixels is not None)
+
+    def _wait(self, file: _Pending, frame: Frame) -> float:
+        """How long the content must stay unchanged."""
+        content, last = frame.content, self.recent.get(frame.path)
+        if frame.pixels is None:
+            return PATIENCE
+        if file.change == "renamed":
+            return QUIET
+        is_blank, may_grow = frames.ends_blank(content), frames.may_gain_pages(content)
+        if file.change == "closed":
+            return SETTLE if is_blank or may_grow else QUIET
+        looks_partial = is_blank or (last is not None and frames.ends_like(content, last.content))
+        if file.change == "written":
+            return PATIENCE if looks_partial or may_grow or last is None else QUIET
+        if looks_partial:
+            return DOUBT
+        return SETTLE if may_grow or (last is None and frame.path in self.known) else QUIET
+
+    def _take(self, frame: Frame) -> None:
+        self._on_frame(frame)
+        self.known[frame.path] = frame.stamp
+        # A new dictionary each time, since another thread reads it.
+        recent = [*(other for other in self.recent.values() if other.path != frame.path), frame][-_RECENT_FILES:]
+        while len(recent) > 1 and sum(len(other.content) for other in recent) > _RECENT_BYTES:
+            del recent[0]
+        self.recent = {other.path: other for other in recent}

@@ -1,0 +1,21 @@
+"""The sizes of networks, by name or from a run."""
+
+from typing import Any
+
+import torch
+
+from blemish.inference.model_file import located
+from blemish.models.registry import REGISTRY, ModelSpec, describe, entry, is_network_name
+from blemish.training.weights import load_weights
+
+_PAPER_CLASS_COUNTS = {"classify": 10, "detect": 4}
+
+
+def describe_networks(name: str | None, class_count: int | None) -> list[dict[str, Any]]:
+    if name is not None and not is_network_name(name) and located(name).exists():
+        specs = [load_weights(name).metadata.spec]
+    else:
+        entries = REGISTRY if name is None else {name: entry(name)}
+        specs = [ModelSpec(n, class_count or _PAPER_CLASS_COUNTS[e.task], (e.side, e.side)) for n, e in entries.items()]
+    with torch.device("meta"):  # shapes without numbers: no memory, and no time spent on arithmetic
+        return [describe(spec) for spec in specs]

@@ -1,0 +1,146 @@
+"""The one training loop, for every network and both tasks."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from statistics import median
+
+import torch
+from torch import Tensor
+
+from blemish.core.errors import BlemishError
+from blemish.core.logs import progress
+from blemish.core.threads import opencv_on_one_thread
+from blemish.training.budget import Budget
+from blemish.training.checkpoint import TrainState
+from blemish.training.config import Config
+from blemish.training.dataloader import load_batches
+from blemish.training.dataset import Batch, BatchSource, ImageDataset
+from blemish.training.distributed import ProcessGroup
+from blemish.training.hardware import Hardware, reusing_memory
+from blemish.training.objectives import Objective
+from blemish.training.optim import rate_factor
+
+_GRADIENT_LIMIT = 10.0
+_TRAINING_PER_VALIDATION = 20
+"""Under a time budget, validation waits until it would take a twentieth of the time."""
+_LONGEST_WITHOUT_VALIDATION = 300.0
+
+
+@dataclass
+class Trainer:
+    state: TrainState
+    source: BatchSource
+    validation: ImageDataset
+    objective: Objective
+    recipe: Config
+    hardware: Hardware
+    processes: ProcessGroup = field(default_factory=ProcessGroup)
+
+    def run(self, budget: Budget, on_validated: Callable[[], None]) -> None:
+        """Trains until the budget is spent. `state.best_weights` then holds the best on validation data."""
+        record, per_epoch = self.state.progress, self.source.steps_per_epoch
+        started = time.monotonic() - record.seconds
+        validated_at, validation_seconds = time.monotonic(), 0.0
+        step_seconds: deque[float] = deque(maxlen=50)
+        since_validation: list[Tensor] = []
+        status = ""
+        self.state.enter_training_mode()
+        network = self.processes.wrap(self.state.network)
+        if self.hardware.is_gpu and self.processes.size == 1 and self.state.network.is_static:
+            network = self.hardware.replaying(network, self.source.batch(record.step).pixels)
+        with (
+            reusing_memory(),
+            opencv_on_one_thread(),
+            load_batches(self.source, record.step, self.hardware) as batches,
+            progress("Training") as advance,
+        ):
+            record.done = budget.done(record.step, 0.0)
+            while record.done < 1:
+                step_started = time.monotonic()
+                since_validation.append(self._step(network, next(batches)))
+                now = time.monotonic()
+                step_seconds.append(now - step_started)
+                pace = median(step_seconds) / self.source.batch_size
+                record.done = self.processes.broadcast(max(record.done, budget.done(record.step, pace)))
+                if not self.processes.is_main:
+                    since_validation.clear()
+                    continue
+                if self._is_validation_due(now - validated_at, validation_seconds):
+                    status = self._validate_and_record(since_validation, started)
+                    since_validation.clear()
+                    on_validated()
+                    validated_at, validation_seconds = time.monotonic(), time.monotonic() - now
+                advance(record.done, f"epoch {record.step / per_epoch:.1f}  {status}")
+
+    def _step(self, network: torch.nn.Module, batch: Batch) -> Tensor:
+        """Returns the batch's loss and accuracy."""
+        state, record = self.state, self.state.progress
+        epoch, place = divmod(record.step, self.source.steps_per_epoch)
+        if place == 0:
+            torch.manual_seed((self.recipe.seed * 1_000_003 + epoch) % 2**63)  # for dropout, resumed or not
+        if not state.network.training:
+            state.enter_training_mode()
+        raw, targets = self._forward(network, batch)
+        loss = self.objective.loss(raw, targets)
+        loss.backward()
+        gradient = torch.nn.utils.clip_grad_norm_(state.network.parameters(), _GRADIENT_LIMIT, foreach=True)
+        factor = rate_factor(self.recipe, record.done, record.step, epoch)
+        for optimiser in state.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+            optimiser.step()
+            optimiser.zero_grad()
+        state.update_average()
+        record.step += 1
+        figures = torch.stack((loss.detach(), self.objective.accuracy(raw.detach(), targets)))
+        if not torch.isfinite(gradient):  # asked last, since it waits for a GPU to catch up
+            raise BlemishError(f"Training diverged at step {record.step}. Set a lower learning_rate with --config.")
+        return figures
+
+    def _forward(self, network: torch.nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        targets = batch.targets.to(self.hardware.device, non_blocking=True)
+        with self.hardware.autocast():
+            raw = network(self.hardware.images(batch.pixels))
+        return raw.float(), targets
+
+    def _is_validation_due(self, seconds_since: float, seconds_it_takes: float) -> bool:
+        record = self.state.progress
+        at_epoch_end = record.step % self.source.steps_per_epoch == 0
+        if record.done >= 1 or self.recipe.epochs is not None:
+            return record.done >= 1 or at_epoch_end
+        is_affordable = seconds_since >= max(1.0, _TRAINING_PER_VALIDATION * seconds_it_takes)
+        return is_affordable and (at_epoch_end or seconds_since > _LONGEST_WITHOUT_VALIDATION)
+
+    def _validate_and_record(self, steps: list[Tensor], started: float) -> str:
+        record, metric = self.state.progress, self.objective.metric
+        score, loss = self._validate()
+        train_loss, train_accuracy = torch.stack(steps).mean(0).tolist()
+        epoch, record.seconds = record.step / self.source.steps_per_epoch, time.monotonic() - started
+        row = {"epoch": epoch, "seconds": record.seconds, "train_loss": train_loss, "val_loss": loss}
+        if not math.isnan(train_accuracy):
+            row["train_accuracy"] = train_accuracy
+        record.history.append({**row, f"val_{metric}": score})
+        if record.best is None or not self.recipe.keep_best or (score, -loss) > record.best:
+            record.best, record.best_epoch = (score, -loss), epoch
+            self.state.keep_as_best()
+        return f"{metric} {score:.3f}"
+
+    @torch.no_grad()
+    def _validate(self) -> tuple[float, float]:
+        network, total, size = self.state.averaged.eval(), len(self.validation), self.source.batch_size
+        losses = []
+
+        def outputs() -> Iterator[tuple[Tensor, Tensor]]:
+            for start in range(0, total, size):
+                raw, targets = self._forward(
+                    network, self.validation.plain_batch(range(start, min(total, start + size)))
+                )
+                losses.append(float(self.objective.loss(raw, targets)) * len(targets))
+                yield raw, targets
+
+        score = self.objective.score(outputs())
+        # Early on, stale batch-norm statistics can overflow; such weights must lose, and stay writable as JSON.
+        return score, min(1e9, sum(losses) / total)
