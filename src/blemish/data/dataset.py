@@ -109,6 +109,11 @@ class Dataset:
     ignored: tuple[str, ...] = ()
     """The files that are neither images nor labels, such as a README, and label files that `format` overruled."""
 
+    @property
+    def has_boxes(self) -> bool:
+        """Whether the labels are boxes around defects, and not one class for each image."""
+        return self.task == "detect"
+
     def summary(self) -> str:
         """Says in one line what was understood of the folder."""
         images = _counted(len(self.samples), "image")
@@ -116,7 +121,7 @@ class Dataset:
         masks = f"with {_counted(self.masks, 'mask')}" if self.masks else ""
         names = ", ".join(self.classes[:_CLASSES_NAMED]) + ", ..." * (len(self.classes) > _CLASSES_NAMED)
         labels = _counted(len(self.classes), "class", "classes") + f" ({names})" * bool(names)
-        if self.task == "detect":
+        if self.has_boxes:
             good = sum(not sample.shapes and not sample.has_dropped_shapes for sample in self.samples)
             labels = f"boxes of {labels}, {_counted(good, 'good image')}"
         sizes = Counter(sample.split for sample in self.samples)
