@@ -10,8 +10,8 @@ from PIL import ExifTags, Image
 from roads import exact_model, frames_of, plain, road, survey, true_length, write_frames
 
 from blemish import BlemishError
-from blemish.road.measuring import measured, uncovered_share
-from blemish.road.positions import PositionTable, along_track, filled_places
+from blemish.road.measurement import measure_tracks, uncovered_share
+from blemish.road.positions import PositionTable, chainage_along_track, interpolate_places
 from blemish.road.registration import shift_between, texture, thumbnail
 from blemish.road.standard import STANDARD_FILE, read_standard
 from blemish.road.tracking import Track
@@ -152,7 +152,9 @@ def test_overlapping_boxes_are_not_counted_twice():
         (3, (0, 200, 90, 202)),
         (2, (21.5, 250, 25, 290)),
     ]
-    found = {m.track.extent: m for m in measured([Track(index, 1, box, 0, box, 1) for index, box in boxes], kinds)}
+    found = {
+        m.track.extent: m for m in measure_tracks([Track(index, 1, box, 0, box, 1) for index, box in boxes], kinds)
+    }
     assert [found[box].area for _, box in boxes[:3]] == pytest.approx([10000, 4000, 5000])
     assert [found[box].length for _, box in boxes[3:5]] == pytest.approx([200, 90], abs=0.1) and len(found) == 5
 
@@ -185,12 +187,27 @@ def test_positions_as_spreadsheets_save_them(content, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "metres"),
+    [
+        ("frame;chainage\n1;950\n2;1,250\n", [950, 1250]),
+        ("frame;chainage\n1;950 m\n2;1,250 m\n", [950, 1250]),
+        ("frame;chainage\n1;950,5\n2;1 250,5\n", [950.5, 1250.5]),
+        ("frame;chainage;lat;lon\n1;1,250;48,500°;11,250°\n2;2,500;48,501°;11,250°\n", [1.25, 2.5]),
+        ("frame;chainage_km\n1;1,250\n2;1,252\n", [1250, 1252]),
+    ],
+)
+def test_other_cells_decide_what_the_comma_in_a_chainage_means(text, metres, tmp_path):
+    table = PositionTable(put(tmp_path / "p.csv", text.encode()))
+    assert table.positions(["1", "2"]).chainage == pytest.approx(metres)
+
+
+@pytest.mark.parametrize(
     ("text", "settings", "cause"),
     [
         ("a,b\n1,2\n", {}, "header"),
         ("frame,chainage\nf0,here\n", {}, "not a number"),
         ("frame,chainage\nf0,nan\n", {}, "not a number"),
-        ("frame;chainage\nf0;1,250\nf1;1,252\n", {}, "decimals or thousands"),
+        ("frame;chainage\nf0;1,250\nf1;1,252\n", {}, "thousands or decimals"),
         ("frame,chainage\nf0,1\nf0,2\n", {}, "two different rows"),
         ("frame,chainage\nother,1\n", {}, "names no frame"),
         ("frame,chainage\nf0,0\nf1,90\nf2,40\nf3,100\n", {}, "turns back at frame f2"),
@@ -213,7 +230,7 @@ def test_a_jittering_and_repeating_receiver_gives_the_true_distance():
     north = (np.arange(1001) // 5 * 5 + rng.normal(0, 1, 201).repeat(5)[:1001]) / 111_195
     places = np.column_stack((179.999995 + rng.normal(0, 1e-5, 201).repeat(5)[:1001], north))
     places[:, 0] = (places[:, 0] + 180) % 360 - 180
-    chainage = along_track(filled_places(places)).chainage
+    chainage = chainage_along_track(interpolate_places(places)).chainage
     assert chainage[-1] == pytest.approx(1000, rel=0.01) and np.abs(chainage - np.arange(1001)).max() < 12
 
 

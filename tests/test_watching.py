@@ -24,7 +24,7 @@ from blemish.serve.app import make_app
 from blemish.serve.log import LOG_FILE, Log
 from blemish.serve.outputs import webhook
 from blemish.serve.settings import Settings
-from blemish.serve.sources import file_events, folder, frames, intake
+from blemish.serve.sources import debounce, file_events, folder, frames
 from blemish.serve.workers import Worker
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems do not tell a write from a touch")
@@ -78,7 +78,7 @@ def line(tmp_path):
 @pytest.fixture(params=["events", "share"])
 def any_line(request, line, monkeypatch):
     if request.param == "share":
-        monkeypatch.setattr(file_events.Changes, "on_any_event", lambda *_: None)
+        monkeypatch.setattr(file_events.FolderMonitor, "on_any_event", lambda *_: None)
     return line
 
 
@@ -117,7 +117,7 @@ def test_a_frame_that_is_written_again_counts_and_one_that_is_touched_or_renamed
         path.touch()
         path.chmod(0o600)
         path.open("r+b").close()
-        time.sleep(intake.DOUBT + 0.5)
+        time.sleep(debounce.MAYBE_OPEN_SECONDS + 0.5)
         path.rename(path.with_stem("archived"))
         time.sleep(0.2)
         put(line.camera / "next.jpg", shot(1))
@@ -160,16 +160,18 @@ def renaming(path, content):
 
 
 class Bench:
-    """An intake on a clock that the test moves."""
+    """An debouncer on a clock that the test moves."""
 
     def __init__(self, has_events):
         self.taken, self.old, self.frozen, self.now, self.has_events = [], [], [], 0.0, has_events
-        self.intake = intake.Intake(self.taken.append, lambda path, _: self.old.append(path), self.frozen.append)
+        self.debouncer = debounce.Debouncer(
+            self.taken.append, lambda path, _: self.old.append(path), self.frozen.append
+        )
 
     def after(self, path, change, seconds):
-        self.intake.notice(str(path), change if self.has_events else "seen")
+        self.debouncer.report(str(path), change if self.has_events else "seen")
         for _ in range(4):
-            self.intake.look(lambda: self.now)
+            self.debouncer.look(lambda: self.now)
             self.now += seconds / 3
 
 
@@ -206,8 +208,8 @@ def test_a_closed_tiff_that_a_busy_server_saw_only_once_is_not_lost(tmp_path):
     for content in shots:
         path.write_bytes(content)
         for change in ("written", "closed"):
-            bench.intake.notice(str(path), change)
-        bench.intake.look(lambda: 0.0)
+            bench.debouncer.report(str(path), change)
+        bench.debouncer.look(lambda: 0.0)
     bench.after(path, "seen", 1)
     assert [frame.content for frame in bench.taken] == shots
 
@@ -225,7 +227,7 @@ def test_old_files_that_are_moved_in_together_are_backlog_and_a_lone_one_is_not(
     for path in paths[1:]:
         os.utime(path, (5, 5))
     for path in paths[1:21]:
-        bench.intake.notice(str(path))
+        bench.debouncer.report(str(path))
     bench.after(paths[0], "renamed", 1)
     bench.after(paths[21], "renamed", 1)
     assert [Path(frame.path).stem for frame in bench.taken] == ["0", "21"] and len(bench.old) == 20
@@ -241,7 +243,7 @@ def test_each_frame_of_latest_jpg_reaches_the_log_and_the_gate(any_line):
 
 
 def test_a_file_that_stays_cut_short_is_logged_as_unreadable(line, monkeypatch):
-    monkeypatch.setattr(intake, "PATIENCE", 0.2)
+    monkeypatch.setattr(debounce, "GIVE_UP_SECONDS", 0.2)
     with line.running():
         for name in ("notes.txt", ".hidden.jpg", "@eaDir/thumbnail.jpg"):
             put(line.camera / name, shot(0))
@@ -295,8 +297,8 @@ def test_a_stale_verdict_is_logged_and_not_sent(line, monkeypatch):
         (Log, "record", sqlite3.OperationalError("database or disk is full")),
         (frames, "read_frame", MemoryError()),
         (file_events, "walk", SystemExit()),
-        (file_events.Changes, "_new_images", KeyError("x")),
-        (webhook.Notifier, "_post", RuntimeError("x")),
+        (file_events.FolderMonitor, "_new_images", KeyError("x")),
+        (webhook.Webhook, "_post", RuntimeError("x")),
     ],
 )
 def test_a_thread_that_fails_is_unhealthy_and_recovers(line, monkeypatch, owner, name, error):

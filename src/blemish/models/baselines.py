@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from blemish.core.errors import BlemishError
 from blemish.models.base import Network, Normalise
-from blemish.models.repvgg import narrowed
+from blemish.models.repvgg import scale_channels
 
 
 class Baseline(Network):
@@ -91,7 +91,7 @@ def timm_weights(name: str) -> dict[str, Tensor]:
 
 
 def resnet(name: str, class_count: int, size: tuple[int, int], pretrained: bool, width: float) -> Baseline:
-    channels = tuple(narrowed(full, width) for full in (64, 128, 256, 512))
+    channels = tuple(scale_channels(full, width) for full in (64, 128, 256, 512))
     return timm_baseline(name, class_count, size, pretrained, channels=channels)
 
 
@@ -100,11 +100,13 @@ def vgg(name: str, class_count: int, size: tuple[int, int], pretrained: bool, wi
     from torchvision.models import vgg as library
 
     layout = library.cfgs[{"vgg16": "D", "vgg19": "E"}[name]]
-    body = library.VGG(library.make_layers([c if c == "M" else narrowed(c, width) for c in layout]), init_weights=False)
-    hidden, cells = narrowed(4096, width), (size[0] // 32) * (size[1] // 32)
+    body = library.VGG(
+        library.make_layers([c if c == "M" else scale_channels(c, width) for c in layout]), init_weights=False
+    )
+    hidden, cells = scale_channels(4096, width), (size[0] // 32) * (size[1] // 32)
     body.avgpool = nn.Identity()
     for place, sides in {
-        0: (narrowed(512, width) * cells, hidden),
+        0: (scale_channels(512, width) * cells, hidden),
         3: (hidden, hidden),
         6: (hidden, class_count),
     }.items():

@@ -14,7 +14,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from blemish.models.base import ConvNorm, Detector, Network, cell_centres, constant
 from blemish.models.cbam import Attention, no_attention
-from blemish.models.repvgg import RepVGGBlock, narrowed
+from blemish.models.repvgg import RepVGGBlock, scale_channels
 
 _WIDTHS = {2: 16, 4: 32, 8: 48, 16: 96, 32: 128}
 """Channels by stride."""
@@ -71,7 +71,7 @@ class Trunk(nn.Module):
 
     def __init__(self, shape: CompactShape) -> None:
         super().__init__()
-        self.widths = w = {stride: narrowed(channels, shape.width) for stride, channels in _WIDTHS.items()}
+        self.widths = w = {stride: scale_channels(channels, shape.width) for stride, channels in _WIDTHS.items()}
         self.prepare = RelativeBrightness()
         # The two largest maps get one branch only: there, the extra batch norms would cost more than the convolutions.
         stages: list[list[nn.Module]] = [

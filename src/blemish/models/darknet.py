@@ -36,9 +36,9 @@ def load_darknet(network: YOLOv4, path: Path) -> None:
     with torch.no_grad():
         for tensors, size, step, end in zip(layers, sizes, per_class, ends, strict=True):
             if end <= len(values) and not (step and extra_classes):
-                parts = values[end - size : end].split([tensor.numel() for tensor in tensors])
-                for tensor, part in zip(tensors, parts, strict=True):
-                    tensor.copy_(part.view(tensor.shape))
+                chunks = values[end - size : end].split([tensor.numel() for tensor in tensors])
+                for tensor, chunk in zip(tensors, chunks, strict=True):
+                    tensor.copy_(chunk.view(tensor.shape))
 
 
 def _layers(module: nn.Module) -> Iterator[list[Tensor]]:

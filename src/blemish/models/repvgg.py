@@ -82,7 +82,7 @@ FAMILY = {
 }
 
 
-def narrowed(channels: float, width: float) -> int:
+def scale_channels(channels: float, width: float) -> int:
     """Channels times a width multiplier, kept to multiples of eight, which vector units and groups divide."""
     return max(8, round(channels * width / 8) * 8)
 
@@ -105,7 +105,7 @@ class RepVGG(Network):
     ) -> None:
         super().__init__()
         full = (min(64, 64 * shape.width), *(c * shape.width for c in (64, 128, 256)), 512 * shape.last_width)
-        widths = [narrowed(channels, width) for channels in full]
+        widths = [scale_channels(channels, width) for channels in full]
         self.normalise = Normalise()
         self.stem = RepVGGBlock(3, widths[0], 2)
         self.stages = nn.ModuleList()

@@ -15,7 +15,7 @@ from torch.nn import functional
 from blemish.models.base import ConvNorm, Detector, Normalise, cell_centres, constant
 from blemish.models.cbam import Attention, no_attention
 from blemish.models.mish import Mish
-from blemish.models.repvgg import narrowed
+from blemish.models.repvgg import scale_channels
 
 Place = Literal["b1", "b2", "n1", "n2", "h1", "h2"]
 """After every backbone unit; on the backbone's three outputs; after every neck unit; after the neck's four
@@ -30,7 +30,7 @@ _RESIDUAL_UNITS = (1, 2, 8, 8, 4)
 _OBJECT_PRIOR = 0.002
 
 
-class _Units:
+class _ConvFactory:
     """Makes convolution, batch norm and activation, with attention after it where a placement asks for that."""
 
     def __init__(self, activation: nn.Module, attention: Attention) -> None:
@@ -49,8 +49,8 @@ class _Units:
         return nn.Sequential(*units)
 
 
-class _CrossStage(nn.Module):
-    def __init__(self, units: _Units, inputs: int, outputs: int, depth: int, is_first: bool) -> None:
+class _CSPStage(nn.Module):
+    def __init__(self, units: _ConvFactory, inputs: int, outputs: int, depth: int, is_first: bool) -> None:
         super().__init__()
         inner = outputs if is_first else outputs // 2
         self.down = units.one(inputs, outputs, 3, 2)
@@ -70,7 +70,7 @@ class _CrossStage(nn.Module):
         return cast(Tensor, self.join(torch.cat((self.leave(main), self.bypass(features)), 1)))
 
 
-class _PyramidPooling(nn.Module):
+class _SPP(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         pooled = [features]
         for _ in range(3):  # chained 5x5 pools equal pools of 5, 9 and 13
@@ -79,7 +79,7 @@ class _PyramidPooling(nn.Module):
 
 
 class _TopDown(nn.Module):
-    def __init__(self, units: _Units, channels: int, joined: Attention) -> None:
+    def __init__(self, units: _ConvFactory, channels: int, joined: Attention) -> None:
         super().__init__()
         self.narrow = units.one(2 * channels, channels, 1)
         self.lateral = units.one(2 * channels, channels, 1)
@@ -91,7 +91,7 @@ class _TopDown(nn.Module):
 
 
 class _BottomUp(nn.Module):
-    def __init__(self, units: _Units, channels: int, joined: Attention) -> None:
+    def __init__(self, units: _ConvFactory, channels: int, joined: Attention) -> None:
         super().__init__()
         self.down = units.one(channels // 2, channels, 3, 2)
         self.mix = nn.Sequential(joined(2 * channels), units.alternating(2 * channels, channels, 5))
@@ -137,17 +137,17 @@ class YOLOv4(Detector):
             return attention if place in places else no_attention
 
         self.anchors, self.centre_scales = tuple(anchors), tuple(centre_scales)
-        unit = narrowed(64, width) // 2  # the stem's channels; every other width is a multiple of it
-        backbone, neck = _Units(Mish(), at("b1")), _Units(nn.LeakyReLU(0.1), at("n1"))
+        unit = scale_channels(64, width) // 2  # the stem's channels; every other width is a multiple of it
+        backbone, neck = _ConvFactory(Mish(), at("b1")), _ConvFactory(nn.LeakyReLU(0.1), at("n1"))
         self.normalise = Normalise((0, 0, 0), (1, 1, 1))
         self.stem = backbone.one(3, unit, 3)
         self.stages = nn.ModuleList(
-            _CrossStage(backbone, unit * 2**index, unit * 2 ** (index + 1), depth, is_first=index == 0)
+            _CSPStage(backbone, unit * 2**index, unit * 2 ** (index + 1), depth, is_first=index == 0)
             for index, depth in enumerate(_RESIDUAL_UNITS)
         )
         self.exits = nn.ModuleList(at("b2")(unit * stride) for stride in STRIDES)
         self.pyramid = nn.Sequential(
-            neck.alternating(32 * unit, 16 * unit, 3), _PyramidPooling(), neck.alternating(64 * unit, 16 * unit, 3)
+            neck.alternating(32 * unit, 16 * unit, 3), _SPP(), neck.alternating(64 * unit, 16 * unit, 3)
         )
         self.down_to_16 = _TopDown(neck, 8 * unit, at("n2"))
         self.down_to_8 = _TopDown(neck, 4 * unit, at("n2"))
@@ -156,10 +156,10 @@ class YOLOv4(Detector):
         self.head_16 = _Head(8 * unit, class_count, at("h2"), at("h1"))
         self.up_to_32 = _BottomUp(neck, 16 * unit, at("n2"))
         self.head_32 = _Head(16 * unit, class_count, at("h2"), at("h1"))
-        self._start_shallow()
+        self._init_near_identity()
 
     @torch.no_grad()
-    def _start_shallow(self) -> None:
+    def _init_near_identity(self) -> None:
         """Fresh weights under which most layers nearly pass their input on.
 
         From the usual random start, forty layers without a shortcut scramble a faint crack for many epochs.
@@ -177,7 +177,7 @@ class YOLOv4(Detector):
                 passing, channels = torch.zeros_like(kernel), torch.arange(max(outputs, inputs))
                 passing[channels % outputs, channels % inputs, side // 2, side // 2] = 1
                 kernel.mul_(0.5).add_(passing / passing.sum((1, 2, 3), keepdim=True).sqrt())
-                layer.bn.bias.fill_(1)  # into the activation's straight part
+                layer.bn.bias.fill_(1)  # into the activation's linear range
 
     def forward(self, images: Tensor) -> Tensor:
         levels = [self.stem(self.normalise(images))]

@@ -13,13 +13,13 @@ from blemish.core.arrays import Flags, Floats
 from blemish.core.card import Card
 from blemish.road.lane import Lane
 from blemish.road.layout import Direction, Layout, lay_out
-from blemish.road.measuring import Measured, measured
-from blemish.road.positions import Positions, PositionTable, along_track, filled, filled_places, heading
+from blemish.road.measurement import Measurement, measure_tracks
+from blemish.road.positions import Positions, PositionTable, chainage_along_track, filled, heading, interpolate_places
 from blemish.road.scanning import read_frames
-from blemish.road.screening import MOSTLY, Frames
-from blemish.road.sections import NOT_SURVEYED, Coverage, Distress, Section, Sections
-from blemish.road.standard import Kind, Standard
-from blemish.road.tracking import tracks
+from blemish.road.screening import MAJORITY, ScreenedFrames
+from blemish.road.sections import NOT_SURVEYED, Coverage, Distress, Section, SectionGrid
+from blemish.road.standard import DistressType, Standard
+from blemish.road.tracking import track_distresses
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Method:
     """How frames become metres, and distress an index."""
 
     standard: Standard
-    kinds: Sequence[Kind | None]
+    kinds: Sequence[DistressType | None]
     metres_per_pixel: float | None
     table: PositionTable | None
     spacing: float | None
@@ -58,7 +58,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class _Course:
+class _Alignment:
     """Where the frames lie on the road."""
 
     chainage: Floats
@@ -77,18 +77,20 @@ class _Course:
 
 def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Survey:
     """`path` holds `count` scanned frames."""
-    frames = Frames(path, count, method.lane, card.rules.region, method.accept_unfamiliar)
+    frames = ScreenedFrames(path, count, method.lane, card.rules.region, method.accept_unfamiliar)
     notes = frames.notes
-    course = _course(frames, method, every, notes)
-    unplaced = np.flatnonzero(np.isnan(course.chainage)).tolist() if course.has_chainage else []
+    alignment = _align(frames, method, every, notes)
+    unplaced = np.flatnonzero(np.isnan(alignment.chainage)).tolist() if alignment.has_chainage else []
     reasons = dict.fromkeys(unplaced, "it has no position") | frames.skipped
     surveyed: Flags = np.ones(count, bool)
     surveyed[list(reasons)] = False
-    every_track = tracks(read_frames(path), course.layout, surveyed, method.lane)
+    every_track = track_distresses(read_frames(path), alignment.layout, surveyed, method.lane)
     strong = [track for track in every_track if track.score >= card.score_threshold]
-    distresses = [_distress(found, frames.names, card, method, course) for found in measured(strong, method.kinds)]
+    distresses = [
+        _distress(found, frames.names, card, method, alignment) for found in measure_tracks(strong, method.kinds)
+    ]
     standard = _standard_if_usable(card, method, notes)
-    sections, gaps = _sections(course, surveyed, frames.seen_shares, distresses, method, standard)
+    sections, gaps = _sections(alignment, surveyed, frames.seen_shares, distresses, method, standard)
     return Survey(
         frames=count,
         surveyed_frames=int(surveyed.sum()),
@@ -96,22 +98,22 @@ def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Su
         sections=sections,
         skipped={frames.names[number]: reason for number, reason in sorted(reasons.items())},
         unreadable=frames.unreadable,
-        notes=notes + (_coverage_notes(sections) if course.has_chainage else []),
-        route=course.route,
-        facts=_facts(course, method),
+        notes=notes + (_coverage_notes(sections) if alignment.has_chainage else []),
+        route=alignment.route,
+        facts=_facts(alignment, method),
         gaps=gaps,
     )
 
 
-def _course(frames: Frames, method: Method, every: int, notes: list[str]) -> _Course:
+def _align(frames: ScreenedFrames, method: Method, every: int, notes: list[str]) -> _Alignment:
     positions, source = _positions(frames, method, every, notes)
     sign, scale = heading(positions.chainage, frames.names), method.metres_per_pixel
-    chainage = frames.settle_repeats(positions, scale)
+    chainage = frames.resolve_repeats(positions, scale)
     steps = sign * np.diff(chainage, prepend=math.nan) / (scale or math.nan)
     uncertainty = positions.uncertainty / (scale or math.inf)
     read = partial(read_frames, frames.path)
     layout = lay_out(read, frames.sizes, frames.shifts, steps, uncertainty, method.direction)
-    shows_overlap = layout.measured.mean() >= MOSTLY
+    shows_overlap = layout.measured.mean() >= MAJORITY
     if scale and np.isnan(chainage).all():
         chainage = method.start + scale * layout.origins[:, 1]
         source = "the frames' own overlap" if shows_overlap else "frames laid end to end"
@@ -124,11 +126,11 @@ def _course(frames: Frames, method: Method, every: int, notes: list[str]) -> _Co
         notes.append("The frames' overlap is unknown, so a distress that two of them show may be counted twice.")
     route = np.column_stack((chainage, positions.places))
     route = route[~np.isnan(route).any(1)]
-    return _Course(chainage, sign, layout, route[np.argsort(route[:, 0], kind="stable")], source)
+    return _Alignment(chainage, sign, layout, route[np.argsort(route[:, 0], kind="stable")], source)
 
 
 def _sections(
-    course: _Course,
+    alignment: _Alignment,
     surveyed: Flags,
     seen_shares: Floats,
     distresses: list[Distress],
@@ -136,33 +138,35 @@ def _sections(
     standard: Standard | None,
 ) -> tuple[list[Section], list[tuple[float, float]]]:
     """The sections and the gaps. Without chainage, the whole road is one section."""
-    if not course.has_chainage:
+    if not alignment.has_chainage:
         grade = None if surveyed.any() else NOT_SURVEYED
         return [Section(None, None, int(surveyed.sum()), len(distresses), grade=grade)], []
     lengths = widths = None
     if scale := method.metres_per_pixel:
-        widths, lengths = (course.layout.sides * scale * (method.lane.share if method.lane else 1, 1)).T
-    stretches = Sections(Coverage(course.chainage, surveyed, course.sign, lengths, widths, seen_shares), method.section)
-    return stretches.rated(distresses, standard), stretches.gaps()
+        widths, lengths = (alignment.layout.sides * scale * (method.lane.share if method.lane else 1, 1)).T
+    stretches = SectionGrid(
+        Coverage(alignment.chainage, surveyed, alignment.sign, lengths, widths, seen_shares), method.section
+    )
+    return stretches.graded(distresses, standard), stretches.gaps()
 
 
-def _facts(course: _Course, method: Method) -> dict[str, str]:
-    scale, layout = method.metres_per_pixel, course.layout
+def _facts(alignment: _Alignment, method: Method) -> dict[str, str]:
+    scale, layout = method.metres_per_pixel, alignment.layout
     return {
-        "Positions": course.source,
+        "Positions": alignment.source,
         "Scale": f"{1000 * scale:g} mm a pixel" if scale else "not given",
         "Direction": f"{layout.direction}; {layout.measured.sum()} steps were measured from the frames' overlap",
         "Lane": f"{method.lane.share:.0%} of the frame" if method.lane else "the whole frame",
     }
 
 
-def _positions(frames: Frames, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
+def _positions(frames: ScreenedFrames, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
     count = len(frames.names)
     listed = (
         method.table.positions(frames.names) if method.table else Positions(np.full(count, math.nan), frames.places)
     )
     fixes = frames.places if np.isnan(listed.places).all() else listed.places
-    places = filled_places(fixes)
+    places = interpolate_places(fixes)
     if not np.isnan(listed.chainage).all():
         chainage = filled(listed.chainage)
         if missing := int(np.isnan(listed.chainage).sum()):
@@ -178,7 +182,7 @@ def _positions(frames: Frames, method: Method, every: int, notes: list[str]) -> 
         ), f"a frame every {abs(method.spacing):g} m"
     if np.isnan(places).all():
         return Positions(listed.chainage, places), "not given"
-    track = along_track(places)
+    track = chainage_along_track(places)
     positions = Positions(method.start + track.chainage, places, track.uncertainty, fixes, fixes is frames.places)
     return positions, "distance along the GPS track"
 
@@ -200,17 +204,19 @@ def _coverage_notes(sections: Sequence[Section]) -> list[str]:
     grades = Counter(section.grade for section in sections)
     notes = [f"{grades[NOT_SURVEYED]} of {len(sections)} sections were not surveyed."] * bool(grades[NOT_SURVEYED])
     if thin := sum(
-        s.pci is not None and (s.surveyed_m or 0) < MOSTLY * ((s.end_m or 0) - (s.start_m or 0)) for s in sections
+        s.pci is not None and (s.surveyed_m or 0) < MAJORITY * ((s.end_m or 0) - (s.start_m or 0)) for s in sections
     ):
-        notes.append(f"In {thin} sections the frames cover under half the length; the index stands for that part only.")
+        notes.append(
+            f"In {thin} sections the frames cover under half the length; the index stands for the covered length only."
+        )
     return notes
 
 
-def _distress(found: Measured, names: Sequence[str], card: Card, method: Method, course: _Course) -> Distress:
+def _distress(found: Measurement, names: Sequence[str], card: Card, method: Method, alignment: _Alignment) -> Distress:
     track, scale, kind = found.track, method.metres_per_pixel or 0.0, method.kinds[found.track.index]
     reach = (track.extent[3] - track.extent[1]) / 2
-    rear, route = course.chainage[track.frame], course.route
-    middle = float(rear + course.sign * scale * (track.extent[1] + reach - course.layout.origins[track.frame, 1]))
+    rear, route = alignment.chainage[track.frame], alignment.route
+    middle = float(rear + alignment.sign * scale * (track.extent[1] + reach - alignment.layout.origins[track.frame, 1]))
     area = scale * found.length * method.standard.crack_width if found.area is None else scale**2 * found.area
     place = None
     if len(route) and route[0, 0] <= rear <= route[-1, 0]:

@@ -31,13 +31,13 @@ def write_tables(survey: Survey, out: Path) -> None:
     _write_layer(
         section_layer,
         (
-            _feature("LineString", line_of(s, survey), zip(_SECTION, _section_row(s), strict=True))
+            _feature("LineString", section_line(s, survey), zip(_SECTION, _section_row(s), strict=True))
             for s in survey.sections
         ),
     )
 
 
-def line_of(section: Section, survey: Survey) -> list[tuple[float, float]] | None:
+def section_line(section: Section, survey: Survey) -> list[tuple[float, float]] | None:
     route, start, end = survey.route, section.start_m, section.end_m
     if start is None or end is None or not len(route) or end <= route[0, 0] or start >= route[-1, 0]:
         return None

@@ -20,8 +20,8 @@ from blemish.inference.executors import Source
 from blemish.road.containers import ends_in_zeros, is_broken
 
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".ts", ".wmv")
-_MOST_LOST_IN_A_ROW = 300
-_MOST_LOST_AT_THE_END = 100_000
+_MAX_LOST_IN_A_ROW = 300
+_MAX_LOST_AT_THE_END = 100_000
 """A header that was never finished can promise any number."""
 
 Place = tuple[float, float]
@@ -40,8 +40,8 @@ class Footage(Protocol):
         """Each frame's name and source, from the one at that place on."""
         ...
 
-    def chosen(self, places: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
-        """The frames at some places, which must rise."""
+    def frames_at(self, numbers: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
+        """The frames at some numbers, which must rise."""
         ...
 
 
@@ -69,8 +69,8 @@ class _Folder:
     def frames(self, start: int) -> Iterator[tuple[str, Source]]:
         return islice(zip(self.names, self._paths, strict=True), start, None)
 
-    def chosen(self, places: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
-        return ((place, (self.names[place], self._paths[place])) for place in places)
+    def frames_at(self, numbers: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
+        return ((number, (self.names[number], self._paths[number])) for number in numbers)
 
 
 class _Video:
@@ -81,10 +81,10 @@ class _Video:
     def __init__(self, path: Path, every: int) -> None:
         self._path, self._every = path, every
         with self._opened() as video:
-            self._promised = max(0, round(video.get(cv2.CAP_PROP_FRAME_COUNT)))
+            self._header_count = max(0, round(video.get(cv2.CAP_PROP_FRAME_COUNT)))
             if not video.grab():
                 raise BlemishError(f"{path} cannot be read as a video. Copy it again, or give its frames as images.")
-        self.total = max(1, math.ceil(self._promised / every))
+        self.total = max(1, math.ceil(self._header_count / every))
         with path.open("rb") as file:
             self.digest: str | None = hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -99,8 +99,8 @@ class _Video:
     def frames(self, start: int) -> Iterator[tuple[str, Source]]:
         return self._decoded(range(start * self._every, sys.maxsize, self._every))
 
-    def chosen(self, places: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
-        return zip(places, self._decoded({place * self._every for place in places}), strict=False)
+    def frames_at(self, numbers: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
+        return zip(numbers, self._decoded({number * self._every for number in numbers}), strict=False)
 
     def _decoded(self, wanted: Container[int]) -> Iterator[tuple[str, Source]]:
         """From the beginning, since seeking is exact in few formats."""
@@ -118,11 +118,11 @@ class _Video:
                             str(number),
                             cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)) if is_decoded else damage,
                         )
-                elif number - reached >= _MOST_LOST_IN_A_ROW:
+                elif number - reached >= _MAX_LOST_IN_A_ROW:
                     break
-        if is_broken(self._path) or (reached < self._promised and ends_in_zeros(self._path)):
-            is_credible = self._promised < reached + _MOST_LOST_AT_THE_END
-            end = max(self._promised if is_credible else 0, reached + self._every)
+        if is_broken(self._path) or (reached < self._header_count and ends_in_zeros(self._path)):
+            is_credible = self._header_count < reached + _MAX_LOST_AT_THE_END
+            end = max(self._header_count if is_credible else 0, reached + self._every)
             yield from ((str(lost), damage) for lost in range(reached, end) if lost in wanted)
 
 
@@ -131,7 +131,7 @@ def place_in_exif(content: bytes) -> Place | None:
     try:
         gps = Image.Image.getexif(Image.open(io.BytesIO(content))).get_ifd(ExifTags.IFD.GPSInfo)
         longitude, latitude = (
-            sum(float(part) / 60**power for power, part in enumerate(gps[tag]))
+            sum(float(value) / 60**power for power, value in enumerate(gps[tag]))
             * (-1 if gps.get(side) == negative else 1)
             for tag, side, negative in (
                 (ExifTags.GPS.GPSLongitude, ExifTags.GPS.GPSLongitudeRef, "W"),

@@ -28,7 +28,7 @@ class Lane:
             lambda size: cv2.resize(self._mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
         )
 
-    def within(self, boxes: Boxes, size: Size) -> tuple[Boxes, Floats]:
+    def clip(self, boxes: Boxes, size: Size) -> tuple[Boxes, Floats]:
         """Each box cut down to the lane, and the share of it that then is lane."""
         corners, shares = boxes.corners.copy(), np.zeros(len(boxes))
         for index, (x0, y0, x1, y1) in enumerate(boxes.corners.round().astype(int).tolist()):
@@ -40,7 +40,7 @@ class Lane:
         return Boxes(corners, boxes.classes, boxes.scores)[shares > 0], shares[shares > 0]
 
 
-def lane_share_of(windows: Sequence[Window], size: Size, lane: Lane | None) -> float:
+def lane_share_in(windows: Sequence[Window], size: Size, lane: Lane | None) -> float:
     """The share of a frame's lane that lies in any of the windows. Without a `lane`, the whole frame is lane."""
     small = fit_within(size, 512)
     covered = np.zeros(small[::-1], bool)

@@ -15,7 +15,7 @@ from blemish.road.scanning import Frame
 Direction = Literal["up", "down", "left", "right"]
 """The side of a frame that the vehicle is heading for."""
 
-_TURNS: dict[Direction, tuple[tuple[int, int], tuple[int, int]]] = {
+_ROTATIONS: dict[Direction, tuple[tuple[int, int], tuple[int, int]]] = {
     "up": ((1, 0), (0, -1)),
     "down": ((1, 0), (0, 1)),
     "left": ((0, 1), (-1, 0)),
@@ -23,8 +23,8 @@ _TURNS: dict[Direction, tuple[tuple[int, int], tuple[int, int]]] = {
 }
 """From a frame's x and y to across and along the road."""
 _STEP_TOLERANCE = 0.15
-_LEAST_MEASURED_SHARE = 0.3
-_PAIRS_TO_JUDGE_BY = 1000
+_MIN_MEASURED_SHARE = 0.3
+_MAX_FRAME_PAIRS = 1000
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Layout:
 
 
 def view_of(boxes: Boxes, size: Size, direction: Direction, origin: Floats) -> View:
-    turn = np.array(_TURNS[direction])
+    turn = np.array(_ROTATIONS[direction])
     far = turn @ size
     ends = boxes.corners.reshape(-1, 2, 2) @ turn.T - np.minimum(far, 0) + origin
     corners = np.hstack((ends.min(1), ends.max(1)))
@@ -59,16 +59,14 @@ def lay_out(
     Both are in pixels from the frame before, and NaN where unknown. A measured shift wins where the two agree.
     """
     direction = direction or _shown_direction(shifts) or _likeliest_direction(frames, steps)
-    turn = np.array(_TURNS[direction])
+    turn = np.array(_ROTATIONS[direction])
     sides, moves = np.abs(sizes @ turn.T), shifts @ turn.T
     tolerance = np.maximum(_STEP_TOLERANCE * sides[:, 1], uncertainty)
     is_frozen = (moves == 0).all(1) & (steps > 0)  # a stuck camera repeats its frame while the vehicle moves on
     measured = ~np.isnan(moves[:, 1]) & ~(np.abs(moves[:, 1] - steps) > tolerance) & ~is_frozen
     onward = moves[measured & (moves[:, 1] > 0), 1]
     usual = (
-        np.median(onward)
-        if len(onward) >= max(1, _LEAST_MEASURED_SHARE * (len(sizes) - 1))
-        else np.roll(sides[:, 1], 1)
+        np.median(onward) if len(onward) >= max(1, _MIN_MEASURED_SHARE * (len(sizes) - 1)) else np.roll(sides[:, 1], 1)
     )
     moves[~measured, 0], moves[~measured, 1] = 0, np.where(np.isnan(steps), usual, steps)[~measured]
     moves[0] = 0
@@ -77,18 +75,18 @@ def lay_out(
 
 def _shown_direction(shifts: Floats) -> Direction | None:
     moving = shifts[np.abs(shifts).sum(1) > 0]
-    if len(moving) < max(1, _LEAST_MEASURED_SHARE * (len(shifts) - 1)):
+    if len(moving) < max(1, _MIN_MEASURED_SHARE * (len(shifts) - 1)):
         return None
-    directions = list(_TURNS)
-    onward = moving @ np.array([turn[1] for turn in _TURNS.values()]).T
+    directions = list(_ROTATIONS)
+    onward = moving @ np.array([turn[1] for turn in _ROTATIONS.values()]).T
     return directions[int(np.bincount(onward.argmax(1)).argmax())]
 
 
 def _likeliest_direction(frames: Callable[[], Iterator[Frame]], steps: Floats) -> Direction:
     """The one under which the boxes of neighbouring frames meet best. Cameras are seldom mounted sideways."""
-    agreement = dict.fromkeys(_TURNS, 0.0)
+    agreement = dict.fromkeys(_ROTATIONS, 0.0)
     pairs = ((a, b, step) for (a, b), step in zip(pairwise(frames()), steps[1:], strict=True) if a.boxes and b.boxes)
-    for before, after, step in islice(pairs, _PAIRS_TO_JUDGE_BY):
+    for before, after, step in islice(pairs, _MAX_FRAME_PAIRS):
         for direction in agreement:
             first = view_of(before.found(), before.size, direction, np.zeros(2))
             origin = np.array((0, first.window[3] if np.isnan(step) else step))

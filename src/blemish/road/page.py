@@ -16,9 +16,9 @@ from blemish.report.charts import chart_uri, route_chart, strip_chart
 from blemish.report.model_report import REPORT_FILE
 from blemish.report.pages import Thumbnail, jpeg_uri, write_page
 from blemish.road.assessment import Survey
-from blemish.road.files import line_of
+from blemish.road.files import section_line
 from blemish.road.footage import Footage
-from blemish.road.positions import in_metres
+from blemish.road.positions import to_local_metres
 from blemish.road.sections import NOT_SURVEYED, Distress, Section
 from blemish.road.standard import Standard
 
@@ -27,7 +27,7 @@ _BEST_TO_WORST = ("#2c7bb6", "#abd9e9", "#fee090", "#f46d43", "#a50026")
 _GREY, _UNGRADED = "#c8c8c8", "#59636e"
 
 
-def stake(metres: float | None) -> str:
+def format_chainage(metres: float | None) -> str:
     if metres is None:
         return ""
     kilometres, rest = divmod(round(abs(metres)), 1000)
@@ -68,7 +68,7 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
         route=_route(survey, colours),
         listed=ranked[:_LISTED_SECTIONS],
         worst=list(zip(worst, _pictures(survey, worst, footage, model), strict=True)),
-        stake=stake,
+        stake=format_chainage,
     )
 
 
@@ -84,16 +84,18 @@ def _strip(survey: Survey, is_graded: bool, colours: Mapping[str, str]) -> str |
     kinds = [section.grade or "" for section in sections]
     name = "estimated PCI" if is_graded else "distresses"
     blanks = [(start, end - start) for start, end in survey.gaps]
-    return chart_uri(strip_chart(edges, heights, kinds, {**colours, "": _UNGRADED}, blanks, NOT_SURVEYED, name, stake))
+    return chart_uri(
+        strip_chart(edges, heights, kinds, {**colours, "": _UNGRADED}, blanks, NOT_SURVEYED, name, format_chainage)
+    )
 
 
 def _route(survey: Survey, colours: Mapping[str, str]) -> str | None:
-    lines = [(section, line) for section in survey.sections if (line := line_of(section, survey))]
+    lines = [(section, line) for section in survey.sections if (line := section_line(section, survey))]
     if not lines:
         return None
     origin = np.array(lines[0][1][0])
-    paths = [in_metres(origin + (np.array(line) - origin + 180) % 360 - 180, origin) for _, line in lines]
-    ends = (stake(lines[0][0].start_m), stake(lines[-1][0].end_m))
+    paths = [to_local_metres(origin + (np.array(line) - origin + 180) % 360 - 180, origin) for _, line in lines]
+    ends = (format_chainage(lines[0][0].start_m), format_chainage(lines[-1][0].end_m))
     return chart_uri(route_chart(paths, [colours.get(section.grade or "", _UNGRADED) for section, _ in lines], ends))
 
 
@@ -115,11 +117,11 @@ def _pictures(survey: Survey, sections: Sequence[Section], footage: Footage, mod
     for found in survey.distresses:
         shown.get(found.frame_number, []).append(found)
     pictures = {}
-    for number, (name, source) in footage.chosen(sorted(shown)):
+    for number, (name, source) in footage.frames_at(sorted(shown)):
         with suppress(UnreadableImageError):  # a frame that has gone since it was scanned
             picture = read_image(source, lambda size: fit_within(size, 640), model.bit_depth)
             boxes = [Detection(found.label, found.score, found.box) for found in shown[number]]
             pictures[number] = Thumbnail(
-                jpeg_uri(picture.pixels), picture.size, stake(shown[number][0].chainage_m), name, found=boxes
+                jpeg_uri(picture.pixels), picture.size, format_chainage(shown[number][0].chainage_m), name, found=boxes
             )
     return [[pictures[number] for number in own if number in pictures] for own in numbers]

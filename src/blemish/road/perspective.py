@@ -14,9 +14,9 @@ Convergence = tuple[float, float, float]
 
 _SIDE = 96
 _CONVERGING = 0.12
-_FEWEST_VIEWS = 8
+_MIN_VIEWS = 8
 """With fewer views than this, chance plays a larger part, and the limit rises."""
-_VIEW_STEP, _LEAST_STEP = 0.4, 0.01
+_VIEW_STEP, _MIN_STEP = 0.4, 0.01
 """In frame lengths. Frames that overlap closely show the same lines, and count as one view."""
 _STRETCH, _MARGIN = 21, 3
 
@@ -32,8 +32,8 @@ def convergence(thumbnail: Pixels) -> Convergence:
     dx, dy = cv2.Sobel(lines, -1, 1, 0), cv2.Sobel(lines, -1, 0, 1)
     slant = 2 * dx * dy / (dx * dx + dy * dy + 1)  # 1 on a line like /, and -1 on its mirror image
     upward, leftward, lower = (
-        round(float(part[:, : _SIDE // 3].mean() - part[:, -_SIDE // 3 :].mean()), 3)
-        for part in (slant, slant.T, slant[_SIDE // 2 :])
+        round(float(region[:, : _SIDE // 3].mean() - region[:, -_SIDE // 3 :].mean()), 3)
+        for region in (slant, slant.T, slant[_SIDE // 2 :])
     )
     return upward, leftward, lower
 
@@ -46,7 +46,7 @@ def in_perspective(convergences: Floats, steps: Floats) -> Flags:
     """
     if not len(steps):
         return np.zeros(0, bool)
-    travelled = np.nan_to_num(steps, nan=1).clip(_LEAST_STEP).cumsum()
+    travelled = np.nan_to_num(steps, nan=1).clip(_MIN_STEP).cumsum()
     _, starts, views = np.unique(travelled // _VIEW_STEP, return_index=True, return_inverse=True)
     return _converging(np.add.reduceat(convergences, starts) / np.bincount(views)[:, None])[views]
 
@@ -55,7 +55,7 @@ def _converging(convergences: Floats) -> Flags:
     """For each view, whether its stretch converges. One folder can hold the frames of two cameras."""
     count = len(convergences)
     if count <= _STRETCH:
-        limit = _CONVERGING * max(1, _FEWEST_VIEWS / count) ** 0.5
+        limit = _CONVERGING * max(1, _MIN_VIEWS / count) ** 0.5
         return np.full(count, _strength(np.median(convergences, 0)) > limit)
     stretches = _strength(np.median(sliding_window_view(convergences, _STRETCH, axis=0), -1)) > _CONVERGING
     middles = np.pad(stretches, _STRETCH // 2, "edge")

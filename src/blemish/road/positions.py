@@ -15,7 +15,7 @@ from blemish.core.arrays import Floats
 from blemish.core.errors import BlemishError
 from blemish.core.files import is_image_name
 from blemish.data.dataset import class_key
-from blemish.data.documents import BrokenFileError, read_table
+from blemish.data.documents import BrokenFileError, decimal_mark, number, read_table
 from blemish.data.formats.table import IMAGE_HEADINGS
 from blemish.road.footage import is_on_earth
 
@@ -26,11 +26,11 @@ _COLUMNS = {
     "longitude": ("longitude", "lon", "lng", "long", "经度"),
     "latitude": ("latitude", "lat", "纬度"),
 }
-_STAKE = re.compile(r"[a-z]*\s*(\d+)\s*\+\s*(\d+(?:[.,]\d*)?)", re.IGNORECASE)
+_CHAINAGE = re.compile(r"[a-z]*\s*(\d+)\s*\+\s*(\d+(?:[.,]\d*)?)", re.IGNORECASE)
 _METRES_PER_DEGREE = 111_195.0
 _GPS_ERROR, _GPS_STRIDE = 3.0, 15.0
-_LONGEST_ROAD = 1e7
-_MOST_BACKING = 10.0
+_MAX_CHAINAGE = 1e7
+_MAX_REVERSING = 10.0
 
 
 @dataclass(frozen=True)
@@ -97,47 +97,40 @@ def _key(name: str) -> str:
     return re.sub(r"(^|/)0*(\d+)([.,]0+)?$", r"\1\2", name)
 
 
+def _without_unit(cell: str) -> str:
+    return re.sub(r"\s*[m°]$", "", cell)
+
+
 def _decimal_marks(rows: Sequence[dict[str, str]]) -> dict[str, str]:
-    """By column. `1,250` alone could be either, so another value in the file must tell."""
-    marks: dict[str, str] = {}
-    for role in ("longitude", "latitude", "kilometres", "chainage"):
-        cells = [cell for row in rows if (cell := row.get(role, "")) and not _STAKE.fullmatch(cell)]
-        with_comma = [cell for cell in cells if "," in cell]
-        if any(re.search(r",.*[.,]", cell) for cell in with_comma) or not with_comma:
-            marks[role] = "."
-        elif role != "chainage" or any(not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma):
-            marks[role] = ","
-        elif any(re.fullmatch(r"\d{3}(\.\d+)?", cell) for cell in cells):
-            marks[role] = "."
-        elif "," in marks.values():
-            marks[role] = ","
-        else:
-            raise BrokenFileError(
-                f"the comma in the chainage {with_comma[0]} could mark decimals or thousands; "
-                "write it as K1+250 or without the comma"
-            )
-    return marks
+    """Return the decimal mark of each numeric column."""
+
+    def cells(role: str) -> list[str]:
+        return [_without_unit(cell) for row in rows if (cell := row.get(role)) and not _CHAINAGE.fullmatch(cell)]
+
+    marks = {role: decimal_mark(cells(role), ",") for role in ("longitude", "latitude", "kilometres")}
+    metres, default = cells("chainage"), None
+    # A chainage of `1,250` is in thousands beside one of `950`. Otherwise it follows the other columns' commas.
+    if any(re.fullmatch(r"\d{3}(\.\d+)?", cell) for cell in metres):
+        default = "."
+    elif "," in marks.values():
+        default = ","
+    return marks | {"chainage": decimal_mark(metres, default)}
 
 
 def _values(row: dict[str, str], marks: dict[str, str]) -> tuple[float, ...]:
+    """Return a row's chainage in metres, longitude and latitude, with NaN for each that it lacks."""
+
     def value(role: str, unit: float = 1.0) -> float:
         if not (text := row.get(role, "")):
             return math.nan
-        if role in ("chainage", "kilometres") and (stake := _STAKE.fullmatch(text)):
-            return 1000 * int(stake[1][:12]) + float(stake[2].replace(",", "."))
-        plain = re.sub(r"\s|m$|°$", "", text)
-        if marks[role] == "," and "," in plain:
-            plain = plain.replace(".", "").replace(",", ".")
-        try:
-            if not math.isfinite(number := float(plain.replace(",", ""))):
-                raise ValueError
-        except ValueError:
-            raise BrokenFileError(f"the {role} of frame {row['frame']} is {text[:40]!r}, not a number") from None
-        return unit * number
+        what = f"the {role} of frame {row['frame']}"
+        if role in ("chainage", "kilometres") and (match := _CHAINAGE.fullmatch(text)):
+            return 1000 * number(match[1], what) + number(match[2], what)
+        return unit * number(_without_unit(text), what, marks[role])
 
     chainage = value("chainage") if "chainage" in row else value("kilometres", 1000)
     longitude, latitude = value("longitude"), value("latitude")
-    if abs(chainage) > _LONGEST_ROAD:
+    if abs(chainage) > _MAX_CHAINAGE:
         raise BrokenFileError(f"the chainage of frame {row['frame']} is past the limit of 10,000 km")
     if math.isnan(longitude + latitude) or not (longitude or latitude):  # receivers write zeros until they have a fix
         return chainage, math.nan, math.nan
@@ -156,7 +149,7 @@ def filled(values: Floats) -> Floats:
     return np.interp(np.arange(len(values)), known, values[known], math.nan, math.nan)
 
 
-def filled_places(places: Floats) -> Floats:
+def interpolate_places(places: Floats) -> Floats:
     """A receiver repeats its last fix until it has a new one, so repeats count as unknown."""
     places = places.copy()
     known = np.flatnonzero(~np.isnan(places[:, 0]))
@@ -165,20 +158,20 @@ def filled_places(places: Floats) -> Floats:
     return np.column_stack([filled(column) for column in places.T])
 
 
-def in_metres(places: Floats, origin: Floats) -> Floats:
+def to_local_metres(places: Floats, origin: Floats) -> Floats:
     """East and north of a point nearby."""
     return cast(Floats, (places - origin) * _METRES_PER_DEGREE * np.array((math.cos(math.radians(origin[1])), 1)))
 
 
-def along_track(places: Floats) -> Positions:
+def chainage_along_track(places: Floats) -> Positions:
     """Chainage from 0, measured in long strides, over which a receiver's jitter adds nothing."""
     chainage, known = np.full(len(places), math.nan), np.flatnonzero(~np.isnan(places[:, 0])).tolist()
     start, travelled = known[0], 0.0
     chainage[start] = 0.0
     for index in known[1:]:
-        stride = in_metres(places[index], places[start])
+        stride = to_local_metres(places[index], places[start])
         if (length := float(np.hypot(*stride))) >= _GPS_STRIDE or index == known[-1]:
-            along = in_metres(places[start : index + 1], places[start]) @ stride / max(length, 1e-9)
+            along = to_local_metres(places[start : index + 1], places[start]) @ stride / max(length, 1e-9)
             chainage[start : index + 1] = travelled + np.maximum.accumulate(along.clip(0, length))
             start, travelled = index, travelled + length
     return Positions(chainage, places, _GPS_ERROR)
@@ -191,7 +184,7 @@ def heading(chainage: Floats, names: Sequence[str]) -> int:
         return 1
     sign = -1 if chainage[known[-1]] < chainage[known[0]] else 1
     onward = sign * chainage[known]
-    if (backing := np.maximum.accumulate(onward) - onward > _MOST_BACKING).any():
+    if (backing := np.maximum.accumulate(onward) - onward > _MAX_REVERSING).any():
         raise BlemishError(
             f"The chainage turns back at frame {names[known[backing.argmax()]]}. Correct its position, or survey each "
             "pass from a folder of its own."

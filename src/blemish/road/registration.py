@@ -10,8 +10,8 @@ from blemish.core.arrays import Floats, Pixels, Size
 from blemish.core.images import fit_within, resize
 
 _SIDE = 192
-_LEAST_OVERLAP = 0.08
-_LEAST_CORRELATION, _LEAST_LEAD = 0.2, 1.5
+_MIN_OVERLAP = 0.08
+_MIN_CORRELATION, _MIN_LEAD = 0.2, 1.5
 _STANDING_STILL, _CREEPING = 0.85, 0.6
 _PEAK = 3
 
@@ -57,10 +57,10 @@ def shift_between(before: Texture, after: Texture) -> tuple[float, float] | None
         row, column = np.unravel_index(significance.argmax(), significance.shape)
         peak, correlation = significance[row, column], sums[row, column] / max(1, counts[row, column])
         _blank(significance, int(row), int(column))
-        if peak <= _LEAST_LEAD * max(0, significance.max()) or correlation < _LEAST_CORRELATION:
+        if peak <= _MIN_LEAD * max(0, significance.max()) or correlation < _MIN_CORRELATION:
             return (0.0, 0.0) if is_creeping else None
-    x = column - centre[1] + _between(sums[row, column - 1 : column + 2])
-    y = row - centre[0] + _between(sums[row - 1 : row + 2, column])
+    x = column - centre[1] + _subpixel_offset(sums[row, column - 1 : column + 2])
+    y = row - centre[0] + _subpixel_offset(sums[row - 1 : row + 2, column])
     return round(float(x) * before.size[0] / before.small[0], 1), round(float(y) * before.size[1] / before.small[1], 1)
 
 
@@ -69,14 +69,14 @@ def _overlaps(shape: tuple[int, int], small: Size) -> tuple[Floats, Floats]:
     """At each shift: the pixels that overlap, and what turns a sum over them into standard deviations."""
     rows, columns = ((side - abs(np.arange(n) - n // 2)).clip(0) for n, side in zip(shape, small[::-1], strict=True))
     counts = np.outer(rows, columns).astype(np.float32)
-    return counts, (counts >= _LEAST_OVERLAP * counts.max()) / np.sqrt(counts + 1)
+    return counts, (counts >= _MIN_OVERLAP * counts.max()) / np.sqrt(counts + 1)
 
 
 def _blank(values: Floats, row: int, column: int) -> None:
     values[max(0, row - _PEAK) : row + _PEAK + 1, max(0, column - _PEAK) : column + _PEAK + 1] = 0
 
 
-def _between(three: Floats) -> float:
+def _subpixel_offset(three: Floats) -> float:
     """The top of the parabola through three neighbours."""
     if len(three) < 3 or (curvature := 2 * three[1] - three[0] - three[2]) <= 0:
         return 0.0

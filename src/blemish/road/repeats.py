@@ -31,7 +31,7 @@ def texture_hash(thumbnail: Pixels) -> bytes:
     return np.packbits([detail > _FLAT, detail < -_FLAT]).tobytes()
 
 
-class RecentPictures:
+class DuplicateFinder:
     """The last 1,024 different pictures of a survey."""
 
     def __init__(self) -> None:

@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from blemish.core.arrays import Flags, Floats, Window
-from blemish.road.lane import Lane, lane_share_of
+from blemish.road.lane import Lane, lane_share_in
 from blemish.road.perspective import in_perspective
 from blemish.road.positions import Positions
-from blemish.road.repeats import RecentPictures
+from blemish.road.repeats import DuplicateFinder
 from blemish.road.scanning import Frame, read_frames
 
-MOSTLY = 0.5
+MAJORITY = 0.5
 
 _CREEP = 0.03
 """The share of its length by which a frame can move and still be the same picture."""
 _BUFFERED_FRAMES = 32
 
 
-class Frames:
+class ScreenedFrames:
     """A survey's frames without their boxes, which stay on disk. Arrays have one row for each frame."""
 
     def __init__(
@@ -39,10 +39,10 @@ class Frames:
         self.unreadable = 0
         self._checksums = np.zeros(count, np.int64)
         self._lane, self._accept = lane, accept_unfamiliar
-        self._region_share = cache(lambda size: lane_share_of([region], size, lane) if region else 1.0)
+        self._region_share = cache(lambda size: lane_share_in([region], size, lane) if region else 1.0)
         self._partly_seen: list[int] = []
-        self._blank = self._unfamiliar = self._tiled = 0
-        convergences, recent = np.full((count, 3), math.nan), RecentPictures()
+        self._blank = self._ood_frames = self._tiled = 0
+        convergences, recent = np.full((count, 3), math.nan), DuplicateFinder()
         for number, frame in enumerate(read_frames(path)):
             self._add(number, frame)
             if frame.texture_hash and not frame.blank:
@@ -50,7 +50,7 @@ class Frames:
                 convergences[number] = frame.convergence
         unknown = np.isnan(self.sizes[:, 0])
         self.sizes[unknown] = 1 if unknown.all() else np.median(self.sizes[~unknown], 0)
-        self._skip_unfamiliar_footage()
+        self._skip_ood_footage()
         self._skip_perspective(convergences)
         self._note_counts()
 
@@ -73,12 +73,12 @@ class Frames:
         elif not (inspected := self._region_share(frame.size)):
             self.skipped[number] = "the model's region lies outside the lane"
         else:
-            unseen = lane_share_of(frame.unseen, frame.size, self._lane) if frame.objection else 0.0
-            is_unfamiliar = unseen > MOSTLY * inspected
-            self._unfamiliar += is_unfamiliar
+            unseen = lane_share_in(frame.unseen, frame.size, self._lane) if frame.objection else 0.0
+            is_ood = unseen > MAJORITY * inspected
+            self._ood_frames += is_ood
             self.seen_shares[number] = inspected if self._accept else inspected - unseen
             if frame.objection and unseen and not self._accept:
-                if is_unfamiliar:
+                if is_ood:
                     self.skipped[number] = frame.objection
                 else:
                     self._partly_seen.append(number)
@@ -87,19 +87,19 @@ class Frames:
         for number in np.flatnonzero(frames).tolist():
             self.skipped.setdefault(number, reason)
 
-    def _skip_unfamiliar_footage(self) -> None:
+    def _skip_ood_footage(self) -> None:
         shown = len(self.names) - self.unreadable - self._blank
-        if self._unfamiliar > MOSTLY * shown and not self._accept:
+        if self._ood_frames > MAJORITY * shown and not self._accept:
             self._skip(np.ones(len(self.names), bool), "the footage is unfamiliar")
             self.notes.append(
-                f"This footage is unlike the model's training images in {self._unfamiliar} of {shown} frames, so it "
+                f"This footage is unlike the model's training images in {self._ood_frames} of {shown} frames, so it "
                 "is not graded. A forward-facing camera does that, and so does another scale or surface. Fine-tune the "
                 "model on frames like these, or check its boxes with `blemish predict --draw` and pass "
                 "--accept-unfamiliar."
             )
-        elif self._unfamiliar:
+        elif self._ood_frames:
             fate = "are graded all the same, as asked" if self._accept else "count as not surveyed"
-            self.notes.append(f"{self._unfamiliar} frames are unlike the model's training images, and {fate}.")
+            self.notes.append(f"{self._ood_frames} frames are unlike the model's training images, and {fate}.")
 
     def _skip_perspective(self, convergences: Floats) -> None:
         judged = ~np.isnan(convergences[:, 0]) & ~self.repeats
@@ -131,7 +131,7 @@ class Frames:
         )
         self.notes += [f"{count} frames {text}." for count, text in counts if count]
 
-    def settle_repeats(self, positions: Positions, metres_per_pixel: float | None) -> Floats:
+    def resolve_repeats(self, positions: Positions, metres_per_pixel: float | None) -> Floats:
         """Skips each repeated picture unless `positions` show that the vehicle waited, and returns the chainage.
 
         In it, a waiting vehicle's frames lie exactly where the first of them does, so that they add no road.
@@ -166,5 +166,5 @@ class Frames:
         """True if the footage only goes through a few pictures. Nothing then shows that even those are of this road."""
         pictures = np.flatnonzero(~self.repeats)
         repeated = len(np.unique(self.originals[stale]))
-        is_few = len(pictures) <= _BUFFERED_FRAMES and pictures[-1] < MOSTLY * len(stale)
-        return bool(is_few and repeated >= MOSTLY * len(pictures))
+        is_few = len(pictures) <= _BUFFERED_FRAMES and pictures[-1] < MAJORITY * len(stale)
+        return bool(is_few and repeated >= MAJORITY * len(pictures))

@@ -13,8 +13,8 @@ from blemish.road.standard import Standard
 
 NOT_SURVEYED = "not surveyed"
 
-_MOST_SECTIONS = 200_000
-_LEAST_SEEN = 0.5
+_MAX_SECTIONS = 200_000
+_MIN_SEEN = 0.5
 """Of the length that a section's frames should have shown. With less, the section is not surveyed."""
 
 
@@ -67,7 +67,7 @@ class Coverage:
     """How much of the lane the model could judge in a surveyed frame."""
 
 
-class Sections:
+class SectionGrid:
     """They break at multiples of `length`. The first and last end where the survey does."""
 
     def __init__(self, coverage: Coverage, length: float) -> None:
@@ -76,9 +76,9 @@ class Sections:
         # A frame belongs to the section that it looks into.
         self._looks = coverage.chainage + coverage.sign * 1e-6
         self._first, last = (math.floor(end(self._looks[known]) / length) for end in (np.min, np.max))
-        if last - self._first >= _MOST_SECTIONS:
+        if last - self._first >= _MAX_SECTIONS:
             raise BlemishError(
-                f"That makes over {_MOST_SECTIONS:,} sections. Check the positions, or give a longer --section."
+                f"That makes over {_MAX_SECTIONS:,} sections. Check the positions, or give a longer --section."
             )
         far = coverage.chainage + coverage.sign * (0 if coverage.lengths is None else coverage.lengths)
         self._low, self._high = np.minimum(coverage.chainage, far), np.maximum(coverage.chainage, far)
@@ -88,7 +88,7 @@ class Sections:
     def number(self, chainage: float) -> int:
         return min(max(0, math.floor(chainage / self._length) - self._first), len(self._edges) - 2)
 
-    def rated(self, distresses: Sequence[Distress], standard: Standard | None) -> list[Section]:
+    def graded(self, distresses: Sequence[Distress], standard: Standard | None) -> list[Section]:
         """Without a `standard` there are counts and no index."""
         coverage, edges = self._coverage, self._edges.tolist()
         sections = [Section(round(start, 2), round(end, 2)) for start, end in pairwise(edges)]
@@ -108,7 +108,7 @@ class Sections:
                     found.weight * found.area_m2,
                 )
         for section, length, area, weighted, is_mostly_lost in zip(
-            sections, lengths.tolist(), areas.tolist(), damage.tolist(), lengths < _LEAST_SEEN * filmed, strict=True
+            sections, lengths.tolist(), areas.tolist(), damage.tolist(), lengths < _MIN_SEEN * filmed, strict=True
         ):
             if coverage.widths is not None:
                 section.surveyed_m, section.surveyed_m2 = round(length, 2), round(area, 3)

@@ -17,7 +17,7 @@ STANDARD_FILE = Path(__file__).with_name("standard.toml")
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 
 
-class Kind(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class DistressType(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     weight: Annotated[float, msgspec.Meta(ge=0, le=1000)]
     linear: bool = False
     names: tuple[str, ...] = ()
@@ -28,7 +28,7 @@ class Standard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     power: Annotated[float, msgspec.Meta(gt=0, le=10)]
     crack_width: _Positive
     grades: Annotated[dict[str, float], msgspec.Meta(min_length=1)]
-    kinds: dict[str, Kind]
+    kinds: dict[str, DistressType]
 
     def index(self, damage_ratio: float) -> float:
         """`damage_ratio` is in percent."""
@@ -41,7 +41,7 @@ class Standard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         ranked = self.best_to_worst()
         return next((grade for grade in ranked if index >= self.grades[grade]), ranked[-1])
 
-    def kinds_of(self, classes: Sequence[str], mapped: Mapping[str, str]) -> list[Kind | None]:
+    def kinds_of(self, classes: Sequence[str], mapped: Mapping[str, str]) -> list[DistressType | None]:
         """For each of a model's classes; None where its name says nothing."""
         known = {_key(name): kind for title, kind in self.kinds.items() for name in (title, *kind.names)}
         meanings = dict(zip(classes, classes, strict=True))

@@ -31,22 +31,22 @@ class Track:
 
 
 @dataclass(slots=True)
-class _Open:
+class _ActiveTrack:
     track: Track
     last_box: Floats
     best_area: float
 
 
-def tracks(frames: Iterable[Frame], layout: Layout, surveyed: Flags, lane: Lane | None) -> Iterator[Track]:
+def track_distresses(frames: Iterable[Frame], layout: Layout, surveyed: Flags, lane: Lane | None) -> Iterator[Track]:
     """Each as soon as the vehicle has left it behind."""
-    by_last_frame: dict[int, list[_Open]] = defaultdict(list)
+    by_last_frame: dict[int, list[_ActiveTrack]] = defaultdict(list)
     windows = np.hstack((layout.origins, layout.origins + layout.sides))
     for number, frame in enumerate(frames):
         if not surveyed[number] or not frame.boxes:
             continue
-        boxes, shares = lane.within(frame.found(), frame.size) if lane else (frame.found(), np.ones(len(frame.boxes)))
+        boxes, shares = lane.clip(frame.found(), frame.size) if lane else (frame.found(), np.ones(len(frame.boxes)))
         view = view_of(boxes, frame.size, layout.direction, layout.origins[number])
-        owners: dict[int, _Open] = {}
+        owners: dict[int, _ActiveTrack] = {}
         for earlier in sorted(by_last_frame, reverse=True):
             candidates = by_last_frame.pop(earlier)
             if windows[earlier, 3] + view.margin < view.window[1]:
@@ -62,7 +62,7 @@ def tracks(frames: Iterable[Frame], layout: Layout, surveyed: Flags, lane: Lane 
                 int(boxes.classes[index]), float(boxes.scores[index]), _corners(view.boxes.corners[index]), number,
                 _corners(boxes.corners[index]), float(shares[index]),
             )  # fmt: skip
-            by_last_frame[number].append(_extended(owners.get(index), seen))
+            by_last_frame[number].append(_extend(owners.get(index), seen))
     yield from (candidate.track for candidates in by_last_frame.values() for candidate in candidates)
 
 
@@ -71,19 +71,19 @@ def _corners(values: Floats) -> Corners:
     return x0, y0, x1, y1
 
 
-def _last_view(candidates: list[_Open], window: Floats) -> View:
+def _last_view(candidates: list[_ActiveTrack], window: Floats) -> View:
     corners = np.array([candidate.last_box for candidate in candidates])
     classes, scores = (np.array([getattr(c.track, name) for c in candidates]) for name in ("index", "score"))
     return View(Boxes(corners, classes, scores), window)
 
 
-def _extended(known: _Open | None, seen: Track) -> _Open:
+def _extend(known: _ActiveTrack | None, seen: Track) -> _ActiveTrack:
     box = np.array(seen.extent)
     area = float(areas(box))
     if known is None:
-        return _Open(seen, box, area)
+        return _ActiveTrack(seen, box, area)
     before = known.track
     track = seen if area > known.best_area else before
     track.score = max(piece.score for piece in (seen, before) if piece.index == track.index)
     track.extent = _corners(np.concatenate((np.minimum(before.extent, box)[:2], np.maximum(before.extent, box)[2:])))
-    return _Open(track, box, max(area, known.best_area))
+    return _ActiveTrack(track, box, max(area, known.best_area))

@@ -18,13 +18,14 @@ from blemish.core.files import check_outside
 from blemish.core.logs import get_logger
 from blemish.core.threads import map_ahead, opencv_on_one_thread, usable_cores
 from blemish.inference.model import Model
-from blemish.serve.auth import Guard, is_loopback
+from blemish.serve.auth import AuthMiddleware, is_loopback
 from blemish.serve.inspector import Inspector
 from blemish.serve.log import Log
-from blemish.serve.outputs.webhook import Notifier
+from blemish.serve.outputs.webhook import Webhook
+from blemish.serve.parameters import refuse_unknown_parameters
 from blemish.serve.pictures import PICTURES_FOLDER
-from blemish.serve.review_routes import operator_routes
-from blemish.serve.routes import log_failure, machine_routes, refuse_unknown_parameters, with_result_schema
+from blemish.serve.review_routes import review_routes
+from blemish.serve.routes import api_routes, log_error_response, with_result_schema
 from blemish.serve.settings import Settings
 from blemish.serve.sources.folder import Watcher
 
@@ -33,7 +34,7 @@ logger = get_logger(__name__)
 _PAGE = Path(__file__).with_name("page")
 # Named here, since Windows' registry can give scripts a type that browsers refuse.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
-_SHORTEST_TOKEN = 8
+_MIN_TOKEN_LENGTH = 8
 # FastAPI would otherwise send traces wherever the environment says.
 _NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 
@@ -41,10 +42,10 @@ _NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": Fa
 def make_app(model: Model, settings: Settings) -> FastAPI:
     _check(settings)
     with ExitStack() as opening:
-        notifier = opening.enter_context(closing(Notifier(settings.notify))) if settings.notify else None
-        opening.enter_context(_sole_use(settings.log))
+        webhook = opening.enter_context(closing(Webhook(settings.notify))) if settings.notify else None
+        opening.enter_context(_exclusive_lock(settings.log))
         log = opening.enter_context(closing(Log(settings.log)))
-        inspector = Inspector(model, log, round(settings.keep_mb * 2**20), notifier)
+        inspector = Inspector(model, log, round(settings.keep_mb * 2**20), webhook)
         # More workers than cores, since some are waiting for the disk.
         workers = opening.enter_context(ThreadPoolExecutor(2 * usable_cores() + 2))
         _warm_up(model)
@@ -62,11 +63,11 @@ def make_app(model: Model, settings: Settings) -> FastAPI:
         title="Blemish", version="1", lifespan=lifespan, docs_url=None, redoc_url=None, telemetry=_NO_TELEMETRY
     )
     app.state.inspector = inspector
-    for router in (machine_routes(inspector, workers, settings.queue), operator_routes(inspector)):
+    for router in (api_routes(inspector, workers, settings.queue), review_routes(inspector)):
         app.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
-    app.add_exception_handler(sqlite3.Error, log_failure)
+    app.add_exception_handler(sqlite3.Error, log_error_response)
     app.openapi = with_result_schema(app.openapi)  # type: ignore[method-assign]
-    app.add_middleware(Guard, inspector, settings.token, round(settings.upload_mb * 2**20))
+    app.add_middleware(AuthMiddleware, inspector, settings.token, round(settings.upload_mb * 2**20))
     files = {path.name: path for path in _PAGE.iterdir()}
 
     @app.get("/page/{name}", include_in_schema=False)
@@ -115,9 +116,9 @@ def _check(settings: Settings) -> None:
             f"Other machines can reach {settings.host}, so it needs a token. Set BLEMISH_TOKEN, or pass --token."
         )
     if (token := settings.token) is not None and not (
-        len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()
+        len(token) >= _MIN_TOKEN_LENGTH and token.isascii() and token.isprintable()
     ):
-        raise BlemishError(f"The token must have {_SHORTEST_TOKEN} or more ASCII characters. Choose another.")
+        raise BlemishError(f"The token must have {_MIN_TOKEN_LENGTH} or more ASCII characters. Choose another.")
     if settings.watch is not None:
         if not settings.watch.is_dir():
             raise BlemishError(f"{settings.watch} is not a folder. Give the folder that the camera writes to.")
@@ -125,7 +126,7 @@ def _check(settings: Settings) -> None:
 
 
 @contextmanager
-def _sole_use(folder: Path) -> Iterator[None]:
+def _exclusive_lock(folder: Path) -> Iterator[None]:
     """Two servers on one log would inspect watched files twice. SQLite's lock is portable, and dies with us."""
     folder.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(folder / "server.lock", timeout=0, check_same_thread=False)) as lock:

@@ -12,9 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from blemish.serve.inspector import Inspector
 
-_OPEN_PATHS = ("/", "/page/app.js", "/page/review.js", "/page/common.js", "/page/style.css")
+_PUBLIC_PATHS = ("/", "/page/app.js", "/page/review.js", "/page/common.js", "/page/style.css")
 """The page's own files, which hold no data, so that it can ask for the token."""
-_SAFETY_HEADERS = [
+_SECURITY_HEADERS = [
     (b"content-security-policy", b"default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),
     (b"cross-origin-resource-policy", b"same-origin"),
@@ -28,9 +28,9 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-class Guard:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, inspector: Inspector, token: str | None, upload_limit: int) -> None:
-        self._app, self._station, self._token, self._limit = app, inspector, token, upload_limit
+        self._app, self._inspector, self._token, self._limit = app, inspector, token, upload_limit
         self._too_large = f"The upload is larger than the limit of {upload_limit / 2**20:g} MB."
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,7 +38,7 @@ class Guard:
             return await self._app(scope, receive, send)
         received = 0
 
-        async def limited() -> Message:
+        async def receive_within_limit() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
@@ -46,16 +46,16 @@ class Guard:
                 raise HTTPException(413, self._too_large)
             return message
 
-        async def marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_SAFETY_HEADERS]
+                message["headers"] = [*message["headers"], *_SECURITY_HEADERS]
                 if message["status"] >= 400:
-                    self._station.refusals.labels(message["status"]).inc()
+                    self._inspector.refusals.labels(message["status"]).inc()
             await send(message)
 
         refusal = self._refusal(scope["path"], Headers(scope=scope))
         answer = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self._app
-        return await answer(scope, limited, marked)
+        return await answer(scope, receive_within_limit, send_with_headers)
 
     def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
         host, origin = headers.get("host", ""), headers.get("origin")
@@ -68,7 +68,7 @@ class Guard:
             length = int(headers.get("content-length", 0))
         except ValueError:
             return 400, "A header is malformed."
-        if self._token is not None and path not in _OPEN_PATHS:
+        if self._token is not None and path not in _PUBLIC_PATHS:
             cookie = unquote(cookie_parser(headers.get("cookie", "")).get("blemish_token", ""))
             offered = headers.get("authorization", "").partition(" ")[2] or cookie
             if not hmac.compare_digest(offered.encode(), self._token.encode()):

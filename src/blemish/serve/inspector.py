@@ -11,23 +11,23 @@ from blemish.core.files import spelled
 from blemish.core.results import VERDICTS, Result
 from blemish.data.dataset import content_digest
 from blemish.inference.model import Model
-from blemish.serve.log import Entry, Log, Watched
-from blemish.serve.outputs.webhook import Notifier
-from blemish.serve.pictures import Pictures
+from blemish.serve.log import Entry, Log, WatchedFile
+from blemish.serve.outputs.webhook import Webhook
+from blemish.serve.pictures import PictureStore
 from blemish.serve.workers import Worker
 
 _BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 
 
 class Inspector:
-    def __init__(self, model: Model, log: Log, picture_limit: int, notifier: Notifier | None = None) -> None:
-        self.model, self.log, self.notifier = model, log, notifier
-        self.pictures = Pictures(log, picture_limit)
-        self.troubles: dict[str, str] = {}
+    def __init__(self, model: Model, log: Log, picture_limit: int, webhook: Webhook | None = None) -> None:
+        self.model, self.log, self.webhook = model, log, webhook
+        self.pictures = PictureStore(log, picture_limit)
+        self.errors: dict[str, str] = {}
         """By their source, for as long as they last."""
         self.monitors: list[Callable[[], Iterable[str]]] = []
         """Further sources of warnings."""
-        self.workers: list[Worker] = [notifier.worker] if notifier else []
+        self.workers: list[Worker] = [webhook.worker] if webhook else []
         log.register(model)
         self.registry = registry = CollectorRegistry()
         verdicts = Counter("blemish_inspections", "Images judged", ["verdict"], registry=registry)
@@ -43,7 +43,7 @@ class Inspector:
             (
                 "verdicts_undelivered",
                 "Verdicts that missed the notified address",
-                lambda: notifier.undelivered if notifier else 0,
+                lambda: webhook.undelivered if webhook else 0,
             ),
         ):
             self.add_gauge(name, meaning, read)
@@ -62,7 +62,7 @@ class Inspector:
         self,
         result: Result,
         content: bytes,
-        watched: Watched | None = None,
+        watched: WatchedFile | None = None,
         arrived: float | None = None,
         late: bool = False,
     ) -> bytes:
@@ -83,16 +83,16 @@ class Inspector:
         try:
             self.log.record(entry, self.model.checksum)
         except sqlite3.Error as error:
-            self.troubles["log"] = f"The inspection log cannot be written ({error}), so no verdict is given."
+            self.errors["log"] = f"The inspection log cannot be written ({error}), so no verdict is given."
             if place:
                 self.pictures.discard(place, len(content))
             raise
-        self.troubles.pop("log", None)
+        self.errors.pop("log", None)
         self._verdicts[result.verdict].inc()
         logged = {"id": entry.id, "time": entry.time, "model": self.model.checksum, "part_verdict": entry.part_verdict}
         reply = msgspec.json.encode(msgspec.structs.asdict(result) | logged)
-        if self.notifier and not late:
-            self.notifier.send(reply, time.monotonic() if arrived is None else arrived)
+        if self.webhook and not late:
+            self.webhook.send(reply, time.monotonic() if arrived is None else arrived)
         return reply
 
     def faults(self) -> list[str]:
@@ -104,8 +104,8 @@ class Inspector:
         yield from self.faults()
         for monitor in self.monitors:
             yield from monitor()
-        yield from list(self.troubles.values())
+        yield from list(self.errors.values())
         if self.pictures.is_full:
             yield "New pictures are not kept: the disk limit is taken by ones that need review or were corrected."
-        if self.notifier and self.notifier.is_failing:
-            yield f"Verdicts are not reaching the notified address; {self.notifier.undelivered} were not delivered."
+        if self.webhook and self.webhook.is_failing:
+            yield f"Verdicts are not reaching the notified address; {self.webhook.undelivered} were not delivered."

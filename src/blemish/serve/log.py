@@ -84,10 +84,10 @@ class Inspection(msgspec.Struct):
     """An old file, or a frame that was judged too late to be acted on."""
 
 
-class Watched(NamedTuple):
+class WatchedFile(NamedTuple):
     path: str
     stamp: str
-    """Changes when the file does."""
+    """FolderMonitor when the file does."""
     pixels: str | None = None
     """A hash of the decoded pixels."""
 
@@ -101,7 +101,7 @@ class Entry:
     picture: str | None
     picture_bytes: int
     picture_state: PictureState
-    watched: Watched | None = None
+    watched: WatchedFile | None = None
     late: bool = False
     id: int | None = None
     time: str = ""
@@ -249,12 +249,12 @@ class Log:
             ).fetchone()
         return row
 
-    def mark_watched(self, file: Watched, digest: str) -> None:
+    def mark_watched(self, file: WatchedFile, digest: str) -> None:
         """Records that a watched file needs no inspection in its present state."""
         with self.transaction():
             self._mark_watched(file, digest)
 
-    def _mark_watched(self, file: Watched, digest: str) -> None:
+    def _mark_watched(self, file: WatchedFile, digest: str) -> None:
         self._db.execute("REPLACE INTO watched VALUES (?, ?, ?)", (file.path, file.stamp, digest))
 
     def paths_with(self, stamp: str, digest: str) -> list[str]:

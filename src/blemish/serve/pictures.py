@@ -18,7 +18,7 @@ _EVICTABLE = (f"{WAITING} AND verdict = 'pass'", f"{REVIEWED} AND corrected = 0"
 """In order: passes, which need no review, then verdicts that a person confirmed."""
 
 
-class Pictures:
+class PictureStore:
     """A picture that waits for review, or was corrected, is never evicted; new ones are refused instead."""
 
     def __init__(self, log: Log, limit: int) -> None:

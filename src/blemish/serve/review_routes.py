@@ -26,7 +26,7 @@ _Before = Annotated[int, Query(ge=0, lt=2**63)]
 _Limit = Annotated[int, Query(ge=1, le=200)]
 
 
-def operator_routes(inspector: Inspector) -> APIRouter:
+def review_routes(inspector: Inspector) -> APIRouter:
     router, log, model = APIRouter(), inspector.log, inspector.model
 
     def inspection(number: int) -> Inspection:
@@ -34,7 +34,7 @@ def operator_routes(inspector: Inspector) -> APIRouter:
             raise HTTPException(404, "The log has no such inspection.")
         return found[0]
 
-    def pictured(number: int) -> Inspection:
+    def with_picture(number: int) -> Inspection:
         if (found := inspection(number)).picture is None:
             raise HTTPException(410, f"Its picture is not there: {found.picture_state}.")
         return found
@@ -87,7 +87,7 @@ def operator_routes(inspector: Inspector) -> APIRouter:
     @router.get("/inspections/{number}/picture")
     def picture(number: _Id, longest: Annotated[int, Query(ge=16, le=4096)] = 2048) -> Response:
         """Upright, as a JPEG."""
-        path = log.folder / str(pictured(number).picture)
+        path = log.folder / str(with_picture(number).picture)
         try:
             pixels = read_image(path, lambda size: fit_within(size, longest), model.bit_depth).pixels
         except UnreadableImageError as error:
@@ -95,7 +95,7 @@ def operator_routes(inspector: Inspector) -> APIRouter:
         return Response(jpeg_bytes(pixels), media_type="image/jpeg")
 
     def save(number: int, review: Review) -> Inspection:
-        found = pictured(number)
+        found = with_picture(number)
         log.save_review(number, *checked_review(review, found.result, log.card(found.model)))
         return inspection(number)
 

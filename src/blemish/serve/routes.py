@@ -8,14 +8,11 @@ from typing import Any
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
-from starlette.datastructures import UploadFile
-from starlette.requests import ClientDisconnect
 
 from blemish.core.results import Result
 from blemish.serve.inspector import Inspector
+from blemish.serve.sources.upload import read_upload
 
-_UPLOAD_SECONDS = 60
-_LONGEST_NAME = 1000
 _BINARY = {"type": "string", "format": "binary"}
 
 
@@ -23,22 +20,7 @@ def json_response(value: object, status: int = 200) -> Response:
     return Response(value if isinstance(value, bytes) else msgspec.json.encode(value), status, None, "application/json")
 
 
-async def refuse_unknown_parameters(request: Request) -> None:
-    """Answers 400 to a query parameter that the route does not declare, or that is given twice."""
-    declared = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
-    _check_names("query parameter", [name for name, _ in request.query_params.multi_items()], declared)
-
-
-def _check_names(kind: str, given: list[str], allowed: list[str]) -> None:
-    if unknown := [f"`{name}`" for name in dict.fromkeys(given) if name not in allowed]:
-        takes = "only " + ", ".join(f"`{name}`" for name in allowed) if allowed else "none"
-        raise HTTPException(400, f"Unknown {kind} {', '.join(unknown)}. This path takes {takes}.")
-    for name in allowed:
-        if given.count(name) > 1:
-            raise HTTPException(400, f"The {kind} `{name}` is given more than once. Send one in each request.")
-
-
-async def log_failure(_request: Request, error: Exception) -> Response:
+async def log_error_response(_request: Request, error: Exception) -> Response:
     """The answer to any request that the log's database fails on."""
     remedy = "Check that its disk has free space, and try again."
     return json_response({"detail": f"The inspection log cannot be used: {error}. {remedy}"}, 503)
@@ -55,7 +37,7 @@ def with_result_schema(describe: Callable[[], dict[str, Any]]) -> Callable[[], d
     return described
 
 
-def machine_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> APIRouter:
+def api_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> APIRouter:
     router, waiting = APIRouter(), 0
     Gauge("blemish_queue", "Requests in hand", registry=inspector.registry).set_function(lambda: waiting)
     row = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Result"}}}}
@@ -81,12 +63,8 @@ def machine_routes(inspector: Inspector, workers: Executor, queue_limit: int) ->
             raise HTTPException(503, "The queue is full. Try again.", {"Retry-After": "1"})
         waiting += 1
         try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
-                content, file_name = await _upload(request)
-            name = (name or file_name or "")[:_LONGEST_NAME] or None
+            content, name = await read_upload(request, name)
             result, reply = await asyncio.get_running_loop().run_in_executor(workers, inspector.inspect, content, name)
-        except (TimeoutError, ClientDisconnect) as error:
-            raise HTTPException(408, "The upload did not finish.") from error
         finally:
             waiting -= 1
         return json_response(reply, 422 if result.error else 200)
@@ -115,13 +93,3 @@ def machine_routes(inspector: Inspector, workers: Executor, queue_limit: int) ->
         return Response(generate_latest(inspector.registry), media_type=CONTENT_TYPE_LATEST)
 
     return router
-
-
-async def _upload(request: Request) -> tuple[bytes, str | None]:
-    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
-        return await request.body(), None
-    async with request.form(max_files=20, max_fields=20) as form:
-        _check_names("form field", [name for name, _ in form.multi_items()], ["file"])
-        if not isinstance(file := form.get("file"), UploadFile):
-            raise HTTPException(400, "Send the image as a file in the multipart field `file`.")
-        return await file.read(), file.filename

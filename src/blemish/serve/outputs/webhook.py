@@ -16,28 +16,28 @@ logger = get_logger(__name__)
 STALE_SECONDS = 5.0
 """Later than this after its image arrived, a verdict could swing the gate on another part."""
 
-_MOST_WAITING = 1000
+_MAX_WAITING = 1000
 _TIMEOUT = 2.0
 _FAILURES = (OSError, ValueError, http.client.HTTPException)
 # The other side may have closed a connection that was kept open, so the first retry comes at once.
 _PAUSES = tenacity.wait_chain(tenacity.wait_none(), tenacity.wait_fixed(0.2))
 
 
-class Notifier:
+class Webhook:
     """No proxy is used and no redirect is followed: a verdict goes to the given address or nowhere."""
 
     def __init__(self, url: str) -> None:
         try:
-            parts = urlsplit(url)
+            address = urlsplit(url)
             kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
-            if parts.scheme not in kinds or not parts.hostname or parts.username:
+            if address.scheme not in kinds or not address.hostname or address.username:
                 raise ValueError("it must begin with http:// or https://, and hold no password")
-            self._connection = kinds[parts.scheme](parts.hostname, parts.port, timeout=_TIMEOUT)
+            self._connection = kinds[address.scheme](address.hostname, address.port, timeout=_TIMEOUT)
         except (ValueError, http.client.InvalidURL) as error:
             raise BlemishError(f"The --notify address cannot be used: {error}.") from error
-        self._target = urlunsplit(("", "", parts.path or "/", parts.query, ""))
-        self._waiting: queue.Queue[tuple[float, bytes]] = queue.Queue(_MOST_WAITING)
-        self._in_hand: tuple[float, bytes] | None = None
+        self._target = urlunsplit(("", "", address.path or "/", address.query, ""))
+        self._waiting: queue.Queue[tuple[float, bytes]] = queue.Queue(_MAX_WAITING)
+        self._current: tuple[float, bytes] | None = None
         self.undelivered, self.is_failing = 0, False
         self.worker = Worker("Sending verdicts to the --notify address", self._deliver_next)
         self.worker.start()
@@ -58,7 +58,7 @@ class Notifier:
     def _deliver_next(self) -> None:
         try:
             # An unexpected exception leaves the verdict in hand, for the worker's next try.
-            deadline, body = self._in_hand = self._in_hand or self._waiting.get(timeout=0.1)
+            deadline, body = self._current = self._current or self._waiting.get(timeout=0.1)
         except queue.Empty:
             return
         retrying = tenacity.Retrying(
@@ -74,7 +74,7 @@ class Notifier:
             self.is_failing = False
         except _FAILURES as error:
             self._give_up(str(error) or type(error).__name__)
-        self._in_hand = None
+        self._current = None
         self._waiting.task_done()
 
     def _post(self, body: bytes) -> None:

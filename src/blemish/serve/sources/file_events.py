@@ -16,8 +16,8 @@ from watchdog.observers.api import BaseObserver
 from blemish.core.files import LITTER_FOLDERS, is_image_name, walk
 from blemish.core.logs import get_logger
 from blemish.serve.outputs.webhook import STALE_SECONDS
+from blemish.serve.sources.debounce import Change, Debouncer
 from blemish.serve.sources.frames import Stamp, stamp_of
-from blemish.serve.sources.intake import Change, Intake
 
 logger = get_logger(__name__)
 
@@ -36,15 +36,15 @@ if sys.platform == "linux":
 _POLL_SECONDS, _SWEEP_SECONDS = 0.03, 1.0
 _POLL_REST, _SWEEP_REST = 4, 20
 """Times as long as the last look took, so that a large folder does not take the cores from inspection."""
-_MOST_REWRITTEN = 50
+_MAX_REWRITTEN = 50
 """When more known files than this change between two sweeps, a tool has gone over them, and no camera."""
 
 
-class Changes(events.FileSystemEventHandler):
-    """Reports new and changed images to an `Intake`. Those that are there at the start are set aside as old."""
+class FolderMonitor(events.FileSystemEventHandler):
+    """Reports new and changed images to an `Debouncer`. Those that are there at the start are set aside as old."""
 
-    def __init__(self, folder: Path, intake: Intake) -> None:
-        self._root, self._intake = str(folder), intake
+    def __init__(self, folder: Path, debouncer: Debouncer) -> None:
+        self._root, self._debouncer = str(folder), debouncer
         self._observer: BaseObserver | None = None
         self._identity: tuple[int, int] | None = None
         self._listings: dict[str, tuple[int, set[str]]] = {}
@@ -56,7 +56,7 @@ class Changes(events.FileSystemEventHandler):
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         path = os.fsdecode(event.dest_path or event.src_path)
         if type(event) in _CHANGES and is_image_name(path) and not self._is_hidden(path):
-            self._intake.notice(path, "seen" if event.is_synthetic else _CHANGES[type(event)])
+            self._debouncer.report(path, "seen" if event.is_synthetic else _CHANGES[type(event)])
 
     def close(self) -> None:
         if observer := self._observer:
@@ -86,17 +86,17 @@ class Changes(events.FileSystemEventHandler):
 
     def poll(self) -> None:
         """Looks at the files that were written last, and for new names in their folders and in the watched one."""
-        started, intake = time.monotonic(), self._intake
+        started, debouncer = time.monotonic(), self._debouncer
         if self._swept is not None:
-            paths = {*intake.recent, *intake.pending.copy()}
+            paths = {*debouncer.recent, *debouncer.pending.copy()}
             folders = {self._root, *(os.path.dirname(path) for path in paths)}  # noqa: PTH120
             self._listings = {folder: self._listings[folder] for folder in folders & self._listings.keys()}
             for folder in folders:
                 with suppress(OSError):  # the sweep reports it, if it lasts
                     paths.update(self._new_images(folder))
             for path in paths:
-                if (stamp := stamp_of(path)) and stamp != intake.known.get(path) and path not in intake.pending:
-                    intake.notice(path)
+                if (stamp := stamp_of(path)) and stamp != debouncer.known.get(path) and path not in debouncer.pending:
+                    debouncer.report(path)
         time.sleep(min(1.0, max(_POLL_SECONDS, _POLL_REST * (time.monotonic() - started))))
 
     def _new_images(self, folder: str) -> list[str]:
@@ -108,33 +108,33 @@ class Changes(events.FileSystemEventHandler):
         self._listings[folder] = (modified if listed == names else -1, listed)
         found: list[str] = []
         for path in (os.path.join(folder, name) for name in listed - names):  # noqa: PTH118
-            if path not in self._intake.known and not self._is_hidden(path):
+            if path not in self._debouncer.known and not self._is_hidden(path):
                 found += walk(path, in_order=False) if before is not None and Path(path).is_dir() else [path]
         return [path for path in found if is_image_name(path)]
 
     def _sweep(self) -> None:
-        started, intake = time.monotonic(), self._intake
-        known = intake.known.copy()
+        started, debouncer = time.monotonic(), self._debouncer
+        known = debouncer.known.copy()
         try:
             stamps = {path: stamp_of(path) for path in walk(self._root, in_order=False) if is_image_name(path)}
         except FileNotFoundError:
             Path(self._root).stat()
             return  # a subfolder was removed meanwhile
         for path in known.keys() - stamps.keys():
-            intake.known.pop(path, None)
+            debouncer.known.pop(path, None)
         changed: list[tuple[Stamp, str]] = sorted(
             (stamp, path)
             for path, stamp in stamps.items()
-            if stamp and stamp not in (known.get(path), intake.known.get(path)) and path not in intake.pending
+            if stamp and stamp not in (known.get(path), debouncer.known.get(path)) and path not in debouncer.pending
         )
-        is_touched = sum(path in known for _, path in changed) > _MOST_REWRITTEN
+        is_touched = sum(path in known for _, path in changed) > _MAX_REWRITTEN
         is_prompt = self._swept is not None and started - self._swept < STALE_SECONDS
         for stamp, path in changed:
             is_fresh = self._swept is not None and abs(time.time() - stamp.modified / 1e9) < STALE_SECONDS
             if (is_prompt or is_fresh) and not (is_touched and path in known):
-                intake.notice(path)
+                debouncer.report(path)
             else:
-                intake.set_aside(path, stamp)
+                debouncer.send_to_backlog(path, stamp)
         took = time.monotonic() - started
         self._swept, self._next_sweep = started, started + max(_SWEEP_SECONDS, min(_SWEEP_REST * took, took * 3 + 3))
 

@@ -16,10 +16,10 @@ from blemish.core.threads import map_ahead, usable_cores
 from blemish.data.dataset import content_digest
 from blemish.inference.verdicts import unreadable
 from blemish.serve.inspector import Inspector
-from blemish.serve.log import Watched
+from blemish.serve.log import WatchedFile
 from blemish.serve.outputs.webhook import STALE_SECONDS
-from blemish.serve.sources import frames, intake
-from blemish.serve.sources.file_events import Changes
+from blemish.serve.sources import debounce, frames
+from blemish.serve.sources.file_events import FolderMonitor
 from blemish.serve.sources.frames import Frame, Stamp
 from blemish.serve.workers import Worker
 
@@ -27,8 +27,8 @@ FROZEN = "frozen camera"
 
 _FROZEN_SECONDS = 300
 """How long the warning outlasts a folder's last repeat, if no other frame follows there."""
-_MOST_CRASHES = 3
-_MOST_WAITING_BYTES = 2**29
+_MAX_CRASHES = 3
+_MAX_WAITING_BYTES = 2**29
 
 
 class Watcher:
@@ -38,7 +38,7 @@ class Watcher:
     """
 
     def __init__(self, inspector: Inspector, folder: Path) -> None:
-        self._station, self._folder = inspector, folder.resolve()
+        self._inspector, self._folder = inspector, folder.resolve()
         self._new: deque[Frame] = deque()
         self._arrived = threading.Event()
         self._backlog: OrderedDict[str, Stamp] = OrderedDict()
@@ -49,17 +49,17 @@ class Watcher:
         """When each folder last repeated a frame."""
         self._is_behind = False
         self._recording = threading.Lock()
-        self._intake = intake.Intake(self._add_new, self._backlog.__setitem__, self._mark_frozen)
-        self._changes = Changes(self._folder, self._intake)
+        self._debouncer = debounce.Debouncer(self._add_new, self._backlog.__setitem__, self._mark_frozen)
+        self._monitor = FolderMonitor(self._folder, self._debouncer)
         self._workers = [
-            Worker("Reading the watched folder's files", self._intake.step),
+            Worker("Reading the watched folder's files", self._debouncer.step),
             Worker("Inspecting the watched folder's new frames", self._inspect_new),
             Worker("Inspecting the watched folder's old files", self._inspect_old),
-            Worker("Polling the watched folder", self._changes.poll),
-            Worker("Listing the watched folder", self._changes.sweep_when_due, longest=math.inf),
+            Worker("Polling the watched folder", self._monitor.poll),
+            Worker("Listing the watched folder", self._monitor.sweep_when_due, longest=math.inf),
         ]
         with suppress(OSError):  # its worker meets the error again, and reports it
-            self._changes.sweep_when_due()
+            self._monitor.sweep_when_due()
         inspector.workers += self._workers
         inspector.monitors.append(self.warnings)
         inspector.add_gauge("backlog", "Old files in the watched folder that wait", lambda: len(self._backlog))
@@ -71,7 +71,7 @@ class Watcher:
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
-        self._changes.close()
+        self._monitor.close()
 
     def warnings(self) -> list[str]:
         now = time.monotonic()
@@ -86,7 +86,7 @@ class Watcher:
         self._frozen[str(Path(path).parent)] = time.monotonic()
 
     def _add_new(self, frame: Frame) -> None:
-        if sum(len(waiting.content) for waiting in self._new.copy()) > _MOST_WAITING_BYTES:
+        if sum(len(waiting.content) for waiting in self._new.copy()) > _MAX_WAITING_BYTES:
             self._backlog[frame.path], self._is_behind = frame.stamp, True
         else:
             self._new.append(frame)
@@ -99,14 +99,14 @@ class Watcher:
             self._arrived.clear()
             return
         first = self._new[0]
-        is_overtaken = len(self._new) > intake.MOST_WAITING or _is_stale(first)
+        is_overtaken = len(self._new) > debounce.MAX_WAITING or _is_stale(first)
         if is_overtaken and frames.stamp_of(first.path) == first.stamp:
             self._backlog[first.path] = first.stamp
             self._is_behind |= first.pixels is not None
             self._new.popleft()
             return
         batch = list(self._new.copy())[: 1 if first.crashes else 2 * usable_cores()]
-        results = map_ahead(self._judge, batch) if len(batch) > 1 else [self._judge(first)]
+        results = map_ahead(self._inspect, batch) if len(batch) > 1 else [self._inspect(first)]
         for frame, result in zip(batch, results, strict=True):
             # An old file with a new date is still an old file.
             self._record(frame, result, is_old=frame.path in self._backlog and not frame.is_written)
@@ -118,7 +118,7 @@ class Watcher:
             time.sleep(0.02)
         elif frame := self._old_frame or self._next_old():
             self._old_frame = frame
-            self._record(frame, self._judge(frame), is_old=True)
+            self._record(frame, self._inspect(frame), is_old=True)
             self._old_frame = None
 
     def _next_old(self) -> Frame | None:
@@ -132,37 +132,37 @@ class Watcher:
             time.sleep(0.1)
             return None
         try:
-            if (self._station.log.last_watched(spelled(path)) or ("",))[0] == str(stamp):
+            if (self._inspector.log.last_watched(spelled(path)) or ("",))[0] == str(stamp):
                 return None
             frame = frames.read_frame(path, stamp, now)
             if (current := frames.stamp_of(path)) is None:
-                self._intake.known.pop(path, None)  # so that it is found again if the folder comes back
-            if current != stamp:  # the intake hears of the change
+                self._debouncer.known.pop(path, None)  # so that it is found again if the folder comes back
+            if current != stamp:  # the debouncer hears of the change
                 return None
             frame.pixels = frames.pixel_digest(frame.content)
         except BaseException:
             self._backlog[path] = stamp
             raise
-        wait = intake.PATIENCE if frame.pixels is None else intake.DOUBT
+        wait = debounce.GIVE_UP_SECONDS if frame.pixels is None else debounce.MAYBE_OPEN_SECONDS
         if not has_waited and abs(time.time() - stamp.modified / 1e9) < wait:
             self._unfinished[path] = (stamp, now + wait)
             return None
         return frame
 
-    def _judge(self, frame: Frame) -> Result:
-        model, name, root = self._station.model, spelled(frame.path), spelled(str(self._folder))
+    def _inspect(self, frame: Frame) -> Result:
+        model, name, root = self._inspector.model, spelled(frame.path), spelled(str(self._folder))
         try:
             return model.inspect(frame.error or frame.content, name, root=root)
         except BaseException as error:
             frame.crashes += 1
-            if frame.crashes < _MOST_CRASHES:
+            if frame.crashes < _MAX_CRASHES:
                 raise
             # One file must not hold up all the others for ever.
             return unreadable(model.card, name, RuntimeError(f"its inspection failed: {error!r}"), root)
 
     def _record(self, frame: Frame, result: Result, is_old: bool) -> None:
-        log, digest = self._station.log, content_digest(frame.content)
-        file = Watched(spelled(frame.path), str(frame.stamp), frame.pixels)
+        log, digest = self._inspector.log, content_digest(frame.content)
+        file = WatchedFile(spelled(frame.path), str(frame.stamp), frame.pixels)
         with self._recording:  # the two queues must see each other's rows
             if self._is_logged(frame, file, digest):
                 log.mark_watched(file, digest)
@@ -177,13 +177,13 @@ class Watcher:
                 self._mark_frozen(frame.path)
             elif not is_old and frame.pixels:
                 self._frozen.pop(str(Path(frame.path).parent), None)
-            self._station.record(result, frame.content, file, frame.seen, is_late)
+            self._inspector.record(result, frame.content, file, frame.seen, is_late)
             if not is_old and frame.pixels:
                 self._is_behind = is_late
 
-    def _is_logged(self, frame: Frame, file: Watched, digest: str) -> bool:
+    def _is_logged(self, frame: Frame, file: WatchedFile, digest: str) -> bool:
         """Whether the file was only touched since it was logged, or only renamed."""
-        log = self._station.log
+        log = self._inspector.log
         if (log.last_watched(file.path) or ("", ""))[1] == digest:
             return not frame.is_written
         return any(not os.path.lexists(path) for path in log.paths_with(file.stamp, digest))

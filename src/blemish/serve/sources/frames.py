@@ -100,7 +100,7 @@ def ends_like(content: bytes, previous: bytes) -> bool:
     return len(content) == len(previous) and content[-_TAIL_BYTES:] == previous[-_TAIL_BYTES:]
 
 
-def is_stage(content: bytes, previous: bytes, later: bytes) -> bool:
+def is_partial_write(content: bytes, previous: bytes, later: bytes) -> bool:
     """Whether `content` is `later` half written: each byte is already the later one, still the previous one, or 0."""
     middle, old, new = (
         np.frombuffer(data[: len(content)].ljust(len(content), b"\0"), np.uint8) for data in (content, previous, later)

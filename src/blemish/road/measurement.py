@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blemish.core.arrays import Floats
-from blemish.road.standard import Kind
+from blemish.road.standard import DistressType
 from blemish.road.tracking import Corners, Track
 
 _SAME_LINE = 0.6
@@ -16,10 +16,10 @@ _THIN = 5
 """Boxes this many times as long as wide need only touch, since a model places them no finer than their width."""
 _REPEAT = 0.3
 """With less of it left over, a box is a second sighting of one of its own class."""
-_UNKNOWN = Kind(1.0)
+_UNKNOWN = DistressType(1.0)
 
 
-class Measured(NamedTuple):
+class Measurement(NamedTuple):
     track: Track
     length: float
     """In pixels."""
@@ -27,7 +27,7 @@ class Measured(NamedTuple):
     """In square pixels; None for a linear crack, whose area follows from its length."""
 
 
-def measured(tracks: Sequence[Track], kinds: Sequence[Kind | None]) -> Iterator[Measured]:
+def measure_tracks(tracks: Sequence[Track], kinds: Sequence[DistressType | None]) -> Iterator[Measurement]:
     """In order along the road. Shared ground goes to the heavier kind, then to a patch, then to the larger."""
     ordered = sorted(tracks, key=lambda track: track.extent[1])
     kind = [kinds[track.index] or _UNKNOWN for track in ordered]
@@ -52,16 +52,16 @@ def measured(tracks: Sequence[Track], kinds: Sequence[Kind | None]) -> Iterator[
             continue
         left, sides = uncovered_share(track.extent, [cover for cover, _ in covers]), _sides(track.extent)
         if kind[number].linear:
-            yield Measured(track, left * math.hypot(*sides), None)
+            yield Measurement(track, left * math.hypot(*sides), None)
         else:
-            yield Measured(track, max(sides), left * track.lane_share * math.prod(sides))
+            yield Measurement(track, max(sides), left * track.lane_share * math.prod(sides))
 
 
 def _sides(box: Corners) -> tuple[float, float]:
     return box[2] - box[0], box[3] - box[1]
 
 
-def _cover(box: Corners, kind: Kind, under: Corners, under_kind: Kind) -> Corners | None:
+def _cover(box: Corners, kind: DistressType, under: Corners, under_kind: DistressType) -> Corners | None:
     """What `box` takes from the one under it. A line takes nothing from a patch, nor from a line that crosses it."""
     if not kind.linear:
         return box

@@ -15,17 +15,17 @@ Change = Literal["seen", "written", "closed", "renamed"]
 it was renamed into place."""
 
 # How long content must stay unchanged before it is taken, in seconds.
-QUIET = 0.03
-SETTLE = 0.5
+QUIET_SECONDS = 0.03
+SETTLE_SECONDS = 0.5
 """For a file that looks finished, but that its writer could open again."""
-DOUBT = 2.0
+MAYBE_OPEN_SECONDS = 2.0
 """For a file that looks half written, where the system does not say whether it is still open."""
-PATIENCE = 30.0
+GIVE_UP_SECONDS = 30.0
 """For a file that does not decode, or that looks half written and is still open."""
 
-MOST_WAITING = 200
+MAX_WAITING = 200
 _OLD_SECONDS = 60
-_CROWD, _CROWD_SECONDS = 8, 0.25
+_BULK_FILES, _BULK_SECONDS = 8, 0.25
 """So many files with old dates in so short a time are being copied in. A lone one may be a camera's wrong clock."""
 _FROZEN_FROM = 5
 _RECENT_FILES, _RECENT_BYTES = 32, 2**27
@@ -34,7 +34,7 @@ _RECENT_FILES, _RECENT_BYTES = 32, 2**27
 @dataclass
 class _Pending:
     change: Change = "seen"
-    has_news: bool = False
+    has_unread_write: bool = False
     """A write was reported since the file was last read."""
     frame: Frame | None = None
     is_steady: bool = False
@@ -44,7 +44,7 @@ class _Pending:
     is_dated_old: bool = False
 
 
-class Intake:
+class Debouncer:
     """Follows the files that are reported to `notice`, and hands each finished frame to `on_frame`.
 
     Files that cannot be a camera's current frames go, unread, to `on_old`. `on_frozen` gets the path of a file that
@@ -65,14 +65,14 @@ class Intake:
         self.pending: dict[str, _Pending] = {}
         self._reports: deque[tuple[str, Change]] = deque()
         self._reported = threading.Event()
-        self._old_arrivals: deque[float] = deque(maxlen=_CROWD)
+        self._old_arrivals: deque[float] = deque(maxlen=_BULK_FILES)
 
-    def notice(self, path: str, change: Change = "seen") -> None:
+    def report(self, path: str, change: Change = "seen") -> None:
         """Reports a change. Any thread may call this."""
         self._reports.append((path, change))
         self._reported.set()
 
-    def set_aside(self, path: str, stamp: Stamp) -> None:
+    def send_to_backlog(self, path: str, stamp: Stamp) -> None:
         """Hands a file on as an old one."""
         self._on_old(path, stamp)
         self.known[path] = stamp
@@ -92,10 +92,10 @@ class Intake:
             file = self.pending[path]
             if stamp is None:  # the camera has removed it already
                 if file.frame and file.frame.pixels and file.is_steady:
-                    self._take(file.frame)
+                    self._emit(file.frame)
             elif path in old:
-                self.set_aside(path, stamp)
-            elif not self._follow(path, file, stamp, clock()):
+                self.send_to_backlog(path, stamp)
+            elif not self._advance(path, file, stamp, clock()):
                 continue
             del self.pending[path]
 
@@ -106,7 +106,7 @@ class Intake:
                 continue  # opened for writing and left as it was, as by `touch`
             file = self.pending.setdefault(path, _Pending())
             if change != "seen":
-                file.change, file.has_news = change, file.has_news or change != "closed"
+                file.change, file.has_unread_write = change, file.has_unread_write or change != "closed"
 
     def _old_among(self, stamps: dict[str, Stamp | None], now: float) -> set[str]:
         """The files that arrive in a crowd with old dates, and those that are too many to be judged in time."""
@@ -116,36 +116,36 @@ class Intake:
             if not self.pending[path].is_dated_old:
                 self.pending[path].is_dated_old = True
                 self._old_arrivals.append(now)
-        is_crowd = len(self._old_arrivals) == _CROWD and now - self._old_arrivals[0] < _CROWD_SECONDS
-        old = dated if is_crowd else set()
-        return old | set([path for path in stamps if path not in old][:-MOST_WAITING])
+        is_bulk_copy = len(self._old_arrivals) == _BULK_FILES and now - self._old_arrivals[0] < _BULK_SECONDS
+        old = dated if is_bulk_copy else set()
+        return old | set([path for path in stamps if path not in old][:-MAX_WAITING])
 
-    def _follow(self, path: str, file: _Pending, stamp: Stamp, now: float) -> bool:
+    def _advance(self, path: str, file: _Pending, stamp: Stamp, now: float) -> bool:
         """Returns whether the file is dealt with."""
         held = file.frame
-        if held and held.stamp == stamp and not (file.has_news or held.error):
+        if held and held.stamp == stamp and not (file.has_unread_write or held.error):
             file.was_closed = file.change == "closed"
-            file.is_steady |= file.was_closed or now - held.seen >= QUIET
-            if now - held.seen < self._wait(file, held):
+            file.is_steady |= file.was_closed or now - held.seen >= QUIET_SECONDS
+            if now - held.seen < self._settle_time(file, held):
                 return False
         # Read again even if the stamp is the same: file times are too coarse to show every write.
         frame = frames.read_frame(path, stamp, now)
         if frames.stamp_of(path) != stamp:
             return False
-        frame.is_written, file.has_news = file.has_news, False
+        frame.is_written, file.has_unread_write = file.has_unread_write, False
         if held is None or (held.stamp, held.content) != (stamp, frame.content):
             last = self.recent.get(path)
             if held is None and last and (last.stamp, last.content) == (stamp, frame.content):
                 return True  # a late report of a frame that is taken
-            self._replace(file, frame)
+            self._hold(file, frame)
             return False
         held.is_written |= frame.is_written
-        if now - held.seen < self._wait(file, held):
+        if now - held.seen < self._settle_time(file, held):
             return False
-        self._take(held)
+        self._emit(held)
         return True
 
-    def _replace(self, file: _Pending, frame: Frame) -> None:
+    def _hold(self, file: _Pending, frame: Frame) -> None:
         """Holds the file's new content. What was held before is taken if it was a frame of its own."""
         held, last = file.frame, self.recent.get(frame.path)
         is_same = held is not None and held.content == frame.content
@@ -158,35 +158,37 @@ class Intake:
             elif frame.pixels is None and len(frame.content) < len(held.content):
                 is_own = True  # the writer has emptied the file for the next frame
             else:
-                is_own = not frames.is_stage(held.content, last.content if last else b"", frame.content)
+                is_own = not frames.is_partial_write(held.content, last.content if last else b"", frame.content)
             if is_own and file.is_steady:
-                self._take(held)
+                self._emit(held)
             else:
                 frame.is_written |= held.is_written or not is_same
         file.repeats = file.repeats + 1 if is_same else 0
         if file.repeats >= _FROZEN_FROM and frame.pixels:
             self._on_frozen(frame.path)
         file.frame, file.was_closed = frame, file.change == "closed"
-        file.is_steady = self._wait(file, frame) == QUIET or (file.was_closed and frame.pixels is not None)
+        file.is_steady = self._settle_time(file, frame) == QUIET_SECONDS or (
+            file.was_closed and frame.pixels is not None
+        )
 
-    def _wait(self, file: _Pending, frame: Frame) -> float:
+    def _settle_time(self, file: _Pending, frame: Frame) -> float:
         """How long the content must stay unchanged."""
         content, last = frame.content, self.recent.get(frame.path)
         if frame.pixels is None:
-            return PATIENCE
+            return GIVE_UP_SECONDS
         if file.change == "renamed":
-            return QUIET
+            return QUIET_SECONDS
         is_blank, may_grow = frames.ends_blank(content), frames.may_gain_pages(content)
         if file.change == "closed":
-            return SETTLE if is_blank or may_grow else QUIET
+            return SETTLE_SECONDS if is_blank or may_grow else QUIET_SECONDS
         looks_partial = is_blank or (last is not None and frames.ends_like(content, last.content))
         if file.change == "written":
-            return PATIENCE if looks_partial or may_grow or last is None else QUIET
+            return GIVE_UP_SECONDS if looks_partial or may_grow or last is None else QUIET_SECONDS
         if looks_partial:
-            return DOUBT
-        return SETTLE if may_grow or (last is None and frame.path in self.known) else QUIET
+            return MAYBE_OPEN_SECONDS
+        return SETTLE_SECONDS if may_grow or (last is None and frame.path in self.known) else QUIET_SECONDS
 
-    def _take(self, frame: Frame) -> None:
+    def _emit(self, frame: Frame) -> None:
         self._on_frame(frame)
         self.known[frame.path] = frame.stamp
         # A new dictionary each time, since another thread reads it.
