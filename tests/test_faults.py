@@ -205,7 +205,7 @@ def test_a_picture_in_use_costs_no_verdict_and_is_removed_later(tmp_path, monkey
         in_use(monkeypatch, "unlink", 1)
         for number in (1, 2, 3):
             assert client.post("/predict", content=content).status_code == 200
-            app.state.station.log.save_review(number, Review(boxes=[]), False)
+            app.state.inspector.log.save_review(number, Review(boxes=[]), False)
     assert len(list(tmp_path.rglob("*.jpg"))) == 1
 
 

@@ -97,7 +97,7 @@ def test_a_full_queue_answers_503_and_recovers(detector, tmp_path, monkeypatch):
 
 def test_no_verdict_is_given_that_the_log_cannot_take(detector, tmp_path):
     with client_of(detector, tmp_path) as client:
-        with client.app.state.station.log.transaction() as db:
+        with client.app.state.inspector.log.transaction() as db:
             db.execute("PRAGMA query_only = 1")
         assert (post(client, jpeg(0)).status_code, client.get("/health").json()["status"]) == (503, "degraded")
         db.execute("PRAGMA query_only = 0")
@@ -172,7 +172,7 @@ def test_a_review_on_a_full_disk_is_refused_clearly_and_can_be_sent_again(tmp_pa
     with TestClient(make_app(exact_model(), Settings(tmp_path)), base_url="http://127.0.0.1") as client:
         post(client, jpeg(0))
         client.put("/inspections/1/review", json={"boxes": []})
-        with client.app.state.station.log.transaction() as db:
+        with client.app.state.inspector.log.transaction() as db:
             db.execute("PRAGMA max_page_count = 1")
         reply = client.put("/inspections/1/review", json=review)
         assert reply.status_code == 503 and "disk is full" in reply.json()["detail"]

@@ -1,1 +1,1 @@
-"""The networks, in PyTorch. `catalogue` names and builds them all."""
+"""The networks, in PyTorch. `registry` names and builds them all."""

@@ -1,4 +1,4 @@
-"""What every network offers to training and export."""
+"""The interface that every network offers to training and export, and the layers that networks share."""
 
 import copy
 from functools import cache
@@ -16,35 +16,46 @@ class Fusable(nn.Module):
     """A training-time block with a cheaper form that computes the same function."""
 
     def fused(self) -> nn.Module:
+        """Return the equivalent module for inference. The block must be in evaluation mode."""
         raise NotImplementedError
 
 
 class Network(nn.Module):
-    """`forward` takes (B, 3, H, W) RGB in 0..255 and returns what the loss needs."""
+    """The base class of all networks. Its defaults suit a classifier.
+
+    `forward` takes (B, 3, H, W) RGB images in 0..255 and returns raw outputs for the loss, which for a classifier are
+    (B, classes) logits.
+    """
 
     output_names: tuple[str, ...] = ("probabilities",)
+    """The names of the tensors that `decode` returns."""
     class_layers: tuple[str, ...] = ()
     """Names of the layers whose outputs belong to particular classes."""
     is_static = True
-    """Every call does the same work, whatever the pixels, so a CUDA graph can replay it."""
+    """Whether every call does the same work, whatever the pixels, so that a CUDA graph can replay it."""
     cells_start_at_corner = False
-    """Padded, strided convolutions centre a map's first cell on the first pixel, half a cell from where it is drawn.
-    A detector learns to undo that; a classifier has no reason to."""
+    """Whether a feature map's first cell is centred on the first pixel, half a cell from where it is drawn.
+
+    Padded, strided convolutions cause that. A detector learns to undo it; a classifier has no reason to.
+    """
 
     def decode(self, raw: Tensor, size: tuple[int, int]) -> tuple[Tensor, ...]:
-        """The model file's outputs, from those of `forward` on images of (width, height)."""
+        """Turn what `forward` returned for images of (width, height) into the exported model's outputs.
+
+        A classifier has one output: (B, classes) probabilities.
+        """
         return (raw.softmax(1),)
 
     def explained_layers(self) -> dict[str, nn.Module]:
-        """The last feature map of each scale, by a name for the user."""
+        """Return the layers for Grad-CAM, the last at each stride, by the names that users see."""
         raise NotImplementedError
 
     def early_stages(self) -> list[nn.Module]:
-        """From the input on, as far as training can hold them still."""
+        """Return the stages that training may freeze, in order from the input."""
         return []
 
     def fused(self) -> Self:
-        """A copy for inference, with every branch and batch norm folded into its convolution."""
+        """Return a copy for inference, with every branch and batch norm folded into its convolution."""
         network = copy.deepcopy(self).eval()
         with torch.no_grad():
             _fuse_children(network)
@@ -52,7 +63,10 @@ class Network(nn.Module):
 
 
 class Detector(Network):
-    """`forward` returns (B, candidates, values); `decode` gives boxes as fractions of the image, and class scores."""
+    """A network that finds boxes. `forward` returns (B, candidates, values).
+
+    `decode` returns (B, candidates, 4) corners as fractions of the image, and (B, candidates, classes) scores.
+    """
 
     output_names = ("boxes", "scores")
 
@@ -88,6 +102,7 @@ class ConvNorm(Fusable):
         return cast(Tensor, self.activation(self.bn(self.conv(features))))
 
     def folded(self) -> nn.Conv2d:
+        """Return one convolution that equals this one followed by its batch norm."""
         return fuse_conv_bn_eval(self.conv, self.bn)
 
     def fused(self) -> nn.Module:
@@ -95,7 +110,7 @@ class ConvNorm(Fusable):
 
 
 class Normalise(nn.Module):
-    """0..255 to what a network's weights expect; `mean` and `std` are on the 0..1 scale."""
+    """Standardises (B, 3, H, W) images in 0..255. `mean` and `std` are on the 0..1 scale."""
 
     mean: Tensor
     scale: Tensor
@@ -111,14 +126,20 @@ class Normalise(nn.Module):
 
 @cache
 def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """Copied to the device once: a copy at every call would make the CPU wait, and cannot be part of a CUDA graph."""
+    """Return the values as a cached 1-D tensor on the device. Do not change it in place.
+
+    Copying them at every call would make the CPU wait, and cannot be captured in a CUDA graph.
+    """
     return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def cell_centres(
     size: tuple[int, int], strides: tuple[int, ...], per_cell: int = 1, device: torch.device | None = None
 ) -> Tensor:
-    """(candidates, 3): x, y and stride in pixels. Level by level, row by row, each cell `per_cell` times."""
+    """Return the (candidates, 3) x, y and stride, in pixels, of each grid cell in an image of (width, height).
+
+    Cells are ordered by `strides`, then row by row, and each is repeated `per_cell` times.
+    """
     levels = []
     for stride in strides:
         rows, columns = torch.meshgrid(

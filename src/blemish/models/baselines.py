@@ -13,6 +13,8 @@ from blemish.models.repvgg import scale_channels
 
 
 class Baseline(Network):
+    """A library's classifier as a `Network`, for images of `size` (width, height)."""
+
     is_static = False  # some of timm's are not
 
     def __init__(
@@ -29,7 +31,7 @@ class Baseline(Network):
         return cast(Tensor, self.body(self.normalise(images)))
 
     def explained_layers(self) -> dict[str, nn.Module]:
-        """Found by a trial run: the last layer to give a map of each stride."""
+        """Return the last layer whose output has each of the strides 8, 16 and 32, found by a trial run."""
         layers: dict[str, nn.Module] = {}
 
         def record(module: nn.Module, _inputs: object, output: object) -> None:
@@ -52,6 +54,7 @@ class Baseline(Network):
 
 @contextmanager
 def _downloading(name: str) -> Iterator[None]:
+    """Turn any failure to fetch a network's weights into a `BlemishError`."""
     try:
         yield
     except Exception as error:  # hubs and their HTTP clients raise a wide and changing range of errors
@@ -62,6 +65,7 @@ def _downloading(name: str) -> Iterator[None]:
 
 
 def timm_baseline(name: str, class_count: int, size: tuple[int, int], pretrained: bool, **changes: Any) -> Baseline:
+    """Build a timm classifier by name, passing `changes` to `timm.create_model`."""
     import timm
 
     if not timm.is_model(name):
@@ -84,6 +88,7 @@ def timm_baseline(name: str, class_count: int, size: tuple[int, int], pretrained
 
 
 def timm_weights(name: str) -> dict[str, Tensor]:
+    """Return the state dict of a pretrained timm model, downloading it if needed."""
     import timm
 
     with _downloading(name):
@@ -91,12 +96,16 @@ def timm_weights(name: str) -> dict[str, Tensor]:
 
 
 def resnet(name: str, class_count: int, size: tuple[int, int], pretrained: bool, width: float) -> Baseline:
+    """Build one of timm's ResNets, with its channels multiplied by `width`."""
     channels = tuple(scale_channels(full, width) for full in (64, 128, 256, 512))
     return timm_baseline(name, class_count, size, pretrained, channels=channels)
 
 
 def vgg(name: str, class_count: int, size: tuple[int, int], pretrained: bool, width: float) -> Baseline:
-    """The first dense layer is sized for the input, so at full width and 224 px this is the original network."""
+    """Build `vgg16` or `vgg19`, with its channels multiplied by `width`.
+
+    The first dense layer is sized for the input, so at full width and 224 px this is the original network.
+    """
     from torchvision.models import vgg as library
 
     layout = library.cfgs[{"vgg16": "D", "vgg19": "E"}[name]]
@@ -119,6 +128,7 @@ def vgg(name: str, class_count: int, size: tuple[int, int], pretrained: bool, wi
 
 
 def shufflenet(name: str, class_count: int, size: tuple[int, int], pretrained: bool, width: float) -> Baseline:
+    """Build ShuffleNet V2, with the channels of its 1.0x form multiplied by `width`."""
     from torchvision.models import ShuffleNetV2
 
     channels = [24, *(2 * max(4, round(full * width / 2)) for full in (116, 232, 464, 1024))]
@@ -126,6 +136,7 @@ def shufflenet(name: str, class_count: int, size: tuple[int, int], pretrained: b
 
 
 def _from_torchvision(name: str, body: nn.Module, head: str, size: tuple[int, int], pretrained: bool) -> Baseline:
+    """Wrap a torchvision network. If `pretrained`, load the published weights that fit, except the head's."""
     from torchvision.models import get_model_weights
 
     if pretrained:

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from blemish.models.base import ConvNorm
 
 Attention = Callable[[int], nn.Module]
-"""Makes an attention module for a number of channels."""
+"""A function that makes an attention module for a number of channels."""
 
 _OPEN_GATE_BIAS = 3.0
 
 
 class CBAM(nn.Module):
-    """(B, C, H, W) to the same shape.
+    """Reweights (B, C, H, W) features by channel and then by position, keeping their shape.
 
     `two_sigmoids` gives each pooled vector its own sigmoid, as equation 9 of the RepVGG-CBAM paper is printed.
     """
@@ -43,4 +43,5 @@ class CBAM(nn.Module):
 
 
 def no_attention(_channels: int) -> nn.Module:
+    """Return an identity layer: the `Attention` for places that have none."""
     return nn.Identity()

@@ -27,19 +27,23 @@ _block = partial(RepVGGBlock, identity_eps=0.1)
 
 @dataclass(frozen=True)
 class CompactShape:
+    """The architecture options of a compact network."""
+
     width: float
+    """The multiplier on every layer's channels."""
     strides: Collection[int]
+    """The strides that have a head."""
     attention: Attention
     places: Collection[str]
-    """Attention ahead of each head's block (h2) and after it (h1)."""
+    """Where each head has attention: "h2" before its block, and "h1" after it."""
     stages: Collection[int]
-    """Trunk stages that attention follows."""
+    """The trunk stages, counted from 1, that are followed by attention."""
 
 
 class RelativeBrightness(nn.Module):
-    """Nearly a logarithm, whose differences are ratios and show a faint mark equally in shade and in glare.
+    """Maps (B, 3, H, W) images in 0..255 to nearly their logarithm, so a faint defect looks alike in any light.
 
-    A fourth root stands in for it, since OpenVINO's logarithm would take a quarter of the network's time.
+    A fourth root stands in for the logarithm, which in OpenVINO would take a quarter of the network's time.
     """
 
     def forward(self, images: Tensor) -> Tensor:
@@ -49,7 +53,7 @@ class RelativeBrightness(nn.Module):
 
 
 class ContrastStem(ConvNorm):
-    """A first convolution that starts out nine-tenths blind to plain brightness, which would drown the detail."""
+    """A first convolution that subtracts 90% of each kernel's mean, to respond to contrast more than brightness."""
 
     def __init__(self, outputs: int) -> None:
         super().__init__(3, outputs, 3, 2, activation=nn.ReLU(inplace=True))
@@ -67,7 +71,7 @@ class ContrastStem(ConvNorm):
 
 
 class Trunk(nn.Module):
-    """Features at strides 2 to 32. Stages count from 1 as in RepVGG."""
+    """The backbone: five stages, counted from 1 as in RepVGG, that each halve the resolution."""
 
     def __init__(self, shape: CompactShape) -> None:
         super().__init__()
@@ -87,6 +91,7 @@ class Trunk(nn.Module):
         )
 
     def forward(self, images: Tensor) -> dict[int, Tensor]:
+        """Return (B, channels, H / stride, W / stride) features by stride, from 2 to 32."""
         features, by_stride = self.prepare(images), {}
         for stride, stage in zip(self.widths, self.stages, strict=True):
             by_stride[stride] = features = stage(features)
@@ -105,7 +110,7 @@ class _Head(nn.Module):
         nn.init.constant_(cast(Tensor, self.classify.bias), math.log(_DEFECT_PRIOR / (1 - _DEFECT_PRIOR)))
 
     def forward(self, features: Tensor) -> Tensor:
-        """(B, cells, values)"""
+        """Map (B, C, h, w) features to (B, h * w, values): four box values if it locates, then class logits."""
         features = self.body(features)
         values = self.classify(features)
         return (
@@ -116,9 +121,10 @@ class _Head(nn.Module):
 
 
 class Compact(Network):
-    """Dilated blocks at stride 32 see a whole crack, and are added back down to a head for each stride.
+    """The trunk, top-down neck and heads that the compact classifier and detector share.
 
-    Both tasks name their layers alike, so that one set of base weights starts either.
+    Dilated blocks at stride 32 see a whole crack, and the neck adds their features to the finer maps. Both networks
+    name their layers alike, so that one set of base weights starts either.
     """
 
     def __init__(self, class_count: int, shape: CompactShape) -> None:
@@ -133,6 +139,7 @@ class Compact(Network):
         self.class_layers = tuple(f"heads.{stride}.classify" for stride in self.strides)
 
     def levels(self, images: Tensor) -> dict[int, Tensor]:
+        """Run the trunk and the neck, and return (B, channels, H / stride, W / stride) features by stride."""
         levels: dict[int, Tensor] = self.trunk(images)
         for name, merge in self.merge.items():
             coarser = functional.interpolate(self.narrow[name](levels[2 * int(name)]), scale_factor=2.0)
@@ -140,6 +147,7 @@ class Compact(Network):
         return levels
 
     def cells(self, levels: dict[int, Tensor]) -> Tensor:
+        """Run the heads on the result of `levels`, and return (B, cells, values), the coarsest stride first."""
         return torch.cat([head(levels[int(name)]) for name, head in self.heads.items()], 1)
 
     def early_stages(self) -> list[nn.Module]:
@@ -150,9 +158,10 @@ class Compact(Network):
 
 
 class CompactClassifier(Compact):
-    """Every cell scores every class, and a soft maximum pools them, so one small mark is not diluted.
+    """Scores each class in each cell, and pools by log-sum-exp, so that one small defect is not averaged away.
 
-    The good class has no score of its own: any cell can condemn a part, and none can vouch for it.
+    `forward` returns (B, classes) logits. That of the class `good` is fixed at 0, so a cell can give evidence for a
+    defect but never for a good part.
     """
 
     scored: Tensor
@@ -167,13 +176,13 @@ class CompactClassifier(Compact):
 
 
 class CompactDetector(Compact, Detector):
-    """Anchor-free. `forward` gives (B, cells, 4 + classes): log distances to the four edges, then logits."""
+    """An anchor-free detector. `forward` returns (B, cells, 4 + classes): log distances to the edges, then logits."""
 
     def forward(self, images: Tensor) -> Tensor:
         return self.cells(self.levels(images))
 
     def boxes(self, raw: Tensor, size: tuple[int, int]) -> Tensor:
-        """(B, cells, 4) in input pixels."""
+        """Decode the output of `forward` into (B, cells, 4) corners, in pixels of an input of (width, height)."""
         cells = cell_centres(size, self.strides, device=raw.device)
         # Distances reach down to minus half a cell, so a box thinner than a cell need not cover the cell's centre.
         reach = raw[..., :4].clamp(max=8.0).exp() - 0.5

@@ -1,4 +1,4 @@
-"""Loading Darknet `.weights` files: a header, then bare float32 values for each convolution in order."""
+"""Load Darknet `.weights` files: a header, then bare float32 values for each convolution in order."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +15,10 @@ from blemish.models.yolov4 import ANCHORS_PER_CELL, YOLOv4
 
 
 def load_darknet(network: YOLOv4, path: Path) -> None:
-    """Loads a whole detector, or the first layers of one (`yolov4.conv.137`).
+    """Load a whole detector, or the first layers of one (`yolov4.conv.137`), into `network`.
 
-    Attention modules stay as they are, and so do the output layers if the file has another number of classes.
+    Attention modules stay as they are, and so do the output layers if the file has another number of classes. Raises
+    `BlemishError` if the file does not fit the network.
     """
     words = np.fromfile(path, "<i4")
     has_long_count = len(words) >= 2 and 10 * int(words[0]) + int(words[1]) >= 2
@@ -42,6 +43,7 @@ def load_darknet(network: YOLOv4, path: Path) -> None:
 
 
 def _layers(module: nn.Module) -> Iterator[list[Tensor]]:
+    """Yield each convolution's tensors in the order that Darknet stores them, skipping attention modules."""
     if isinstance(module, ConvNorm):
         norm = module.bn
         yield cast(list[Tensor], [norm.bias, norm.weight, norm.running_mean, norm.running_var, module.conv.weight])

@@ -27,6 +27,8 @@ class _Mish(torch.autograd.Function):
 
 
 class Mish(Fusable):
+    """The Mish activation, with a faster implementation for training on a CPU."""
+
     def forward(self, x: Tensor) -> Tensor:
         return cast(Tensor, _Mish.apply(x)) if x.is_cpu else functional.mish(x)
 

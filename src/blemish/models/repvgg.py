@@ -56,12 +56,16 @@ class RepVGGBlock(Fusable):
 
 @dataclass(frozen=True)
 class RepVGGShape:
+    """The depth and width of one member of the RepVGG family."""
+
     depths: tuple[int, int, int, int]
+    """The number of blocks in each of the four stages after the stem."""
     width: float
-    """Of the first three stages, in units of 64, 128 and 256 channels."""
+    """The multiplier on the first three of those stages' 64, 128 and 256 channels."""
     last_width: float
-    """Of the last stage, in units of 512."""
+    """The multiplier on the last stage's 512 channels."""
     groups: int = 1
+    """The number of convolution groups in every second block."""
 
 
 _A, _B = (2, 4, 14, 1), (4, 6, 16, 1)
@@ -83,12 +87,16 @@ FAMILY = {
 
 
 def scale_channels(channels: float, width: float) -> int:
-    """Channels times a width multiplier, kept to multiples of eight, which vector units and groups divide."""
+    """Multiply `channels` by `width`, and round to a multiple of eight, which suits vector units and groups."""
     return max(8, round(channels * width / 8) * 8)
 
 
 class RepVGG(Network):
-    """Layers are named as in timm, whose weights load. Stages count from 1, the stem, to 5, as in the paper."""
+    """The RepVGG classifier. Its layers are named as in timm, so that timm's weights load.
+
+    `attention` follows each of `attended_stages`, which count from 1, the stem, to 5, as in the paper.
+    `block_attention` goes inside every block after the stem.
+    """
 
     class_layers = ("head.fc",)
     cells_start_at_corner = True

@@ -18,8 +18,11 @@ from blemish.models.mish import Mish
 from blemish.models.repvgg import scale_channels
 
 Place = Literal["b1", "b2", "n1", "n2", "h1", "h2"]
-"""After every backbone unit; on the backbone's three outputs; after every neck unit; after the neck's four
-concatenations; inside each head; before each head."""
+"""Where attention goes.
+
+b1: after every backbone unit. b2: on the backbone's three outputs. n1: after every neck unit. n2: after the neck's four
+concatenations. h1: inside each head. h2: before each head.
+"""
 
 STRIDES = (8, 16, 32)
 ANCHORS_PER_CELL = 3
@@ -31,7 +34,7 @@ _OBJECT_PRIOR = 0.002
 
 
 class _ConvFactory:
-    """Makes convolution, batch norm and activation, with attention after it where a placement asks for that."""
+    """Makes units of convolution, batch norm, activation and optional attention."""
 
     def __init__(self, activation: nn.Module, attention: Attention) -> None:
         self.activation, self.attention = activation, attention
@@ -42,7 +45,7 @@ class _ConvFactory:
         )
 
     def alternating(self, inputs: int, channels: int, count: int) -> nn.Sequential:
-        """1x1 to `channels`, 3x3 to twice that, and so on, ending on a 1x1."""
+        """Return `count` units, alternately 1x1 to `channels` and 3x3 to twice that, ending on a 1x1."""
         units = [self.one(inputs, channels, 1)]
         for _ in range(count // 2):
             units += [self.one(channels, 2 * channels, 3), self.one(2 * channels, channels, 1)]
@@ -50,6 +53,8 @@ class _ConvFactory:
 
 
 class _CSPStage(nn.Module):
+    """A stage of CSPDarknet53: it halves the resolution, then joins a residual branch with a bypass."""
+
     def __init__(self, units: _ConvFactory, inputs: int, outputs: int, depth: int, is_first: bool) -> None:
         super().__init__()
         inner = outputs if is_first else outputs // 2
@@ -71,6 +76,8 @@ class _CSPStage(nn.Module):
 
 
 class _SPP(nn.Module):
+    """Spatial pyramid pooling, from (B, C, H, W) to (B, 4 * C, H, W)."""
+
     def forward(self, features: Tensor) -> Tensor:
         pooled = [features]
         for _ in range(3):  # chained 5x5 pools equal pools of 5, 9 and 13
@@ -79,6 +86,8 @@ class _SPP(nn.Module):
 
 
 class _TopDown(nn.Module):
+    """A step of the neck that upsamples coarse features and merges them with the backbone's."""
+
     def __init__(self, units: _ConvFactory, channels: int, joined: Attention) -> None:
         super().__init__()
         self.narrow = units.one(2 * channels, channels, 1)
@@ -91,6 +100,8 @@ class _TopDown(nn.Module):
 
 
 class _BottomUp(nn.Module):
+    """A step of the neck that downsamples fine features and merges them with the top-down path's."""
+
     def __init__(self, units: _ConvFactory, channels: int, joined: Attention) -> None:
         super().__init__()
         self.down = units.one(channels // 2, channels, 3, 2)
@@ -114,9 +125,10 @@ class _Head(nn.Module):
 
 
 class YOLOv4(Detector):
-    """`forward` gives (B, candidates, 5 + classes): x, y, width, height, objectness and class logits.
+    """The YOLOv4 detector, with attention at the given `places`. Anchors are in input pixels.
 
-    Candidates run from stride 8 to 32, row by row, three anchors to a cell. Anchors are in input pixels.
+    `forward` returns (B, candidates, 5 + classes): x, y, width, height, objectness and class logits. Candidates run
+    from stride 8 to 32, row by row, three anchors to a cell.
     """
 
     class_layers = ("head_8.output", "head_16.output", "head_32.output")
@@ -160,7 +172,7 @@ class YOLOv4(Detector):
 
     @torch.no_grad()
     def _init_near_identity(self) -> None:
-        """Fresh weights under which most layers nearly pass their input on.
+        """Initialise the weights so that most layers nearly pass their input on.
 
         From the usual random start, forty layers without a shortcut scramble a faint crack for many epochs.
         """
@@ -192,7 +204,7 @@ class YOLOv4(Detector):
         return torch.cat((self.head_8(p8), self.head_16(p16), self.head_32(p32)), 1)
 
     def boxes(self, raw: Tensor, size: tuple[int, int]) -> Tensor:
-        """(B, candidates, 4) in input pixels."""
+        """Decode the output of `forward` into (B, candidates, 4) corners, in pixels of an input of (width, height)."""
         cells = cell_centres(size, STRIDES, ANCHORS_PER_CELL, raw.device)
         counts = [(size[0] // stride) * (size[1] // stride) for stride in STRIDES]
         by_level = constant(tuple(chain(*self.anchors)), raw.device).view(len(STRIDES), ANCHORS_PER_CELL, 2)

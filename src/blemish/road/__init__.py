@@ -1,1 +1,1 @@
-"""`blemish survey`: from a vehicle's frames to each distress once, and the condition of each stretch."""
+"""`blemish survey`: find each distress in a vehicle's frames once, and grade each section of the road."""

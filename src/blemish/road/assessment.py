@@ -1,4 +1,4 @@
-"""The quick pass: from the scanned frames to distresses and sections."""
+"""Turn scanned frames into distresses and graded sections. This pass is quick, as it runs no model."""
 
 import math
 from collections import Counter
@@ -24,10 +24,11 @@ from blemish.road.tracking import track_distresses
 
 @dataclass(frozen=True)
 class Method:
-    """How frames become metres, and distress an index."""
+    """The checked settings that turn pixels into metres, and distresses into a condition index."""
 
     standard: Standard
     kinds: Sequence[DistressType | None]
+    """The distress type of each of the model's classes, or None where it is unknown."""
     metres_per_pixel: float | None
     table: PositionTable | None
     spacing: float | None
@@ -40,21 +41,34 @@ class Method:
 
 @dataclass
 class Survey:
-    """What `blemish.survey` returns."""
+    """The result of `blemish.survey`: the distresses, the graded sections, and what could not be surveyed.
+
+    Chainage is the distance along the road, in metres.
+    """
 
     frames: int
+    """The number of frames, including skipped ones. With `every`, only the frames in use count."""
     surveyed_frames: int
+    """The number of frames that count as surveyed."""
     distresses: list[Distress]
+    """Each distress once, however many frames show it, in driving order."""
     sections: list[Section]
+    """The sections, by rising chainage. Without chainage, the whole road is one section."""
     skipped: Mapping[str, str]
-    """Why, by frame, for each that was not surveyed."""
+    """The reason why each skipped frame was not surveyed, by the frame's name."""
     unreadable: int
+    """The number of frames that could not be read. They are listed in `skipped` too."""
     notes: list[str]
+    """Sentences on what limits the result, such as a missing scale or a frozen camera."""
     route: Floats
-    """(N, 3): chainage, longitude and latitude, by rising chainage."""
+    """An (N, 3) array of chainage, longitude and latitude, by rising chainage. It is empty without coordinates."""
     facts: dict[str, str]
+    """How the survey was made, as text under the keys "Positions", "Scale", "Direction" and "Lane"."""
     gaps: list[tuple[float, float]]
-    """Longer stretches of chainage that were not surveyed."""
+    """The (start, end) chainage of each stretch that was not surveyed, if at least a twentieth of a section long.
+
+    Without a scale, the list is empty.
+    """
 
 
 @dataclass(frozen=True)
@@ -64,11 +78,11 @@ class _Alignment:
     chainage: Floats
     """(frames,): in metres, and NaN where unknown."""
     sign: int
-    """Whether chainage rises or falls as the vehicle goes."""
+    """1 if chainage rises as the vehicle goes, and -1 if it falls."""
     layout: Layout
     route: Floats
     source: str
-    """Of the chainage, for people."""
+    """Where the chainage comes from, in words for the report."""
 
     @property
     def has_chainage(self) -> bool:
@@ -76,7 +90,7 @@ class _Alignment:
 
 
 def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Survey:
-    """`path` holds `count` scanned frames."""
+    """Screen, place, track and grade the `count` scanned frames in the `frames.jsonl` file at `path`."""
     frames = ScreenedFrames(path, count, method.lane, card.rules.region, method.accept_unfamiliar)
     notes = frames.notes
     alignment = _align(frames, method, every, notes)
@@ -106,6 +120,7 @@ def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Su
 
 
 def _align(frames: ScreenedFrames, method: Method, every: int, notes: list[str]) -> _Alignment:
+    """Place the frames along the road, and append to `notes` whatever had to be assumed."""
     positions, source = _positions(frames, method, every, notes)
     sign, scale = heading(positions.chainage, frames.names), method.metres_per_pixel
     chainage = frames.resolve_repeats(positions, scale)
@@ -137,7 +152,7 @@ def _sections(
     method: Method,
     standard: Standard | None,
 ) -> tuple[list[Section], list[tuple[float, float]]]:
-    """The sections and the gaps. Without chainage, the whole road is one section."""
+    """Return the graded sections and the unsurveyed gaps. Without chainage, the whole road is one section."""
     if not alignment.has_chainage:
         grade = None if surveyed.any() else NOT_SURVEYED
         return [Section(None, None, int(surveyed.sum()), len(distresses), grade=grade)], []
@@ -161,6 +176,7 @@ def _facts(alignment: _Alignment, method: Method) -> dict[str, str]:
 
 
 def _positions(frames: ScreenedFrames, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
+    """Return the frames' positions, and their source in words: the file, else the spacing, else GPS."""
     count = len(frames.names)
     listed = (
         method.table.positions(frames.names) if method.table else Positions(np.full(count, math.nan), frames.places)
@@ -188,6 +204,7 @@ def _positions(frames: ScreenedFrames, method: Method, every: int, notes: list[s
 
 
 def _standard_if_usable(card: Card, method: Method, notes: list[str]) -> Standard | None:
+    """Return the standard, or None with a note if a missing scale or weight rules out an index."""
     if method.metres_per_pixel is None:
         notes.append("Without the scale there are counts, but no lengths, areas or index. Give --mm-per-pixel.")
         return None
@@ -213,6 +230,7 @@ def _coverage_notes(sections: Sequence[Section]) -> list[str]:
 
 
 def _distress(found: Measurement, names: Sequence[str], card: Card, method: Method, alignment: _Alignment) -> Distress:
+    """Convert a measured track from pixels to metres, and place it on the road and the map."""
     track, scale, kind = found.track, method.metres_per_pixel or 0.0, method.kinds[found.track.index]
     reach = (track.extent[3] - track.extent[1]) / 2
     rear, route = alignment.chainage[track.frame], alignment.route
@@ -238,6 +256,7 @@ def _distress(found: Measurement, names: Sequence[str], card: Card, method: Meth
 
 
 def place_at(route: Floats, chainage: float) -> tuple[float, float]:
+    """Return the longitude and latitude at a chainage, interpolated in an (N, 3) `Survey.route`."""
     near = route[max(0, (after := int(route[:, 0].searchsorted(chainage))) - 1) : after + 1]
     longitude, latitude = (float(np.interp(chainage, near[:, 0], near[:, axis])) for axis in (1, 2))
     return round((longitude + 180) % 360 - 180, 7), round(latitude, 7)

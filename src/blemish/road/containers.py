@@ -1,4 +1,4 @@
-"""Whether a video file is whole, from the lengths that its container states.
+"""Check whether a video file is complete, from the lengths that its container states.
 
 OpenCV's frame count cannot tell. Where the container has none, it is the longest stream's duration times the frame
 rate, and where it has one, that includes frames which an edit list hides or the recorder dropped. Nor does OpenCV
@@ -16,7 +16,7 @@ _BLOCK = 4096
 
 
 def is_broken(path: Path) -> bool:
-    """True if the file ends before its container does, or if the chain of the container's parts is interrupted."""
+    """Return whether the file ends before its container does, or the container's structure is interrupted."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         head = data[:_BLOCK]
         if head.startswith(_MATROSKA):
@@ -32,14 +32,14 @@ def is_broken(path: Path) -> bool:
 
 
 def ends_in_zeros(path: Path) -> bool:
-    """True for a copy that stopped after its full size had been set aside."""
+    """Return whether the file ends in a block of zeros, as a preallocated copy that was interrupted does."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _BLOCK))
         return not any(file.read())
 
 
 def _is_broken_matroska(data: mmap.mmap) -> bool:
-    """Each element is an ID, a length and content. The leading zero bits of an ID or a length give its width."""
+    """Walk the elements: each is an ID, a length and content. Leading zero bits give the first two's widths."""
     at, end = 0, len(data)
     while at < end:
         header = data[at : at + 12].ljust(12, b"\0")
@@ -58,7 +58,7 @@ def _is_broken_matroska(data: mmap.mmap) -> bool:
 
 
 def _is_broken_avi(data: mmap.mmap) -> bool:
-    """Each chunk is a name, a length and content. A file has one RIFF chunk for each gigabyte."""
+    """Walk the chunks: each is a name, a length and content. A file has one RIFF chunk for each gigabyte."""
     at = end = 0
     while at < end or data[at : at + 4] == b"RIFF":
         name, length = data[at : at + 4], int.from_bytes(data[at + 4 : at + 8], "little")
@@ -72,7 +72,7 @@ def _is_broken_avi(data: mmap.mmap) -> bool:
 
 
 def _is_broken_mp4(data: mmap.mmap) -> bool:
-    """Each box is a length, a name and content. Some cameras append data that is no box."""
+    """Walk the boxes: each is a length, a name and content. Allow the other data that some cameras append."""
     at = 0
     while at < len(data):
         length, name = int.from_bytes(data[at : at + 4]), data[at + 4 : at + 8]

@@ -1,4 +1,4 @@
-"""A survey's tables and map layers."""
+"""Write a survey's CSV tables and GeoJSON map layers."""
 
 import codecs
 from collections.abc import Iterable, Iterator
@@ -19,6 +19,7 @@ _POINTS_PER_SECTION = 50
 
 
 def write_tables(survey: Survey, out: Path) -> None:
+    """Write each of `TABLE_FILES` into the folder `out`, replacing it atomically."""
     distress, sections, skipped, distress_layer, section_layer = (out / name for name in TABLE_FILES)
     names = (text for found in survey.distresses for text in (found.frame, found.label))
     _write_csv(distress, _DISTRESS, map(_distress_row, survey.distresses), names)
@@ -38,6 +39,7 @@ def write_tables(survey: Survey, out: Path) -> None:
 
 
 def section_line(section: Section, survey: Survey) -> list[tuple[float, float]] | None:
+    """Return the (longitude, latitude) points along a section, or None if the route does not cover it."""
     route, start, end = survey.route, section.start_m, section.end_m
     if start is None or end is None or not len(route) or end <= route[0, 0] or start >= route[-1, 0]:
         return None
@@ -54,6 +56,7 @@ def _section_row(section: Section) -> tuple[object, ...]:
 
 
 def _write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]], texts: Iterable[str]) -> None:
+    """Write a table, with a byte order mark if any of `texts`, its free-text cells, is not ASCII."""
     with replacing(path) as partial, partial.open("wb") as file:
         # Excel takes a file for UTF-8 only by this mark, which plain ASCII is better without.
         file.write((b"" if all(text.isascii() for text in texts) else codecs.BOM_UTF8) + csv_text([header]).encode())

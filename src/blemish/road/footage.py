@@ -1,4 +1,4 @@
-"""A survey's frames, from a folder or a video."""
+"""Read a survey's frames from a folder or a video."""
 
 import hashlib
 import io
@@ -22,30 +22,33 @@ from blemish.road.containers import ends_in_zeros, is_broken
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".ts", ".wmv")
 _MAX_LOST_IN_A_ROW = 300
 _MAX_LOST_AT_THE_END = 100_000
-"""A header that was never finished can promise any number."""
+"""The most missing frames to believe, since an unfinished header can state any count."""
 
 Place = tuple[float, float]
 """Longitude and latitude in degrees."""
 
 
 class Footage(Protocol):
+    """A folder of frames or a video. Frames are numbered from 0, counting only those that `every` selects."""
+
     total: int
-    """Frames; for a video, as many as its header promises."""
+    """The number of frames. For a video it is an estimate from the header."""
     names: Sequence[str]
-    """Where they are known in advance."""
+    """The names of a folder's frames. Empty for a video."""
     digest: str | None
-    """Of a video file. A folder's frames each have their own checksum."""
+    """A video file's SHA-256 digest. None for a folder, whose frames each have their own checksum."""
 
     def frames(self, start: int) -> Iterator[tuple[str, Source]]:
-        """Each frame's name and source, from the one at that place on."""
+        """Yield each frame's name and source from number `start` on. A lost frame's source is an error."""
         ...
 
     def frames_at(self, numbers: Sequence[int]) -> Iterator[tuple[int, tuple[str, Source]]]:
-        """The frames at some numbers, which must rise."""
+        """Yield (number, (name, source)) for each of `numbers`, which must be in rising order."""
         ...
 
 
 def open_footage(path: Path, every: int) -> Footage:
+    """Open a folder or a video, selecting every `every`th frame. Raise `BlemishError` if it has no frames."""
     if path.is_dir():
         return _Folder(path, every)
     if not path.is_file():
@@ -57,6 +60,8 @@ def open_footage(path: Path, every: int) -> Footage:
 
 
 class _Folder:
+    """The images under a folder in natural order, each named by its relative path."""
+
     digest: str | None = None
 
     def __init__(self, folder: Path, every: int) -> None:
@@ -74,7 +79,7 @@ class _Folder:
 
 
 class _Video:
-    """Frames are named by their number, from 0."""
+    """The frames of a video, each named by its number in the file, from 0."""
 
     names: Sequence[str] = ()
 
@@ -103,7 +108,7 @@ class _Video:
         return zip(numbers, self._decoded({number * self._every for number in numbers}), strict=False)
 
     def _decoded(self, wanted: Container[int]) -> Iterator[tuple[str, Source]]:
-        """From the beginning, since seeking is exact in few formats."""
+        """Yield the wanted frames, or an error for each lost one. Decode from the start, as seeking is inexact."""
         damage = UnreadableImageError("the video is cut short or damaged here")
         reached = 0
         with self._opened() as video:
@@ -127,7 +132,7 @@ class _Video:
 
 
 def place_in_exif(content: bytes) -> Place | None:
-    """For a file that has been read as an image."""
+    """Return the (longitude, latitude) in a readable image file's EXIF data, or None if it has no valid fix."""
     try:
         gps = Image.Image.getexif(Image.open(io.BytesIO(content))).get_ifd(ExifTags.IFD.GPSInfo)
         longitude, latitude = (
@@ -144,4 +149,5 @@ def place_in_exif(content: bytes) -> Place | None:
 
 
 def is_on_earth(longitude: float, latitude: float) -> bool:
+    """Return whether both coordinates, in degrees, are within their ranges."""
     return abs(longitude) <= 180 and abs(latitude) <= 90

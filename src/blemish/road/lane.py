@@ -1,4 +1,4 @@
-"""The part of each frame that is lane."""
+"""The lane mask, which says which area of each frame is surveyed."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,7 +14,7 @@ from blemish.core.images import fit_within, read_image
 
 
 class Lane:
-    """From a picture that is white on the lane and black elsewhere. It is stretched over each frame."""
+    """A mask read from a picture that is white on the lane and black elsewhere, and stretched over each frame."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -22,6 +22,7 @@ class Lane:
         except UnreadableImageError as error:
             raise BlemishError(f"The mask {path} cannot be read: {error}.") from error
         self.share = float(self._mask.mean())
+        """The share of the frame that is lane, from 0 to 1."""
         if not self.share:
             raise BlemishError(f"The mask {path} is all black. Paint the lane white.")
         self.mask_at = lru_cache(maxsize=4)(
@@ -29,7 +30,10 @@ class Lane:
         )
 
     def clip(self, boxes: Boxes, size: Size) -> tuple[Boxes, Floats]:
-        """Each box cut down to the lane, and the share of it that then is lane."""
+        """Clip boxes to the lane in a frame of (width, height), dropping those outside it.
+
+        Return the N remaining boxes, and the (N,) share of each that is lane.
+        """
         corners, shares = boxes.corners.copy(), np.zeros(len(boxes))
         for index, (x0, y0, x1, y1) in enumerate(boxes.corners.round().astype(int).tolist()):
             inside = self.mask_at(size)[y0:y1, x0:x1]
@@ -41,7 +45,7 @@ class Lane:
 
 
 def lane_share_in(windows: Sequence[Window], size: Size, lane: Lane | None) -> float:
-    """The share of a frame's lane that lies in any of the windows. Without a `lane`, the whole frame is lane."""
+    """Return the share of a frame's lane that the windows cover. Without a `lane`, the whole frame is lane."""
     small = fit_within(size, 512)
     covered = np.zeros(small[::-1], bool)
     for x0, y0, x1, y1 in (np.array(windows) * small[0] / size[0]).round().astype(int).tolist():

@@ -1,4 +1,4 @@
-"""Laying the frames end to end on one strip, whose second axis runs the way the vehicle went."""
+"""Place all frames on one strip of road, in pixels, with x across the road and y in the driving direction."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _ROTATIONS: dict[Direction, tuple[tuple[int, int], tuple[int, int]]] = {
     "left": ((0, 1), (-1, 0)),
     "right": ((0, 1), (1, 0)),
 }
-"""From a frame's x and y to across and along the road."""
+"""For each direction, the matrix that turns a frame's (x, y) into (across, along) the road."""
 _STEP_TOLERANCE = 0.15
 _MIN_MEASURED_SHARE = 0.3
 _MAX_FRAME_PAIRS = 1000
@@ -29,16 +29,19 @@ _MAX_FRAME_PAIRS = 1000
 
 @dataclass(frozen=True)
 class Layout:
+    """The position and size of each frame on the strip."""
+
     direction: Direction
     origins: Floats
     """(frames, 2): where each frame begins on the strip, across and along, in pixels."""
     sides: Floats
     """(frames, 2): each frame's width across the road and length along it."""
     measured: Flags
-    """(frames,): whether the step to it was measured from the texture."""
+    """(frames,): whether the step from the previous frame was measured from the texture."""
 
 
 def view_of(boxes: Boxes, size: Size, direction: Direction, origin: Floats) -> View:
+    """Return a frame's boxes and outline in the strip's coordinates, given its (2,) `origin` on the strip."""
     turn = np.array(_ROTATIONS[direction])
     far = turn @ size
     ends = boxes.corners.reshape(-1, 2, 2) @ turn.T - np.minimum(far, 0) + origin
@@ -54,9 +57,11 @@ def lay_out(
     uncertainty: float,
     direction: Direction | None,
 ) -> Layout:
-    """`shifts` (frames, 2) were measured in the pictures and `steps` (frames,) follow from the positions.
+    """Place the frames on the strip, and find the driving direction if it is not given.
 
-    Both are in pixels from the frame before, and NaN where unknown. A measured shift wins where the two agree.
+    `frames` starts a new pass over the frames, and `sizes` (frames, 2) holds their widths and heights. `shifts`
+    (frames, 2) were measured in the pictures, and `steps` (frames,) follow from the positions, to within `uncertainty`.
+    Both are in pixels from the previous frame, and NaN where unknown. A shift is used unless its step contradicts it.
     """
     direction = direction or _shown_direction(shifts) or _likeliest_direction(frames, steps)
     turn = np.array(_ROTATIONS[direction])
@@ -74,6 +79,7 @@ def lay_out(
 
 
 def _shown_direction(shifts: Floats) -> Direction | None:
+    """Return the direction that most of the (frames, 2) shifts point in, or None if too few were measured."""
     moving = shifts[np.abs(shifts).sum(1) > 0]
     if len(moving) < max(1, _MIN_MEASURED_SHARE * (len(shifts) - 1)):
         return None
@@ -83,7 +89,10 @@ def _shown_direction(shifts: Floats) -> Direction | None:
 
 
 def _likeliest_direction(frames: Callable[[], Iterator[Frame]], steps: Floats) -> Direction:
-    """The one under which the boxes of neighbouring frames meet best. Cameras are seldom mounted sideways."""
+    """Return the direction in which neighbouring frames' boxes line up best.
+
+    Left and right need a clear lead, since cameras are seldom mounted sideways.
+    """
     agreement = dict.fromkeys(_ROTATIONS, 0.0)
     pairs = ((a, b, step) for (a, b), step in zip(pairwise(frames()), steps[1:], strict=True) if a.boxes and b.boxes)
     for before, after, step in islice(pairs, _MAX_FRAME_PAIRS):

@@ -1,4 +1,4 @@
-"""Each distress's length and area, with no piece of road counted twice."""
+"""Measure each distress's length and area, counting no piece of road twice."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,20 +15,26 @@ _SAME_LINE = 0.6
 _THIN = 5
 """Boxes this many times as long as wide need only touch, since a model places them no finer than their width."""
 _REPEAT = 0.3
-"""With less of it left over, a box is a second sighting of one of its own class."""
+"""A box is dropped as a duplicate if boxes of its own class leave less than this share of it uncovered."""
 _UNKNOWN = DistressType(1.0)
 
 
 class Measurement(NamedTuple):
+    """A tracked distress and its size, after overlaps with other distresses are taken off."""
+
     track: Track
     length: float
-    """In pixels."""
+    """The length in pixels."""
     area: float | None
-    """In square pixels; None for a linear crack, whose area follows from its length."""
+    """The area in square pixels, or None for a linear crack, whose area follows from its length."""
 
 
 def measure_tracks(tracks: Sequence[Track], kinds: Sequence[DistressType | None]) -> Iterator[Measurement]:
-    """In order along the road. Shared ground goes to the heavier kind, then to a patch, then to the larger."""
+    """Yield each track's size in driving order, leaving out duplicates. `kinds` has an entry for each class.
+
+    Where boxes overlap, the ground counts for the type with more weight, then for an area over a linear crack, then for
+    the larger box.
+    """
     ordered = sorted(tracks, key=lambda track: track.extent[1])
     kind = [kinds[track.index] or _UNKNOWN for track in ordered]
     rank = [
@@ -62,7 +68,10 @@ def _sides(box: Corners) -> tuple[float, float]:
 
 
 def _cover(box: Corners, kind: DistressType, under: Corners, under_kind: DistressType) -> Corners | None:
-    """What `box` takes from the one under it. A line takes nothing from a patch, nor from a line that crosses it."""
+    """Return the region that `box` takes from the box `under` it, or None.
+
+    A linear crack takes nothing from an area, nor from a crack that crosses it.
+    """
     if not kind.linear:
         return box
     sides, under_sides = _sides(box), _sides(under)
@@ -77,6 +86,7 @@ def _cover(box: Corners, kind: DistressType, under: Corners, under_kind: Distres
 
 
 def uncovered_share(box: Corners, covers: Sequence[Corners]) -> float:
+    """Return the share of a box's area that none of `covers` overlaps. All are (x0, y0, x1, y1)."""
     if not covers:
         return 1.0
     clipped: Floats = np.array([box, *covers]).clip(box[:2] * 2, box[2:] * 2)

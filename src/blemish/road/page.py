@@ -1,4 +1,4 @@
-"""A survey's `report.html`."""
+"""Write a survey's `report.html`."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -28,6 +28,7 @@ _GREY, _UNGRADED = "#c8c8c8", "#59636e"
 
 
 def format_chainage(metres: float | None) -> str:
+    """Format metres as in `K232+340`. None gives an empty string."""
     if metres is None:
         return ""
     kilometres, rest = divmod(round(abs(metres)), 1000)
@@ -35,6 +36,7 @@ def format_chainage(metres: float | None) -> str:
 
 
 def write_report(survey: Survey, out: Path, title: str, footage: Footage, model: Model, standard: Standard) -> None:
+    """Write the report into the folder `out`, reading the worst sections' pictures again from `footage`."""
     graded = [section for section in survey.sections if section.pci is not None]
     ranked = sorted(
         (s for s in survey.sections if s.distresses or s.damage_ratio),
@@ -73,6 +75,7 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
 
 
 def _strip(survey: Survey, is_graded: bool, colours: Mapping[str, str]) -> str | None:
+    """Return the chart of index or distress count along the road as a data URI, or None without chainage."""
     sections = survey.sections
     if sections[0].start_m is None:
         return None
@@ -90,6 +93,7 @@ def _strip(survey: Survey, is_graded: bool, colours: Mapping[str, str]) -> str |
 
 
 def _route(survey: Survey, colours: Mapping[str, str]) -> str | None:
+    """Return the map of sections coloured by grade as a data URI, or None without coordinates."""
     lines = [(section, line) for section in survey.sections if (line := section_line(section, survey))]
     if not lines:
         return None
@@ -100,7 +104,7 @@ def _route(survey: Survey, colours: Mapping[str, str]) -> str | None:
 
 
 def _pictures(survey: Survey, sections: Sequence[Section], footage: Footage, model: Model) -> list[list[Thumbnail]]:
-    """For each section, the frames of its heaviest distresses."""
+    """Return, for each section, thumbnails of the frames that show its most damaging distresses."""
 
     def heaviest(section: Section) -> list[int]:
         inside = (

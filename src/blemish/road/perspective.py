@@ -1,7 +1,7 @@
-"""Telling a camera that looks along the road from one that looks down on it.
+"""Tell a camera that looks along the road from one that looks down on it.
 
-Markings, kerbs, wheel tracks and motion blur all run along the road. From above they are parallel, and in
-perspective they converge. One frame can show converging lines by chance, but a stretch of frames does not.
+Markings, kerbs, wheel tracks and motion blur all run along the road. From above they are parallel, and in perspective
+they converge. One frame can show converging lines by chance, but a stretch of frames does not.
 """
 
 import cv2
@@ -15,17 +15,17 @@ Convergence = tuple[float, float, float]
 _SIDE = 96
 _CONVERGING = 0.12
 _MIN_VIEWS = 8
-"""With fewer views than this, chance plays a larger part, and the limit rises."""
+"""With fewer views than this, chance matters more, so the limit rises."""
 _VIEW_STEP, _MIN_STEP = 0.4, 0.01
-"""In frame lengths. Frames that overlap closely show the same lines, and count as one view."""
+"""Distances in frame lengths. Frames within one view step show the same lines, and count as one view."""
 _STRETCH, _MARGIN = 21, 3
 
 
 def convergence(thumbnail: Pixels) -> Convergence:
-    """How strongly the lines of a grey (height, width) picture converge, from 0 for parallel lines to about 1.
+    """Measure how strongly the lines of a grey (height, width) picture converge, from 0 (parallel) to about 1.
 
-    The three values are for convergence towards the top (negative for the bottom), towards the left (negative for
-    the right), and towards the top within the lower half, which is where a dashcam has the road.
+    The three values are for convergence towards the top (negative for the bottom), towards the left (negative for the
+    right), and towards the top within the lower half, which is where a dashcam has the road.
     """
     grey = cv2.resize(thumbnail.astype(np.float32), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     lines = cv2.GaussianBlur(grey, (0, 0), 1.2) - cv2.GaussianBlur(grey, (0, 0), 5)  # without grain and shading
@@ -39,7 +39,7 @@ def convergence(thumbnail: Pixels) -> Convergence:
 
 
 def in_perspective(convergences: Floats, steps: Floats) -> Flags:
-    """Which of a survey's frames look along the road.
+    """Return (frames,) flags that are true where the camera looks along the road.
 
     `convergences` (frames, 3) are in driving order. `steps` (frames,) say how far each picture has moved from the one
     before, in frame lengths, with NaN where they do not overlap.
@@ -52,7 +52,7 @@ def in_perspective(convergences: Floats, steps: Floats) -> Flags:
 
 
 def _converging(convergences: Floats) -> Flags:
-    """For each view, whether its stretch converges. One folder can hold the frames of two cameras."""
+    """Flag each of the (views, 3) whose stretch of views converges. One folder can hold two cameras' frames."""
     count = len(convergences)
     if count <= _STRETCH:
         limit = _CONVERGING * max(1, _MIN_VIEWS / count) ** 0.5

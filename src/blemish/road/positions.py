@@ -1,4 +1,4 @@
-"""Where along the road, and on the map, each frame was taken."""
+"""Find each frame's chainage and coordinates, from a positions file or a GPS track."""
 
 import math
 import posixpath
@@ -35,19 +35,23 @@ _MAX_REVERSING = 10.0
 
 @dataclass(frozen=True)
 class Positions:
-    """By frame, with NaN where it is not known."""
+    """Where each frame was taken. Unknown values are NaN."""
 
     chainage: Floats
+    """(frames,): the distance along the road, in metres."""
     places: Floats
     """(frames, 2): longitude and latitude."""
     uncertainty: float = 0.0
-    """Of a step from one frame to the next, in metres."""
+    """The possible error of the step from one frame to the next, in metres."""
     fixes: Floats | None = None
-    """(frames, 2): `places` as the receiver gave them, where the chainage follows from those."""
+    """(frames, 2): `places` before interpolation. It is set only if the chainage was computed from them."""
     from_exif: bool = False
+    """Whether `fixes` were read from the frames' own files."""
 
 
 class PositionTable:
+    """A `--positions` file, with each frame's chainage, coordinates or both. A bad one raises `BlemishError`."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._values: dict[str, tuple[float, ...]] = {}
@@ -70,6 +74,7 @@ class PositionTable:
         self._by_tail = {tail: v for key, v in self._values.items() if tails[tail := posixpath.basename(key)] == 1}
 
     def positions(self, names: Sequence[str]) -> Positions:
+        """Look up frames by path, or else by unique file name. Raise `BlemishError` if none is listed."""
         keys = [_key(name) for name in names]
         tails = Counter(map(posixpath.basename, keys))
         unknown = (math.nan,) * 3
@@ -91,7 +96,7 @@ class PositionTable:
 
 
 def _key(name: str) -> str:
-    """A frame is known with or without its suffix and its leading zeros, which spreadsheets drop."""
+    """Normalise a frame's name: drop its letter case, its suffix and the leading zeros that spreadsheets lose."""
     name = class_key(name).replace("\\", "/")
     name = name.rpartition(".")[0] if is_image_name(name) else name
     return re.sub(r"(^|/)0*(\d+)([.,]0+)?$", r"\1\2", name)
@@ -142,7 +147,7 @@ def _values(row: dict[str, str], marks: dict[str, str]) -> tuple[float, ...]:
 
 
 def filled(values: Floats) -> Floats:
-    """Unknown values between known ones, in even steps. Those before the first and after the last stay unknown."""
+    """Interpolate the NaNs in an (N,) array linearly. Those before the first value and after the last stay NaN."""
     known = np.flatnonzero(~np.isnan(values))
     if not len(known):
         return values
@@ -150,7 +155,10 @@ def filled(values: Floats) -> Floats:
 
 
 def interpolate_places(places: Floats) -> Floats:
-    """A receiver repeats its last fix until it has a new one, so repeats count as unknown."""
+    """Interpolate the missing rows in (frames, 2) longitudes and latitudes.
+
+    A receiver repeats its last fix until it has a new one, so repeats count as missing.
+    """
     places = places.copy()
     known = np.flatnonzero(~np.isnan(places[:, 0]))
     places[known, 0] = np.unwrap(places[known, 0], period=360)
@@ -159,12 +167,15 @@ def interpolate_places(places: Floats) -> Floats:
 
 
 def to_local_metres(places: Floats, origin: Floats) -> Floats:
-    """East and north of a point nearby."""
+    """Convert (..., 2) longitudes and latitudes to metres east and north of a nearby `origin`."""
     return cast(Floats, (places - origin) * _METRES_PER_DEGREE * np.array((math.cos(math.radians(origin[1])), 1)))
 
 
 def chainage_along_track(places: Floats) -> Positions:
-    """Chainage from 0, measured in long strides, over which a receiver's jitter adds nothing."""
+    """Return positions whose chainage is the distance along (frames, 2) longitudes and latitudes, from 0.
+
+    The distance is measured in long strides, so that a receiver's jitter does not add to it.
+    """
     chainage, known = np.full(len(places), math.nan), np.flatnonzero(~np.isnan(places[:, 0])).tolist()
     start, travelled = known[0], 0.0
     chainage[start] = 0.0
@@ -178,7 +189,7 @@ def chainage_along_track(places: Floats) -> Positions:
 
 
 def heading(chainage: Floats, names: Sequence[str]) -> int:
-    """1 if chainage rises as the vehicle goes, and -1 if it falls."""
+    """Return 1 if chainage rises as the vehicle goes, or -1 if it falls. Raise `BlemishError` if it turns back."""
     known = np.flatnonzero(~np.isnan(chainage))
     if not len(known):
         return 1

@@ -1,4 +1,4 @@
-"""How far the camera moved between two frames, from the texture that both show."""
+"""Measure how far the camera moved between two frames, by cross-correlating their texture."""
 
 from functools import lru_cache
 from typing import NamedTuple, cast
@@ -17,18 +17,26 @@ _PEAK = 3
 
 
 class Texture(NamedTuple):
+    """A frame's fine detail, prepared for `shift_between`."""
+
     spectrum: Floats
+    """The Fourier transform of the zero-padded detail, in OpenCV's packed form."""
     small: Size
+    """The thumbnail's width and height."""
     size: Size
+    """The frame's width and height."""
 
 
 def thumbnail(pixels: Pixels, size: Size) -> Pixels:
-    """`pixels` may be stretched; the thumbnail has the shape of `size`."""
+    """Shrink (height, width, 3) RGB pixels to a small grey picture with the proportions of the frame's `size`."""
     return resize(cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)), fit_within(size, _SIDE))
 
 
 def texture(small: Pixels, size: Size) -> Texture:
-    """Fine detail at even strength, so that neither shading nor one bright line can lead the match."""
+    """Extract the fine detail from the grey thumbnail of a frame of `size`.
+
+    Its contrast is evened out, so that neither shading nor one bright line dominates the match.
+    """
     grey = small.astype(np.float32)
     detail = grey - cv2.GaussianBlur(grey, (0, 0), 1.5)
     detail /= np.sqrt(cv2.blur(detail * detail, (7, 7)) + 0.05)
@@ -39,7 +47,7 @@ def texture(small: Pixels, size: Size) -> Texture:
 
 
 def shift_between(before: Texture, after: Texture) -> tuple[float, float] | None:
-    """Where the later frame's corner lies in the earlier frame, in pixels; None unless one place clearly fits."""
+    """Return the (x, y) of the later frame's corner in the earlier frame's pixels, or None if no match is clear."""
     if before.size != after.size:
         return None
     products = cv2.mulSpectrums(before.spectrum, after.spectrum, 0, conjB=True)
@@ -66,18 +74,19 @@ def shift_between(before: Texture, after: Texture) -> tuple[float, float] | None
 
 @lru_cache(maxsize=4)
 def _overlaps(shape: tuple[int, int], small: Size) -> tuple[Floats, Floats]:
-    """At each shift: the pixels that overlap, and what turns a sum over them into standard deviations."""
+    """Return, for each shift, the number of overlapping pixels and the weight that makes their sum a z-score."""
     rows, columns = ((side - abs(np.arange(n) - n // 2)).clip(0) for n, side in zip(shape, small[::-1], strict=True))
     counts = np.outer(rows, columns).astype(np.float32)
     return counts, (counts >= _MIN_OVERLAP * counts.max()) / np.sqrt(counts + 1)
 
 
 def _blank(values: Floats, row: int, column: int) -> None:
+    """Set the neighbourhood of a peak to zero, in place."""
     values[max(0, row - _PEAK) : row + _PEAK + 1, max(0, column - _PEAK) : column + _PEAK + 1] = 0
 
 
 def _subpixel_offset(three: Floats) -> float:
-    """The top of the parabola through three neighbours."""
+    """Return how far from the middle of three values the parabola through them peaks, from -0.5 to 0.5."""
     if len(three) < 3 or (curvature := 2 * three[1] - three[0] - three[2]) <= 0:
         return 0.0
     return float(np.clip((three[2] - three[0]) / (2 * curvature), -0.5, 0.5))

@@ -1,4 +1,4 @@
-"""Finding frames that show the same picture again, as those of a frozen camera or a waiting vehicle do."""
+"""Find frames that repeat an earlier picture, as those of a frozen camera or a waiting vehicle do."""
 
 from typing import cast
 
@@ -10,7 +10,7 @@ from blemish.core.arrays import Pixels
 
 _CELLS = 48
 _FLAT = 0.1
-"""In grey levels. Weaker detail sets no bit, so that plain borders do not make two frames alike."""
+"""The weakest detail that sets a bit, in grey levels, so that plain borders do not make two frames alike."""
 _SAME_PICTURE = 0.62
 """The share of set bits that two hashes have in common. Unrelated pictures have about half."""
 _BLOCKS = 4
@@ -21,10 +21,10 @@ _WORDS = 2 * _CELLS**2 // 64
 
 
 def texture_hash(thumbnail: Pixels) -> bytes:
-    """A perceptual hash of a grey (height, width) picture, which compression and a burnt-in clock hardly change.
+    """Return a perceptual hash of a grey (height, width) picture, robust to compression and a burnt-in clock.
 
-    It holds the signs of the mixed second derivative. That is blind to shading and to lines along either axis, such
-    as lane markings, which stay in place while the vehicle moves.
+    It holds the signs of the mixed second derivative. That is blind to shading and to lines along either axis, such as
+    lane markings, which stay in place while the vehicle moves.
     """
     cells = cv2.resize(thumbnail.astype(np.float32), (_CELLS + 1, _CELLS + 1), interpolation=cv2.INTER_AREA)
     detail = np.diff(np.diff(cells, axis=0), axis=1)
@@ -32,7 +32,7 @@ def texture_hash(thumbnail: Pixels) -> bytes:
 
 
 class DuplicateFinder:
-    """The last 1,024 different pictures of a survey."""
+    """Compares each frame's `texture_hash` with those of the last 1,024 different pictures."""
 
     def __init__(self) -> None:
         self._hashes = np.zeros((_REMEMBERED, _WORDS), np.uint64)
@@ -40,7 +40,7 @@ class DuplicateFinder:
         self._count = 0
 
     def original_of(self, number: int, hashed: bytes) -> int:
-        """The number of the frame that first showed this picture. A new picture is remembered, and gives `number`."""
+        """Return the number of the frame that first showed this picture. If it is new, remember it as `number`."""
         words = np.frombuffer(hashed, np.uint64)
         set_bits, known = _bit_count(words), slice(min(self._count, _REMEMBERED))
         # The ones added to both sides make two pictures without any detail equal.
@@ -54,7 +54,7 @@ class DuplicateFinder:
 
 
 def _agree_all_over(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> bool:
-    """False if a quarter of the picture differs, as when the road moves beside a part of the vehicle."""
+    """Return False if two hashes differ in a quarter of the picture, as when road moves beside the vehicle's body."""
     shape = (2, _BLOCKS, _CELLS // _BLOCKS, _BLOCKS, _CELLS // _BLOCKS)
     a, b = (np.unpackbits(words.view(np.uint8)).reshape(shape) for words in (first, second))
     same, opposite = ((a & signs).sum((0, 2, 4)) for signs in (b, b[::-1]))

@@ -1,4 +1,4 @@
-"""Which of the scanned frames count as surveyed, and why the others do not."""
+"""Decide which scanned frames count as surveyed, and record why the others do not."""
 
 import math
 from functools import cache
@@ -21,17 +21,21 @@ _BUFFERED_FRAMES = 32
 
 
 class ScreenedFrames:
-    """A survey's frames without their boxes, which stay on disk. Arrays have one row for each frame."""
+    """What is known of a survey's frames, apart from their boxes, which stay on disk.
+
+    Arrays have one row for each frame. `sizes`, `shifts` and `places` are (frames, 2), and `skipped` maps a frame's
+    number to the reason why it is not surveyed.
+    """
 
     def __init__(
         self, path: Path, count: int, lane: Lane | None, region: Window | None, accept_unfamiliar: bool
     ) -> None:
-        """`region` is the part of a frame to which the model's rules confine it."""
+        """Read and screen the `count` frames in `path`. `region` is the model's region of interest, if any."""
         self.path = path
         self.names: list[str] = []
         self.sizes, self.shifts, self.places = np.full((3, count, 2), math.nan)
         self.seen_shares = np.ones(count)
-        """How much of the lane the model could judge."""
+        """The share of the lane that the model could judge."""
         self.originals = np.arange(count)
         """The number of the frame that first showed the same picture."""
         self.skipped: dict[int, str] = {}
@@ -56,6 +60,7 @@ class ScreenedFrames:
 
     @property
     def repeats(self) -> Flags:
+        """(frames,): whether each frame repeats an earlier picture."""
         return np.asarray(self.originals != np.arange(len(self.names)))
 
     def _add(self, number: int, frame: Frame) -> None:
@@ -88,6 +93,7 @@ class ScreenedFrames:
             self.skipped.setdefault(number, reason)
 
     def _skip_ood_footage(self) -> None:
+        """Skip every frame if most are out of distribution, that is, unlike the training images."""
         shown = len(self.names) - self.unreadable - self._blank
         if self._ood_frames > MAJORITY * shown and not self._accept:
             self._skip(np.ones(len(self.names), bool), "the footage is unfamiliar")
@@ -102,6 +108,7 @@ class ScreenedFrames:
             self.notes.append(f"{self._ood_frames} frames are unlike the model's training images, and {fate}.")
 
     def _skip_perspective(self, convergences: Floats) -> None:
+        """Skip the frames that look along the road, judging by their (frames, 3) convergences."""
         judged = ~np.isnan(convergences[:, 0]) & ~self.repeats
         slanted = np.zeros(len(self.names), bool)
         slanted[judged] = in_perspective(convergences[judged], np.abs(self.shifts / self.sizes).max(1)[judged])
@@ -132,9 +139,9 @@ class ScreenedFrames:
         self.notes += [f"{count} frames {text}." for count, text in counts if count]
 
     def resolve_repeats(self, positions: Positions, metres_per_pixel: float | None) -> Floats:
-        """Skips each repeated picture unless `positions` show that the vehicle waited, and returns the chainage.
+        """Skip each repeated picture, unless `positions` show that the vehicle waited.
 
-        In it, a waiting vehicle's frames lie exactly where the first of them does, so that they add no road.
+        Return the (frames,) chainage, with a waiting vehicle's frames all in one place, so that they add no road.
         """
         chainage, first = positions.chainage, self.originals
         creep = _CREEP * self.sizes.max(1) * (metres_per_pixel or 0)
@@ -163,7 +170,7 @@ class ScreenedFrames:
         return np.where(waiting, chainage[first], chainage)
 
     def _was_never_live(self, stale: Flags) -> bool:
-        """True if the footage only goes through a few pictures. Nothing then shows that even those are of this road."""
+        """Return whether the footage only cycles through a few pictures, which may not even be of this road."""
         pictures = np.flatnonzero(~self.repeats)
         repeated = len(np.unique(self.originals[stale]))
         is_few = len(pictures) <= _BUFFERED_FRAMES and pictures[-1] < MAJORITY * len(stale)

@@ -1,4 +1,4 @@
-"""Stretches of equal length, each with what was surveyed of it and its condition."""
+"""Divide the road into sections of equal length, and compute each one's coverage and condition."""
 
 import math
 from collections.abc import Sequence
@@ -15,60 +15,89 @@ NOT_SURVEYED = "not surveyed"
 
 _MAX_SECTIONS = 200_000
 _MIN_SEEN = 0.5
-"""Of the length that a section's frames should have shown. With less, the section is not surveyed."""
+"""A section is not surveyed if less than this share of the length that its frames span was surveyed."""
 
 
 @dataclass(slots=True)
 class Distress:
+    """One crack, pothole or other defect in the road, counted once however many frames show it."""
+
     frame: str
-    """The one that shows most of it; `box` is in that frame."""
+    """The name of the frame that shows most of it: a path under the folder, or a video frame's number."""
     label: str
+    """Its class, as the model names it."""
     score: float
+    """The model's highest confidence in it, from 0 to 1."""
     box: tuple[float, float, float, float]
+    """Its (x0, y0, x1, y1) in the pixels of `frame`."""
     chainage_m: float | None
-    """Of its middle."""
+    """The distance along the road to its middle, in metres, or None without chainage."""
     length_m: float | None
+    """Its length in metres, or None without a scale.
+
+    That is the diagonal of a linear crack's box, and the longer side of any other, across all the frames that show it.
+    """
     area_m2: float | None
-    """What enters the damage ratio, before its weight."""
+    """Its area in square metres before weighting, or None without a scale.
+
+    A linear crack's area is its length times the standard's crack width. Ground that two distresses share counts for
+    only one of them.
+    """
     place: tuple[float, float] | None
-    """Longitude and latitude."""
+    """Its longitude and latitude in degrees, on the vehicle's track, or None without coordinates."""
     reach_m: float
-    """How far it runs along the road either way from its middle."""
+    """Half of its extent along the road, in metres, or 0 without a scale."""
     weight: float
+    """The factor on its area in the damage ratio, or 0 if the standard does not know its class."""
     frame_number: int
+    """The position of `frame` among the survey's frames, from 0."""
 
 
 @dataclass(slots=True)
 class Section:
+    """A stretch of road, with how much of it was surveyed and its estimated condition."""
+
     start_m: float | None
+    """The chainage of its lower end, in metres, or None if the survey has no chainage."""
     end_m: float | None
+    """The chainage of its upper end, in metres, or None if the survey has no chainage."""
     frames: int = 0
-    """Those that could be judged."""
+    """The number of surveyed frames that begin in it."""
     distresses: int = 0
+    """The number of distresses whose middle lies in it."""
     surveyed_m: float | None = None
+    """The length that surveyed frames cover, in metres, or None without a scale."""
     surveyed_m2: float | None = None
+    """The area of lane that the model could judge, in square metres, or None without a scale."""
     damage_ratio: float | None = None
-    """In percent."""
+    """The weighted area of distress as a percentage of `surveyed_m2`, or None where `pci` is None."""
     pci: float | None = None
+    """The estimated pavement condition index, from 0 (worst) to 100.
+
+    It is None if the section was not surveyed, there is no scale, or one of the model's classes has no weight.
+    """
     grade: str | None = None
+    """The standard's name for `pci`, such as "good"; "not surveyed"; or None if it was surveyed and has no index."""
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """By frame."""
+    """The stretch of road that each frame shows. All arrays are (frames,)."""
 
     chainage: Floats
     surveyed: Flags
     sign: int
+    """1 if chainage rises as the vehicle goes, and -1 if it falls."""
     lengths: Floats | None
+    """Each frame's length along the road in metres, or None without a scale."""
     widths: Floats | None
-    """Of the lane. Both are in metres, and None without a scale."""
+    """The lane's width in metres, or None without a scale."""
     seen_shares: Floats
-    """How much of the lane the model could judge in a surveyed frame."""
+    """The share of the lane that the model could judge in each surveyed frame."""
 
 
 class SectionGrid:
-    """They break at multiples of `length`. The first and last end where the survey does."""
+    """Sections that break at multiples of `length` metres. The first and last end where the survey does."""
 
     def __init__(self, coverage: Coverage, length: float) -> None:
         self._coverage, self._length = coverage, length
@@ -86,10 +115,11 @@ class SectionGrid:
         self._edges[0], self._edges[-1] = self._low[known].min(), self._high[known].max()
 
     def number(self, chainage: float) -> int:
+        """Return the index of the section that holds a chainage, or of the nearest one."""
         return min(max(0, math.floor(chainage / self._length) - self._first), len(self._edges) - 2)
 
     def graded(self, distresses: Sequence[Distress], standard: Standard | None) -> list[Section]:
-        """Without a `standard` there are counts and no index."""
+        """Return the sections with their counts and coverage and, given a `standard`, their index and grade."""
         coverage, edges = self._coverage, self._edges.tolist()
         sections = [Section(round(start, 2), round(end, 2)) for start, end in pairwise(edges)]
         for frame in np.flatnonzero(coverage.surveyed).tolist():
@@ -121,7 +151,7 @@ class SectionGrid:
         return sections
 
     def _covered(self, frames: Flags, shares: Floats) -> tuple[Floats, Floats]:
-        """For each section, the length and the area that these frames show, with overlaps counted once."""
+        """Return the (sections,) lengths and areas that the flagged frames show, counting overlaps once."""
         lengths, areas = np.zeros((2, len(self._edges) - 1))
         widths, reached = self._coverage.widths, -math.inf
         for frame in sorted(np.flatnonzero(frames).tolist(), key=self._low.__getitem__):
@@ -133,7 +163,7 @@ class SectionGrid:
         return lengths, areas
 
     def gaps(self) -> list[tuple[float, float]]:
-        """Stretches of a twentieth of a section or more that no surveyed frame shows."""
+        """Return the (start, end) of each unsurveyed stretch that is at least a twentieth of a section long."""
         if self._coverage.lengths is None:
             return []
         order = np.flatnonzero(self._coverage.surveyed)[np.argsort(self._low[self._coverage.surveyed])]
@@ -142,6 +172,7 @@ class SectionGrid:
         return [(start, end) for start, end in zip(starts, ends, strict=True) if end - start >= self._length / 20]
 
     def _spread(self, totals: Floats, low: float, high: float, amount: float) -> None:
+        """Add `amount` to the (sections,) `totals`, spread evenly from chainage `low` to `high`."""
         first, last = self.number(low), self.number(high)
         if first == last:
             totals[first] += amount

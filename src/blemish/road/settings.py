@@ -1,4 +1,4 @@
-"""A survey's settings, apart from it so that the command line reads their defaults without loading it."""
+"""A survey's settings, in a module that the command line can import without loading the survey."""
 
 from __future__ import annotations
 
@@ -13,16 +13,31 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Settings:
+    """The keyword arguments of `blemish.survey`, which are also the options of `blemish survey`."""
+
     mm_per_pixel: float | None = None
+    """The millimetres of road in one pixel. Without it there are counts, and no lengths, areas or index."""
     positions: str | Path | None = None
+    """A CSV file with the columns `frame`, and `chainage` or `latitude` and `longitude`."""
     spacing: float | None = None
+    """Metres from one frame of the footage to the next, if no file gives the chainage. Negative counts down."""
     start: float = 0.0
+    """The first frame's chainage in metres, if no file gives it."""
     section: float = 100.0
+    """The length of a section, in metres."""
     direction: Direction | None = None
+    """The side of the frame that the vehicle heads for: "up", "down", "left" or "right". None finds it out."""
     mask: str | Path | None = None
+    """A picture of any size that is white on the lane and black elsewhere. None surveys the whole frame."""
     standard: str | Path | None = None
+    """An edited copy of `standard.toml`, with the weights, formula and grades. None uses the bundled one."""
     classes: ClassChoice | None = None
+    """The distress type of each class whose name the standard does not know, as in "split=crack,hole=pothole"."""
     every: int = 1
+    """Use only every Nth frame."""
     accept_unfamiliar: bool = False
+    """Grade frames even if they are unlike the training images, or show the road in perspective."""
     resume: bool = False
+    """Go on with the survey in the output folder, keeping the results of frames that have not changed."""
     scheduler: str | None = None
+    """The address of a Dask scheduler whose workers inspect the frames. None uses this machine's cores."""

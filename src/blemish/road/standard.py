@@ -18,31 +18,45 @@ _Positive = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 
 
 class DistressType(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How one type of distress counts in the damage ratio."""
+
     weight: Annotated[float, msgspec.Meta(ge=0, le=1000)]
+    """The factor on its area."""
     linear: bool = False
+    """True for a crack whose area is its length times the standard's `crack_width`."""
     names: tuple[str, ...] = ()
+    """Other class names that mean this type."""
 
 
 class Standard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of a `standard.toml` file."""
+
     factor: _Positive
     power: Annotated[float, msgspec.Meta(gt=0, le=10)]
     crack_width: _Positive
+    """The width that a linear crack counts as, in metres."""
     grades: Annotated[dict[str, float], msgspec.Meta(min_length=1)]
+    """The lowest index of each grade."""
     kinds: dict[str, DistressType]
 
     def index(self, damage_ratio: float) -> float:
-        """`damage_ratio` is in percent."""
+        """Return the pavement condition index, from 0 to 100, for a damage ratio in percent."""
         return max(0.0, 100 - self.factor * float(damage_ratio**self.power))
 
     def best_to_worst(self) -> list[str]:
+        """Return the names of the grades, the best first."""
         return sorted(self.grades, key=self.grades.__getitem__, reverse=True)
 
     def grade(self, index: float) -> str:
+        """Return the best grade whose limit the index reaches, or else the worst grade."""
         ranked = self.best_to_worst()
         return next((grade for grade in ranked if index >= self.grades[grade]), ranked[-1])
 
     def kinds_of(self, classes: Sequence[str], mapped: Mapping[str, str]) -> list[DistressType | None]:
-        """For each of a model's classes; None where its name says nothing."""
+        """Return the distress type of each of a model's classes, or None where the name is unknown.
+
+        `mapped` gives a type's name for some classes. Raises `BlemishError` if it names an unknown class or type.
+        """
         known = {_key(name): kind for title, kind in self.kinds.items() for name in (title, *kind.names)}
         meanings = dict(zip(classes, classes, strict=True))
         for name, meaning in mapped.items():
@@ -54,9 +68,11 @@ class Standard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def read_standard(path: Path | None) -> Standard:
+    """Read a standard from a TOML file, or the bundled one if `path` is None."""
     return read_toml(path or STANDARD_FILE, Standard)
 
 
 def _key(name: str) -> str:
+    """Normalise a class name, so that `Alligator_Cracks` equals `alligator`."""
     plain = re.sub(r"[\W_]", "", class_key(name))
     return re.sub(r"(?<=.)crack(s|ing)?$", "", plain).removesuffix("s")

@@ -1,4 +1,4 @@
-"""Following each distress from frame to frame, so that it is counted once."""
+"""Track each distress from frame to frame, so that it is counted once."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,27 +18,32 @@ Corners = tuple[float, float, float, float]
 
 @dataclass(slots=True)
 class Track:
+    """The boxes of one distress in successive frames, merged."""
+
     index: int
-    """Of its class."""
+    """The index of its class."""
     score: float
     extent: Corners
-    """On the strip."""
+    """The box around all its sightings, on the strip that `layout` defines."""
     frame: int
-    """The one that shows most of it."""
+    """The number of the frame that shows most of it."""
     box: Corners
-    """In that frame."""
+    """Its box in that frame's pixels."""
     lane_share: float
+    """The share of `box` that is lane."""
 
 
 @dataclass(slots=True)
 class _ActiveTrack:
+    """A track that later frames may still extend."""
+
     track: Track
     last_box: Floats
     best_area: float
 
 
 def track_distresses(frames: Iterable[Frame], layout: Layout, surveyed: Flags, lane: Lane | None) -> Iterator[Track]:
-    """Each as soon as the vehicle has left it behind."""
+    """Yield each track once the vehicle has left it behind. Only frames flagged in `surveyed` are used."""
     by_last_frame: dict[int, list[_ActiveTrack]] = defaultdict(list)
     windows = np.hstack((layout.origins, layout.origins + layout.sides))
     for number, frame in enumerate(frames):
@@ -78,6 +83,7 @@ def _last_view(candidates: list[_ActiveTrack], window: Floats) -> View:
 
 
 def _extend(known: _ActiveTrack | None, seen: Track) -> _ActiveTrack:
+    """Add a sighting to a track, or start one. The largest sighting gives the track its frame and box."""
     box = np.array(seen.extent)
     area = float(areas(box))
     if known is None:

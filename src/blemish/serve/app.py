@@ -1,4 +1,4 @@
-"""Putting the server together, and running it."""
+"""Assemble the server's FastAPI application, and run it."""
 
 import socket
 import sqlite3
@@ -40,6 +40,10 @@ _NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": Fa
 
 
 def make_app(model: Model, settings: Settings) -> FastAPI:
+    """Open the log, start the watcher and the webhook if they are set, and return the application.
+
+    All of these are closed when the application shuts down. Raises `BlemishError` for unsafe or unusable settings.
+    """
     _check(settings)
     with ExitStack() as opening:
         webhook = opening.enter_context(closing(Webhook(settings.notify))) if settings.notify else None
@@ -86,6 +90,7 @@ def make_app(model: Model, settings: Settings) -> FastAPI:
 
 
 def serve(model: Model, settings: Settings) -> None:
+    """Listen on the host and port in `settings`, and serve until interrupted."""
     _check(settings)
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
@@ -105,12 +110,13 @@ def serve(model: Model, settings: Settings) -> None:
 
 
 def _warm_up(model: Model) -> None:
-    """Each core's first inspection compiles the network, which no part should wait for."""
+    """Inspect a blank image on each core, so that no real part waits for the network to compile."""
     blank = np.zeros(model.card.input_size[::-1], np.uint8)
     list(map_ahead(lambda _: model.inspect(blank, None), range(usable_cores())))
 
 
 def _check(settings: Settings) -> None:
+    """Raise `BlemishError` for a missing or weak token, or a folder that cannot be watched."""
     if settings.token is None and not is_loopback(settings.host):
         raise BlemishError(
             f"Other machines can reach {settings.host}, so it needs a token. Set BLEMISH_TOKEN, or pass --token."
@@ -127,7 +133,10 @@ def _check(settings: Settings) -> None:
 
 @contextmanager
 def _exclusive_lock(folder: Path) -> Iterator[None]:
-    """Two servers on one log would inspect watched files twice. SQLite's lock is portable, and dies with us."""
+    """Lock the log's folder, since two servers on one log would inspect watched files twice.
+
+    SQLite's file lock works on every system, and is released if the process dies.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(folder / "server.lock", timeout=0, check_same_thread=False)) as lock:
         try:

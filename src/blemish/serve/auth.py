@@ -1,4 +1,4 @@
-"""Who may ask, and how much they may send."""
+"""Check each request's token, origin and size before it reaches a route."""
 
 import hmac
 import ipaddress
@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from blemish.serve.inspector import Inspector
 
 _PUBLIC_PATHS = ("/", "/page/app.js", "/page/review.js", "/page/common.js", "/page/style.css")
-"""The page's own files, which hold no data, so that it can ask for the token."""
+"""The page's own files, which need no token: they hold no data, and the page has to load to ask for one."""
 _SECURITY_HEADERS = [
     (b"content-security-policy", b"default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),
@@ -22,6 +22,7 @@ _SECURITY_HEADERS = [
 
 
 def is_loopback(host: str | None) -> bool:
+    """Return whether a host name or address can be reached only from this machine."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -29,6 +30,11 @@ def is_loopback(host: str | None) -> bool:
 
 
 class AuthMiddleware:
+    """ASGI middleware that refuses unauthorised, cross-site and oversized requests.
+
+    It also adds security headers to each response, and counts error responses. `upload_limit` is in bytes.
+    """
+
     def __init__(self, app: ASGIApp, inspector: Inspector, token: str | None, upload_limit: int) -> None:
         self._app, self._inspector, self._token, self._limit = app, inspector, token, upload_limit
         self._too_large = f"The upload is larger than the limit of {upload_limit / 2**20:g} MB."
@@ -58,6 +64,7 @@ class AuthMiddleware:
         return await answer(scope, receive_within_limit, send_with_headers)
 
     def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
+        """Return the status and message to refuse a request with, or None if it may go on."""
         host, origin = headers.get("host", ""), headers.get("origin")
         try:
             # Without a token, a web site could reach this server by pointing its own name at the loopback address.

@@ -1,4 +1,4 @@
-"""An inspection station: judges an image, keeps it, logs the verdict and passes it on."""
+"""The step that every source shares: inspect an image, store it, log the verdict and send it on."""
 
 import sqlite3
 import time
@@ -20,13 +20,18 @@ _BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 
 
 class Inspector:
+    """Inspects images with one model, records the verdicts, and keeps the server's health and metrics.
+
+    `picture_limit` is the disk space for stored pictures, in bytes.
+    """
+
     def __init__(self, model: Model, log: Log, picture_limit: int, webhook: Webhook | None = None) -> None:
         self.model, self.log, self.webhook = model, log, webhook
         self.pictures = PictureStore(log, picture_limit)
         self.errors: dict[str, str] = {}
-        """By their source, for as long as they last."""
+        """A message for each component that is failing now, by the component's name."""
         self.monitors: list[Callable[[], Iterable[str]]] = []
-        """Further sources of warnings."""
+        """Functions that return further warnings for `warnings` to include."""
         self.workers: list[Worker] = [webhook.worker] if webhook else []
         log.register(model)
         self.registry = registry = CollectorRegistry()
@@ -49,9 +54,11 @@ class Inspector:
             self.add_gauge(name, meaning, read)
 
     def add_gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        """Publish the value that `read` returns as the Prometheus gauge `blemish_<name>`."""
         Gauge(f"blemish_{name}", meaning, registry=self.registry).set_function(read)
 
     def inspect(self, content: bytes, name: str | None) -> tuple[Result, bytes]:
+        """Inspect and record an image file's bytes, and return the result and the JSON reply for it."""
         started = time.perf_counter()
         result = self.model.inspect(content, name and spelled(name))
         reply = self.record(result, content)
@@ -66,9 +73,10 @@ class Inspector:
         arrived: float | None = None,
         late: bool = False,
     ) -> bytes:
-        """Logs a verdict and, unless it is `late`, sends it on. Returns the reply as JSON, once it is on disk.
+        """Store the picture, log the verdict and, unless it is `late`, send it on. Return the JSON reply.
 
-        `arrived` is when the image came, by `time.monotonic`; by default, now.
+        `arrived` is when the image came, by `time.monotonic`; by default, now. The verdict is on disk when this
+        returns. Raises `sqlite3.Error` if the log cannot be written.
         """
         place = None if result.error else self.pictures.keep(content, result.image)
         entry = Entry(
@@ -96,11 +104,11 @@ class Inspector:
         return reply
 
     def faults(self) -> list[str]:
-        """Describes each background job that is not running."""
+        """Return a message for each background worker that has failed or is stuck."""
         return [fault for worker in self.workers if (fault := worker.fault)]
 
     def warnings(self) -> Iterator[str]:
-        """Everything that needs a person, the faults first."""
+        """Yield a message for each problem that needs a person, starting with the `faults`."""
         yield from self.faults()
         for monitor in self.monitors:
             yield from monitor()

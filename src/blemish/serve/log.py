@@ -1,4 +1,4 @@
-"""The inspection log: one SQLite file, and the pictures in a folder beside it."""
+"""The inspection log: an SQLite file with a row for each verdict and its review."""
 
 import sqlite3
 import threading
@@ -50,51 +50,63 @@ PRAGMA user_version = 2;
 COMMIT;
 """
 _OLDEST_SQLITE = (3, 8, 0)
-"""The first with partial indexes."""
+"""The first version with partial indexes."""
 WAITING = "review IS NULL AND picture_state = 'kept'"
+"""SQL condition for inspections that have a picture and no review yet."""
 REVIEWED = "review IS NOT NULL AND picture_state = 'kept'"
+"""SQL condition for inspections that have a picture and a review."""
 
 PictureState = Literal["kept", "evicted", "no room", "unreadable"]
 _Name = Annotated[str, msgspec.Meta(max_length=100, pattern=r"\A[^\x00-\x1f\x7f]*\S[^\x00-\x1f\x7f]*\Z")]
 
 
 class Box(msgspec.Struct, forbid_unknown_fields=True):
+    """A defect that a reviewer drew: its class, and (x0, y0, x1, y1) in the image's pixels."""
+
     label: _Name
     box: tuple[float, float, float, float]
 
 
 class Review(msgspec.Struct, forbid_unknown_fields=True):
-    """What a person saw: a class for a classifier's image, or all the boxes for a detector's."""
+    """A reviewer's answer: the `label` for a classifier's image, or all the `boxes` for a detector's."""
 
     label: _Name | None = None
     boxes: Annotated[list[Box], msgspec.Meta(max_length=1000)] | None = None
 
 
 class Inspection(msgspec.Struct):
+    """One row of the log, as it is read back."""
+
     id: int
     time: str
     model: str
+    """The model's checksum."""
     digest: str
+    """A hash of the image file's bytes."""
     result: Result
     picture: str | None
+    """The stored picture's path under the log's folder, or None if there is none."""
     picture_state: PictureState
     review: Review | None
     corrected: bool
+    """Whether the review disagrees with the model."""
     late: bool
-    """An old file, or a frame that was judged too late to be acted on."""
+    """True for a backlog file, or a frame that was inspected too late to be acted on."""
 
 
 class WatchedFile(NamedTuple):
+    """The state of a file in the watched folder when it was inspected."""
+
     path: str
     stamp: str
-    """FolderMonitor when the file does."""
+    """Its modification time and size, as text."""
     pixels: str | None = None
     """A hash of the decoded pixels."""
 
 
 @dataclass
 class Entry:
-    """An inspection on its way into the log, which fills in the last three fields."""
+    """An inspection that is about to be logged. `Log.record` fills in `id`, `time` and `part_verdict`."""
 
     result: Result
     digest: str
@@ -109,14 +121,15 @@ class Entry:
 
 
 def now() -> str:
+    """Return the time in UTC, in the ISO 8601 form that the log stores."""
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 class Log:
-    """Safe to share between threads."""
+    """A connection to the inspection log. It is safe to share between threads."""
 
     def __init__(self, folder: Path, read_only: bool = False) -> None:
-        """Opens the log in `folder`, and creates or upgrades it. With `read_only`, an older format is left as it is."""
+        """Open, create or upgrade the log in `folder`. With `read_only`, leave an older format as it is."""
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise BlemishError(
                 f"The inspection log needs SQLite 3.8, and this Python has {sqlite3.sqlite_version}. Use a newer build."
@@ -155,21 +168,27 @@ class Log:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Yield the connection for this thread's sole use, then commit, or roll back after an exception."""
         with self._lock, self._db:
             yield self._db
 
     def register(self, model: Model) -> None:
+        """Store a model's name and card under its checksum, unless they are stored already."""
         card = msgspec.json.encode(model.card.changed(familiar=None)).decode()
         with self.transaction() as db:
             db.execute("INSERT OR IGNORE INTO models VALUES (?, ?, ?)", (model.checksum, model.name, card))
 
     def card(self, checksum: str) -> Card:
+        """Return the card of the registered model with this checksum."""
         with self.transaction() as db:
             (text,) = db.execute("SELECT card FROM models WHERE checksum = ?", (checksum,)).fetchone()
         return msgspec.json.decode(text, type=Card)
 
     def record(self, entry: Entry, model: str) -> None:
-        """Returns once the entry is on disk. Entries that arrive during one commit share the next."""
+        """Write an entry under the model's checksum, and return once it is on disk.
+
+        Entries that arrive during one commit share the next. Raises `sqlite3.Error` if that commit fails.
+        """
         self._waiting.append(entry)
         with self._lock:
             if self._waiting and not entry.time:
@@ -184,6 +203,7 @@ class Log:
             raise sqlite3.OperationalError("the commit that held this inspection failed")
 
     def _insert(self, entry: Entry, model: str) -> int | None:
+        """Add the entry's row, update the day's counts and the part's verdict, and return the row's id."""
         db, result = self._db, entry.result
         number = db.execute(
             "INSERT INTO inspections (time, model, image, digest, part, verdict, result, picture, picture_bytes,"
@@ -208,7 +228,7 @@ class Log:
         return number
 
     def select(self, condition: str, *values: object) -> list[Inspection]:
-        """`condition` is SQL of our own; anything from a user goes in `values`."""
+        """Return the inspections that match an SQL condition. Pass anything from a user in `values`."""
         columns = f"id, time, model, digest, result, picture, picture_state, review, corrected, {self._late_column}"
         with self.transaction() as db:
             rows = db.execute(f"SELECT {columns} FROM inspections WHERE {condition}", values).fetchall()
@@ -222,11 +242,12 @@ class Log:
         ]  # fmt: skip
 
     def count(self, condition: str, *values: object) -> int:
+        """Return how many inspections match an SQL condition. Pass anything from a user in `values`."""
         with self.transaction() as db:
             return int(db.execute(f"SELECT count(*) FROM inspections WHERE {condition}", values).fetchone()[0])
 
     def today(self) -> dict[str, dict[str, int]]:
-        """Counts by verdict, and of the defects in failed images, on this machine's date."""
+        """Return today's counts, by local date: images under "verdict", and failed images' defects under "defect"."""
         counts: dict[str, dict[str, int]] = {"verdict": {}, "defect": {}}
         with self.transaction() as db:
             query = "SELECT kind, name, count FROM daily WHERE day = ? ORDER BY count DESC"
@@ -235,6 +256,7 @@ class Log:
         return counts
 
     def save_review(self, number: int, review: Review, corrected: bool) -> None:
+        """Store the review of the inspection whose id is `number`, replacing any earlier review."""
         with self.transaction() as db:
             db.execute(
                 "UPDATE inspections SET review = ?, review_time = ?, corrected = ? WHERE id = ?",
@@ -242,7 +264,7 @@ class Log:
             )
 
     def last_watched(self, path: str) -> tuple[str, str] | None:
-        """The stamp and digest that a watched file had when it was last inspected."""
+        """Return the stamp and digest that a watched file had when it was last inspected, or None."""
         with self.transaction() as db:
             row: tuple[str, str] | None = db.execute(
                 "SELECT stamp, digest FROM watched WHERE path = ?", (path,)
@@ -250,7 +272,7 @@ class Log:
         return row
 
     def mark_watched(self, file: WatchedFile, digest: str) -> None:
-        """Records that a watched file needs no inspection in its present state."""
+        """Record that a watched file needs no inspection in its present state."""
         with self.transaction():
             self._mark_watched(file, digest)
 
@@ -258,13 +280,13 @@ class Log:
         self._db.execute("REPLACE INTO watched VALUES (?, ?, ?)", (file.path, file.stamp, digest))
 
     def paths_with(self, stamp: str, digest: str) -> list[str]:
-        """Returns a few of the watched files that were inspected with this stamp and content."""
+        """Return the paths of the last eight watched files that were inspected with this stamp and content."""
         with self.transaction() as db:
             query = "SELECT path FROM watched WHERE stamp = ? AND digest = ? ORDER BY rowid DESC LIMIT 8"
             return [path for (path,) in db.execute(query, (stamp, digest))]
 
     def first_with_pixels(self, pixels: str) -> int | None:
-        """Returns the id of the first inspection of a watched file with this hash of its pixels."""
+        """Return the id of the first inspection of a watched file with this hash of its pixels, or None."""
         with self.transaction() as db:
             row = db.execute("SELECT id FROM inspections WHERE pixels = ? ORDER BY id LIMIT 1", (pixels,)).fetchone()
         return row[0] if row else None

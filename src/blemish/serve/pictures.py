@@ -1,4 +1,4 @@
-"""Keeping inspected pictures within a disk limit."""
+"""Store inspected pictures beside the log, within a disk limit."""
 
 import threading
 import uuid
@@ -14,12 +14,16 @@ logger = get_logger(__name__)
 PICTURES_FOLDER = "pictures"
 
 _EVICTED_AT_ONCE = 0.02
+"""The share of the limit that an eviction frees beyond what is needed, so that evictions are rare."""
 _EVICTABLE = (f"{WAITING} AND verdict = 'pass'", f"{REVIEWED} AND corrected = 0")
-"""In order: passes, which need no review, then verdicts that a person confirmed."""
+"""SQL conditions for pictures that may be deleted, in order: passes, then verdicts that a person confirmed."""
 
 
 class PictureStore:
-    """A picture that waits for review, or was corrected, is never evicted; new ones are refused instead."""
+    """Writes pictures under the log's folder, and deletes old ones to stay within `limit` bytes.
+
+    A picture that waits for review, or was corrected, is never deleted; new ones are refused instead.
+    """
 
     def __init__(self, log: Log, limit: int) -> None:
         self._log, self.limit, self._lock = log, limit, threading.Lock()
@@ -31,10 +35,10 @@ class PictureStore:
         self.refused: int = totals.get("no room", (0, 0))[0]
         self.is_full = False
         self._in_use: list[str] = []
-        """Pictures that could not be removed yet."""
+        """Pictures that could not be deleted yet, because another program had them open."""
 
     def keep(self, content: bytes, name: str | None) -> str | None:
-        """The picture's place under the log's folder, or None if there is no room."""
+        """Store an image file's bytes. Return its path under the log's folder, or None if there is no room."""
         with self._lock:
             if self.used + len(content) > self.limit >= len(content):
                 self._evict(self.used + len(content) - self.limit + round(_EVICTED_AT_ONCE * self.limit))
@@ -60,12 +64,13 @@ class PictureStore:
         return place
 
     def discard(self, place: str, size: int) -> None:
+        """Delete a picture that `keep` stored but that was never logged, and free its `size` bytes."""
         with self._lock:
             self._remove([place])
             self.used -= size
 
     def _remove(self, places: Iterable[str]) -> None:
-        """Waiting for one that is open would hold up a verdict, so it is tried again with the next."""
+        """Delete pictures without waiting. One that is open elsewhere is tried again at the next call."""
         self._in_use = [place for place in (*self._in_use, *places) if not try_to_remove(self._log.folder / place)]
 
     def _refuse(self, cause: str) -> str | None:
@@ -77,6 +82,7 @@ class PictureStore:
         return None
 
     def _evict(self, wanted: int) -> None:
+        """Delete the oldest evictable pictures until `wanted` bytes are freed or none is left."""
         places, freed = {}, 0
         with self._log.transaction() as db:
             for condition in _EVICTABLE:

@@ -1,4 +1,4 @@
-"""The HTTP API behind the operator's page: the feed, the review queue and the corrections."""
+"""The HTTP API behind the operator's page: recent inspections, the review queue and the corrections."""
 
 import shutil
 import tempfile
@@ -27,6 +27,7 @@ _Limit = Annotated[int, Query(ge=1, le=200)]
 
 
 def review_routes(inspector: Inspector) -> APIRouter:
+    """Return the router for the endpoints that the operator's page uses."""
     router, log, model = APIRouter(), inspector.log, inspector.model
 
     def inspection(number: int) -> Inspection:
@@ -41,7 +42,7 @@ def review_routes(inspector: Inspector) -> APIRouter:
 
     @router.get("/summary")
     def summary() -> Response:
-        """Today's counts, and what needs a person."""
+        """Return the model, today's counts, the review queue's length and the warnings."""
         pictures = inspector.pictures
         return json_response(
             {
@@ -66,7 +67,7 @@ def review_routes(inspector: Inspector) -> APIRouter:
 
     @router.get("/inspections")
     def inspections(limit: _Limit = 40, before: _Before = 2**63 - 1, late: bool = True) -> Response:
-        """The newest first. `late=false` leaves out old files, and frames that were judged too late."""
+        """List inspections, the newest first. `late=false` leaves out backlog files and late verdicts."""
         return json_response(
             log.select(f"id < ? {'' if late else 'AND late = 0'} ORDER BY id DESC LIMIT ?", before, limit)
         )
@@ -75,18 +76,19 @@ def review_routes(inspector: Inspector) -> APIRouter:
     def queue(
         verdict: Literal["review", "fail", "pass"] = "review", after: _Before = 0, limit: _Limit = 40
     ) -> Response:
-        """Inspections with that verdict that nobody has reviewed, the oldest first."""
+        """List the inspections with this verdict that nobody has reviewed, the oldest first."""
         return json_response(
             log.select(f"{WAITING} AND verdict = ? AND id > ? ORDER BY id LIMIT ?", verdict, after, limit)
         )
 
     @router.get("/inspections/{number}")
     def one(number: _Id) -> Response:
+        """Return one inspection."""
         return json_response(inspection(number))
 
     @router.get("/inspections/{number}/picture")
     def picture(number: _Id, longest: Annotated[int, Query(ge=16, le=4096)] = 2048) -> Response:
-        """Upright, as a JPEG."""
+        """Return an inspection's picture as an upright JPEG, with no side above `longest` pixels."""
         path = log.folder / str(with_picture(number).picture)
         try:
             pixels = read_image(path, lambda size: fit_within(size, longest), model.bit_depth).pixels
@@ -101,7 +103,7 @@ def review_routes(inspector: Inspector) -> APIRouter:
 
     @router.put("/inspections/{number}/review")
     async def review(number: _Id, request: Request) -> Response:
-        """Send `{"label": ...}` for a classifier's image, or `{"boxes": [{"label": ..., "box": [...]}]}`."""
+        """Save a review: `{"label": ...}` for a classifier, or `{"boxes": [{"label": ..., "box": [...]}]}`."""
         try:
             given = msgspec.json.decode(await request.body(), type=Review)
             return json_response(await run_in_threadpool(save, number, given))
@@ -110,7 +112,7 @@ def review_routes(inspector: Inspector) -> APIRouter:
 
     @router.get("/corrections.zip")
     def corrections() -> FileResponse:
-        """Every reviewed picture, as a data set for `blemish train`."""
+        """Download every reviewed picture, as a data set for `blemish train`."""
         work = Path(tempfile.mkdtemp())
         tidy = partial(shutil.rmtree, work, ignore_errors=True)  # a virus scanner may hold a file
         try:

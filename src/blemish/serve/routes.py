@@ -17,16 +17,18 @@ _BINARY = {"type": "string", "format": "binary"}
 
 
 def json_response(value: object, status: int = 200) -> Response:
+    """Return a value as a JSON response. Bytes are taken to be JSON already."""
     return Response(value if isinstance(value, bytes) else msgspec.json.encode(value), status, None, "application/json")
 
 
 async def log_error_response(_request: Request, error: Exception) -> Response:
-    """The answer to any request that the log's database fails on."""
+    """Answer 503 to a request that failed on an error of the log's database."""
     remedy = "Check that its disk has free space, and try again."
     return json_response({"detail": f"The inspection log cannot be used: {error}. {remedy}"}, 503)
 
 
 def with_result_schema(describe: Callable[[], dict[str, Any]]) -> Callable[[], dict[str, Any]]:
+    """Wrap FastAPI's OpenAPI generator so that it includes the schema of `Result`, which is no Pydantic type."""
     schemas = msgspec.json.schema_components([Result], ref_template="#/components/schemas/{name}")[1]
 
     def described() -> dict[str, Any]:
@@ -38,8 +40,12 @@ def with_result_schema(describe: Callable[[], dict[str, Any]]) -> Callable[[], d
 
 
 def api_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> APIRouter:
+    """Return the router for `/predict`, `/health` and `/metrics`.
+
+    Uploads are inspected on `workers`. While `queue_limit` of them are in progress, further ones get 503.
+    """
     router, waiting = APIRouter(), 0
-    Gauge("blemish_queue", "Requests in hand", registry=inspector.registry).set_function(lambda: waiting)
+    Gauge("blemish_queue", "Uploads in progress", registry=inspector.registry).set_function(lambda: waiting)
     row = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Result"}}}}
     form = {"type": "object", "required": ["file"], "properties": {"file": _BINARY}}
 
@@ -57,7 +63,7 @@ def api_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> API
         },
     )
     async def predict(request: Request, name: str | None = None) -> Response:
-        """Judge one image: the multipart field `file`, or the whole body. The log knows it by `name`."""
+        """Inspect one image, sent as the multipart field `file` or as the whole body, and log it as `name`."""
         nonlocal waiting
         if waiting >= queue_limit:
             raise HTTPException(503, "The queue is full. Try again.", {"Retry-After": "1"})
@@ -71,7 +77,7 @@ def api_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> API
 
     @router.get("/health", responses={503: {"description": "A background job, such as the watcher, has stopped"}})
     async def health() -> Response:
-        """`status` is `ok`, or else `degraded` or `unhealthy`, with `warnings`."""
+        """Report the `status`, which is `ok`, `degraded` or `unhealthy`, with `warnings` that say why."""
         faults, model = inspector.faults(), inspector.model
         warnings = list(dict.fromkeys((*faults, *inspector.warnings())))
         return json_response(
@@ -89,7 +95,7 @@ def api_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> API
 
     @router.get("/metrics")
     async def metrics() -> Response:
-        """For Prometheus."""
+        """Return the server's metrics in Prometheus's text format."""
         return Response(generate_latest(inspector.registry), media_type=CONTENT_TYPE_LATEST)
 
     return router

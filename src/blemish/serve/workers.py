@@ -13,10 +13,13 @@ _PAUSE_AFTER_ERROR = 0.5
 
 
 class Worker:
-    """A thread that calls `step` again and again. `step` does its own waiting, but must return every so often."""
+    """A thread that calls `step` in a loop. `step` does its own waiting, but must return every so often."""
 
     def __init__(self, job: str, step: Callable[[], object], longest: float = 60) -> None:
-        """`job` completes the sentence "... has stopped". A step of more than `longest` seconds counts as stuck."""
+        """Prepare the thread. A step that takes more than `longest` seconds counts as stuck.
+
+        `job` names the work in messages, as the subject of "... has stopped".
+        """
         self._job, self._step, self._stopping = job, step, threading.Event()
         self._thread = threading.Thread(target=self._run, name=job, daemon=True)
         self._longest = longest
@@ -25,7 +28,7 @@ class Worker:
 
     @property
     def fault(self) -> str | None:
-        """Describes a step that is stuck, or the last step's exception. None while all is well."""
+        """A message about a stuck step or the last step's exception, or None while all is well."""
         if self._began is not None and time.monotonic() - self._began > self._longest:
             return f"{self._job} has been stuck for more than {self._longest:g} seconds."
         return self._fault
@@ -34,6 +37,7 @@ class Worker:
         self._thread.start()
 
     def close(self) -> None:
+        """Stop the loop, and wait for the current step to end."""
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()

@@ -1,4 +1,4 @@
-"""Sending each verdict to an address that the user chose, in order, without holding up inspection."""
+"""Send each verdict to the `--notify` address, in order, without holding up inspection."""
 
 import http.client
 import queue
@@ -14,7 +14,7 @@ from blemish.serve.workers import Worker
 logger = get_logger(__name__)
 
 STALE_SECONDS = 5.0
-"""Later than this after its image arrived, a verdict could swing the gate on another part."""
+"""How long after its image arrived a verdict may be sent. A later one could make the gate act on another part."""
 
 _MAX_WAITING = 1000
 _TIMEOUT = 2.0
@@ -24,7 +24,10 @@ _PAUSES = tenacity.wait_chain(tenacity.wait_none(), tenacity.wait_fixed(0.2))
 
 
 class Webhook:
-    """No proxy is used and no redirect is followed: a verdict goes to the given address or nowhere."""
+    """POSTs verdicts to a URL from a background thread, retrying each until it is stale.
+
+    It uses no proxy and follows no redirect, so a verdict goes to the given address or nowhere.
+    """
 
     def __init__(self, url: str) -> None:
         try:
@@ -43,21 +46,21 @@ class Webhook:
         self.worker.start()
 
     def send(self, body: bytes, arrived: float) -> None:
-        """Queues a verdict. `arrived` is when its image came, by `time.monotonic`."""
+        """Queue a verdict's JSON. `arrived` is when its image came, by `time.monotonic`."""
         try:
             self._waiting.put_nowait((arrived + STALE_SECONDS, body))
         except queue.Full:
             self._give_up("it cannot keep up")
 
     def close(self) -> None:
-        """Returns once each queued verdict is delivered or stale."""
+        """Wait until each queued verdict is delivered or stale, then stop the thread."""
         self._waiting.join()
         self.worker.close()
         self._connection.close()
 
     def _deliver_next(self) -> None:
         try:
-            # An unexpected exception leaves the verdict in hand, for the worker's next try.
+            # An unexpected exception leaves the verdict in `_current`, for the worker's next try.
             deadline, body = self._current = self._current or self._waiting.get(timeout=0.1)
         except queue.Empty:
             return

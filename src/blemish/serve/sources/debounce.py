@@ -1,4 +1,4 @@
-"""Deciding when a changing file holds a whole frame, and taking a copy before the camera overwrites it."""
+"""Decide when a changing file holds a complete frame, and copy it before the camera overwrites it."""
 
 import threading
 import time
@@ -16,6 +16,7 @@ it was renamed into place."""
 
 # How long content must stay unchanged before it is taken, in seconds.
 QUIET_SECONDS = 0.03
+"""For a file that looks finished."""
 SETTLE_SECONDS = 0.5
 """For a file that looks finished, but that its writer could open again."""
 MAYBE_OPEN_SECONDS = 2.0
@@ -26,29 +27,32 @@ GIVE_UP_SECONDS = 30.0
 MAX_WAITING = 200
 _OLD_SECONDS = 60
 _BULK_FILES, _BULK_SECONDS = 8, 0.25
-"""So many files with old dates in so short a time are being copied in. A lone one may be a camera's wrong clock."""
+"""This many files with old dates in this time are being copied in. A lone one may be a camera's wrong clock."""
 _FROZEN_FROM = 5
 _RECENT_FILES, _RECENT_BYTES = 32, 2**27
 
 
 @dataclass
 class _Pending:
+    """The state of a file that has changed and is not emitted yet."""
+
     change: Change = "seen"
     has_unread_write: bool = False
     """A write was reported since the file was last read."""
     frame: Frame | None = None
+    """The content that was read last."""
     is_steady: bool = False
-    """`frame` has lasted, is closed or looks finished, so it is not a glimpse in the middle of a write."""
+    """True once `frame` has lasted, is closed or looks finished, so that it was not read in mid-write."""
     was_closed: bool = False
     repeats: int = 0
     is_dated_old: bool = False
 
 
 class Debouncer:
-    """Follows the files that are reported to `notice`, and hands each finished frame to `on_frame`.
+    """Follows the files that are passed to `report`, and emits each finished frame to `on_frame`.
 
-    Files that cannot be a camera's current frames go, unread, to `on_old`. `on_frozen` gets the path of a file that
-    keeps changing its date and not its content, where nothing tells one write from the next.
+    Files that cannot be a camera's current frames go, unread, to `on_old`. `on_frozen` gets the path of a file whose
+    date keeps changing while its content does not.
     """
 
     def __init__(
@@ -59,32 +63,32 @@ class Debouncer:
     ) -> None:
         self._on_frame, self._on_old, self._on_frozen = on_frame, on_old, on_frozen
         self.known: dict[str, Stamp] = {}
-        """The stamp with which each file was last handed on."""
+        """The stamp that each file had when it was last emitted or sent to the backlog."""
         self.recent: dict[str, Frame] = {}
-        """The last frame of each of the files that were written last."""
+        """The last frame of each recently emitted file, by path."""
         self.pending: dict[str, _Pending] = {}
         self._reports: deque[tuple[str, Change]] = deque()
         self._reported = threading.Event()
         self._old_arrivals: deque[float] = deque(maxlen=_BULK_FILES)
 
     def report(self, path: str, change: Change = "seen") -> None:
-        """Reports a change. Any thread may call this."""
+        """Report that a file may have changed. Any thread may call this."""
         self._reports.append((path, change))
         self._reported.set()
 
     def send_to_backlog(self, path: str, stamp: Stamp) -> None:
-        """Hands a file on as an old one."""
+        """Pass a file to `on_old` without reading it."""
         self._on_old(path, stamp)
         self.known[path] = stamp
 
     def step(self) -> None:
-        """Waits a moment for changes, and looks at the pending files."""
+        """Wait a moment for reports, then check the pending files."""
         self._reported.wait(0.01 if self.pending else 0.2)
         self._reported.clear()
         self.look()
 
     def look(self, clock: Callable[[], float] = time.monotonic) -> None:
-        """Looks once at each pending file, the oldest first."""
+        """Check each pending file once, the oldest first, and emit the frames that are finished."""
         self._take_reports()
         stamps = {path: frames.stamp_of(path) for path in self.pending}
         old = self._old_among(stamps, clock())
@@ -109,7 +113,7 @@ class Debouncer:
                 file.change, file.has_unread_write = change, file.has_unread_write or change != "closed"
 
     def _old_among(self, stamps: dict[str, Stamp | None], now: float) -> set[str]:
-        """The files that arrive in a crowd with old dates, and those that are too many to be judged in time."""
+        """Return the files for the backlog: a bulk copy with old dates, and any too many to inspect in time."""
         limit = (time.time() - _OLD_SECONDS) * 1e9
         dated = {path for path, stamp in stamps.items() if stamp and stamp.modified < limit}
         for path in dated:
@@ -121,7 +125,7 @@ class Debouncer:
         return old | set([path for path in stamps if path not in old][:-MAX_WAITING])
 
     def _advance(self, path: str, file: _Pending, stamp: Stamp, now: float) -> bool:
-        """Returns whether the file is dealt with."""
+        """Read a pending file if needed, and emit it once it has settled. Return whether it is done with."""
         held = file.frame
         if held and held.stamp == stamp and not (file.has_unread_write or held.error):
             file.was_closed = file.change == "closed"
@@ -146,7 +150,7 @@ class Debouncer:
         return True
 
     def _hold(self, file: _Pending, frame: Frame) -> None:
-        """Holds the file's new content. What was held before is taken if it was a frame of its own."""
+        """Hold a file's new content, after emitting what was held before if that was a complete frame."""
         held, last = file.frame, self.recent.get(frame.path)
         is_same = held is not None and held.content == frame.content
         frame.pixels = held.pixels if held and is_same else frames.pixel_digest(frame.content)
@@ -172,7 +176,7 @@ class Debouncer:
         )
 
     def _settle_time(self, file: _Pending, frame: Frame) -> float:
-        """How long the content must stay unchanged."""
+        """Return how many seconds the content must stay unchanged before it is emitted."""
         content, last = frame.content, self.recent.get(frame.path)
         if frame.pixels is None:
             return GIVE_UP_SECONDS
@@ -189,6 +193,7 @@ class Debouncer:
         return SETTLE_SECONDS if may_grow or (last is None and frame.path in self.known) else QUIET_SECONDS
 
     def _emit(self, frame: Frame) -> None:
+        """Pass a frame to `on_frame`, and remember it for comparison with the file's next content."""
         self._on_frame(frame)
         self.known[frame.path] = frame.stamp
         # A new dictionary each time, since another thread reads it.

@@ -1,6 +1,7 @@
-"""Finding the files that change under a folder: by the system's events, and by polling, as network shares send none.
+"""Find the files that change under a folder, from the system's events and by polling.
 
-The events come from watchdog, which on Linux tells a write from a touch, and says when the writer closes the file.
+Polling is for network shares, which send no events. The events come from watchdog, which on Linux tells a write from a
+touch, and says when the writer closes the file.
 """
 
 import os
@@ -35,13 +36,16 @@ if sys.platform == "linux":
 
 _POLL_SECONDS, _SWEEP_SECONDS = 0.03, 1.0
 _POLL_REST, _SWEEP_REST = 4, 20
-"""Times as long as the last look took, so that a large folder does not take the cores from inspection."""
+"""The pause after a poll or sweep, as a multiple of its duration, so that a large folder leaves time to inspect."""
 _MAX_REWRITTEN = 50
-"""When more known files than this change between two sweeps, a tool has gone over them, and no camera."""
+"""If more known files than this change between two sweeps, a tool changed them, so they go to the backlog."""
 
 
 class FolderMonitor(events.FileSystemEventHandler):
-    """Reports new and changed images to an `Debouncer`. Those that are there at the start are set aside as old."""
+    """Reports new and changed images to a `Debouncer`. Those that are there at the start go to the backlog.
+
+    It combines events, frequent polls of the files and folders in use, and occasional sweeps of every file.
+    """
 
     def __init__(self, folder: Path, debouncer: Debouncer) -> None:
         self._root, self._debouncer = str(folder), debouncer
@@ -54,6 +58,7 @@ class FolderMonitor(events.FileSystemEventHandler):
         self._next_sweep = 0.0
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
+        """Report an event on a visible image file. watchdog calls this from its own thread."""
         path = os.fsdecode(event.dest_path or event.src_path)
         if type(event) in _CHANGES and is_image_name(path) and not self._is_hidden(path):
             self._debouncer.report(path, "seen" if event.is_synthetic else _CHANGES[type(event)])
@@ -66,7 +71,7 @@ class FolderMonitor(events.FileSystemEventHandler):
                 observer.join()
 
     def sweep_when_due(self) -> None:
-        """Keeps the events coming, and now and then looks at every file. Raises OSError while the folder is gone."""
+        """Restart the events if they stopped, and sweep if that is due. Raise `OSError` if the folder is gone."""
         try:
             status = Path(self._root).stat()
             if self._identity != (status.st_dev, status.st_ino) or self._events_have_stopped():
@@ -85,7 +90,7 @@ class FolderMonitor(events.FileSystemEventHandler):
             raise
 
     def poll(self) -> None:
-        """Looks at the files that were written last, and for new names in their folders and in the watched one."""
+        """Check the recently written files, look for new ones beside them and in the top folder, then pause."""
         started, debouncer = time.monotonic(), self._debouncer
         if self._swept is not None:
             paths = {*debouncer.recent, *debouncer.pending.copy()}
@@ -100,6 +105,7 @@ class FolderMonitor(events.FileSystemEventHandler):
         time.sleep(min(1.0, max(_POLL_SECONDS, _POLL_REST * (time.monotonic() - started))))
 
     def _new_images(self, folder: str) -> list[str]:
+        """Return the unknown images that have appeared in a folder, or its new subfolders, since the last poll."""
         modified, (before, names) = Path(folder).stat().st_mtime_ns, self._listings.get(folder, (None, set()))
         if modified == before:
             return []
@@ -113,6 +119,7 @@ class FolderMonitor(events.FileSystemEventHandler):
         return [path for path in found if is_image_name(path)]
 
     def _sweep(self) -> None:
+        """Check every file. Report changes that must be recent, and send the others to the backlog."""
         started, debouncer = time.monotonic(), self._debouncer
         known = debouncer.known.copy()
         try:

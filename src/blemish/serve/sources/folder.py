@@ -1,4 +1,4 @@
-"""Inspecting a camera's folder: new frames at once, and old files in the time that is left."""
+"""Inspect the images in a camera's folder: new frames at once, and the backlog of old files when idle."""
 
 import math
 import os
@@ -26,7 +26,7 @@ from blemish.serve.workers import Worker
 FROZEN = "frozen camera"
 
 _FROZEN_SECONDS = 300
-"""How long the warning outlasts a folder's last repeat, if no other frame follows there."""
+"""How long the frozen-camera warning lasts after a folder's last repeat, if no fresh frame follows there."""
 _MAX_CRASHES = 3
 _MAX_WAITING_BYTES = 2**29
 
@@ -65,6 +65,7 @@ class Watcher:
         inspector.add_gauge("backlog", "Old files in the watched folder that wait", lambda: len(self._backlog))
 
     def start(self) -> None:
+        """Start the threads that find, read and inspect files."""
         for worker in self._workers:
             worker.start()
 
@@ -74,6 +75,7 @@ class Watcher:
         self._monitor.close()
 
     def warnings(self) -> list[str]:
+        """Return a message for each camera that seems frozen, and one if inspection has fallen behind."""
         now = time.monotonic()
         lines = [
             f"The camera that writes to {spelled(folder)} seems frozen: it repeats an earlier frame."
@@ -86,6 +88,7 @@ class Watcher:
         self._frozen[str(Path(path).parent)] = time.monotonic()
 
     def _add_new(self, frame: Frame) -> None:
+        """Queue a frame for inspection, or send its file to the backlog if the queue takes too much memory."""
         if sum(len(waiting.content) for waiting in self._new.copy()) > _MAX_WAITING_BYTES:
             self._backlog[frame.path], self._is_behind = frame.stamp, True
         else:
@@ -93,7 +96,7 @@ class Watcher:
             self._arrived.set()
 
     def _inspect_new(self) -> None:
-        """A frame leaves the queue only once it is logged, so that an error loses none."""
+        """Inspect the next new frames. Each stays queued until it is logged, so that an error loses none."""
         if not self._new:
             self._arrived.wait(0.2)
             self._arrived.clear()
@@ -114,6 +117,7 @@ class Watcher:
             self._new.popleft()
 
     def _inspect_old(self) -> None:
+        """Inspect one backlog file, unless a new frame is waiting."""
         if self._new:
             time.sleep(0.02)
         elif frame := self._old_frame or self._next_old():
@@ -122,7 +126,7 @@ class Watcher:
             self._old_frame = None
 
     def _next_old(self) -> Frame | None:
-        """Takes the next file from the backlog. Returns None if there is none, or if it needs no inspection yet."""
+        """Read the next backlog file. Return None if there is none, or if it needs no inspection yet."""
         now = time.monotonic()
         if self._backlog:
             (path, stamp), has_waited = self._backlog.popitem(last=False), False
@@ -150,6 +154,7 @@ class Watcher:
         return frame
 
     def _inspect(self, frame: Frame) -> Result:
+        """Run the model on a frame. Return an unreadable result once the frame has raised too many exceptions."""
         model, name, root = self._inspector.model, spelled(frame.path), spelled(str(self._folder))
         try:
             return model.inspect(frame.error or frame.content, name, root=root)
@@ -161,6 +166,7 @@ class Watcher:
             return unreadable(model.card, name, RuntimeError(f"its inspection failed: {error!r}"), root)
 
     def _record(self, frame: Frame, result: Result, is_old: bool) -> None:
+        """Log a frame unless it is logged already. A repeated or damaged frame is never logged as a pass."""
         log, digest = self._inspector.log, content_digest(frame.content)
         file = WatchedFile(spelled(frame.path), str(frame.stamp), frame.pixels)
         with self._recording:  # the two queues must see each other's rows
@@ -182,7 +188,7 @@ class Watcher:
                 self._is_behind = is_late
 
     def _is_logged(self, frame: Frame, file: WatchedFile, digest: str) -> bool:
-        """Whether the file was only touched since it was logged, or only renamed."""
+        """Return whether the file is in the log, and was only touched or renamed since."""
         log = self._inspector.log
         if (log.last_watched(file.path) or ("", ""))[1] == digest:
             return not frame.is_written
@@ -190,11 +196,15 @@ class Watcher:
 
 
 def _is_stale(frame: Frame) -> bool:
+    """Return whether it is too late to act on the frame's verdict."""
     return time.monotonic() - frame.seen >= STALE_SECONDS
 
 
 def _as_repeat(result: Result, original: int) -> Result:
-    """A sensor never gives the same pixels twice, so the part that is there now was not seen."""
+    """Mark a result as a repeat of inspection `original`, and turn a pass into a review.
+
+    A sensor never gives the same pixels twice, so the part that is there now was not seen.
+    """
     repeat = f"{FROZEN}: the same pixels as inspection {original}"
     if result.verdict == "fail":
         return msgspec.structs.replace(result, reason=f"{result.reason}; {repeat}")

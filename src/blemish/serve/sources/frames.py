@@ -1,4 +1,4 @@
-"""What the bytes of a camera's file tell: whether it is whole, and whether it repeats an earlier picture."""
+"""Read a camera's file, and tell from its bytes whether it is complete or repeats an earlier picture."""
 
 import hashlib
 import io
@@ -20,7 +20,7 @@ _TAIL_BYTES = 64
 
 
 class Stamp(NamedTuple):
-    """The parts of a file's status that change when it is written, replaced or touched. Times are in nanoseconds."""
+    """The fields of a file's status that change when it is written, replaced or touched. Times are in nanoseconds."""
 
     modified: int
     size: int
@@ -28,12 +28,12 @@ class Stamp(NamedTuple):
     changed: int
 
     def __str__(self) -> str:
-        """The form that the log stores. It stays the same when the file is renamed."""
+        """Return the form that the log stores, which stays the same when the file is renamed."""
         return f"{self.modified:020}-{self.size}"
 
 
 def stamp_of(path: str) -> Stamp | None:
-    """Returns None if there is no regular file at the path."""
+    """Return a file's stamp, or None if there is no regular file at the path."""
     try:
         status = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
     except OSError:
@@ -54,7 +54,7 @@ class Frame:
     error: UnreadableImageError | None = None
     """Why the file could not be read from disk."""
     pixels: str | None = None
-    """See `pixel_digest`."""
+    """The content's `pixel_digest`, or None if it does not decode."""
     is_written: bool = False
     """The file is known to have been written, and not only touched, so it is a new frame even with the old bytes."""
     crashes: int = 0
@@ -62,7 +62,7 @@ class Frame:
 
 
 def read_frame(path: str, stamp: Stamp, now: float) -> Frame:
-    """Reads the file, and leaves `pixels` unset."""
+    """Read a file into a frame, leaving `pixels` unset. A failure is stored in `error`, not raised."""
     try:
         return Frame(path, stamp, now, read_bytes(path))
     except UnreadableImageError as error:
@@ -70,7 +70,7 @@ def read_frame(path: str, stamp: Stamp, now: float) -> Frame:
 
 
 def pixel_digest(content: bytes) -> str | None:
-    """Returns a hash of the pixels of every page, which ignores metadata, or None if the file does not decode whole."""
+    """Return a hash of every page's pixels, without metadata, or None if the file does not decode completely."""
     digest = hashlib.sha256()
     try:
         if content.startswith(_JPEG):  # Pillow would make up the pixels that a damaged one lacks
@@ -86,22 +86,25 @@ def pixel_digest(content: bytes) -> str | None:
 
 
 def may_gain_pages(content: bytes) -> bool:
-    """A TIFF is a valid file after each of its pages."""
+    """Return whether the file is a TIFF, which is valid after each page and so may be unfinished."""
     return content.startswith(_TIFF)
 
 
 def ends_blank(content: bytes) -> bool:
-    """Whether the file may be preallocated and not yet filled. A JPEG or PNG in that state does not decode."""
+    """Return whether the file ends in zeros, as a preallocated one does until it is filled.
+
+    This is False for a JPEG or PNG, which would not decode in that state.
+    """
     return not content.startswith((_JPEG, _PNG)) and not any(content[-_TAIL_BYTES:])
 
 
 def ends_like(content: bytes, previous: bytes) -> bool:
-    """Whether the file may be a new frame's beginning, written over the previous frame."""
+    """Return whether the file has the length and ending of `previous`, as when it is half overwritten."""
     return len(content) == len(previous) and content[-_TAIL_BYTES:] == previous[-_TAIL_BYTES:]
 
 
 def is_partial_write(content: bytes, previous: bytes, later: bytes) -> bool:
-    """Whether `content` is `later` half written: each byte is already the later one, still the previous one, or 0."""
+    """Return whether `content` is `later` half written: each byte is the later one, the previous one, or 0."""
     middle, old, new = (
         np.frombuffer(data[: len(content)].ljust(len(content), b"\0"), np.uint8) for data in (content, previous, later)
     )
