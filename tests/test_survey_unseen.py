@@ -216,21 +216,30 @@ def test_an_intact_video_with_fewer_frames_than_its_header_suggests_is_not_damag
     assert (open_footage(video, 1).total, found.frames, found.surveyed_frames) == (100, 44, 44)
 
 
-@pytest.mark.parametrize("suffix", ["mkv", "avi", "ts"])
-@pytest.mark.parametrize("damage", ["cut", "zeros at the end", "junk at the end", "hole"])
+@pytest.mark.parametrize("suffix", ["mkv", "avi", "ts", "mpg", "wmv"])
+@pytest.mark.parametrize("damage", ["cut", "cut at a disk block", "zeros at the end", "junk at the end", "hole"])
 def test_a_damaged_video_is_damaged(suffix, damage, tmp_path):
     whole = write_video(tmp_path / f"v.{suffix}", FRAMES)
     assert lost_frames(whole) == [False] * 44
     content = whole.read_bytes()
-    third = len(content) // 3 | 1
+    third = len(content) // 3 // 4096 * 4096 if damage == "cut at a disk block" else len(content) // 3 | 1
     rest = {
         "cut": b"",
+        "cut at a disk block": b"",
         "zeros at the end": bytes(len(content) - third),
         "junk at the end": np.random.default_rng(0).bytes(len(content) - third),
         "hole": bytes(third) + content[2 * third :],
     }
     lost = lost_frames(put(tmp_path / f"damaged.{suffix}", content[:third] + rest[damage]))
     assert any(lost) and not any(lost[:5])
+
+
+@pytest.mark.parametrize(
+    "padding", [bytes(100), bytes(2 * 2324) + b"\0\0\1\xb9", b"\0\0\1\xb9a camera's own trailer"], ids=len
+)
+def test_an_mpg_is_not_damaged_for_padding_or_data_after_its_end(padding, tmp_path):
+    content = write_video(tmp_path / "v.mpg", FRAMES).read_bytes()
+    assert lost_frames(put(tmp_path / "padded.mpg", content + padding)) == [False] * 44
 
 
 def test_an_mp4_is_damaged_if_cut_but_not_for_data_after_its_end(tmp_path):
