@@ -24,7 +24,7 @@ from blemish.serve.app import make_app
 from blemish.serve.log import LOG_FILE, Log
 from blemish.serve.outputs import webhook
 from blemish.serve.settings import Settings
-from blemish.serve.sources import debounce, file_events, folder, frames
+from blemish.serve.sources import debounce, file_events, folder, frames, rewrites
 from blemish.serve.workers import Worker
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems do not tell a write from a touch")
@@ -214,12 +214,56 @@ def test_a_closed_tiff_that_a_busy_server_saw_only_once_is_not_lost(tmp_path):
     assert [frame.content for frame in bench.taken] == shots
 
 
-def test_a_frozen_file_on_a_share_is_reported(tmp_path):
+def redate(bench, paths, times, seconds):
+    """Give each file a new date several times, and return the names of those that were taken as written."""
+    for number in range(1, times + 1):
+        for path in paths:
+            os.utime(path, (time.time() + number,) * 2)
+            bench.after(path, "seen", seconds)
+    return [Path(frame.path).name for frame in bench.taken if frame.is_written]
+
+
+@pytest.mark.parametrize(("seconds", "unnoticed"), [(0.25, 6), (3, 2), (30, 2)])
+def test_a_frozen_file_on_a_share_is_a_frame_each_time_once_that_is_no_touch(seconds, unnoticed, tmp_path):
     bench, path = Bench(has_events=False), put(tmp_path / "latest.jpg", shot(0))
-    for number in range(10):
-        os.utime(path, (time.time() + number,) * 2)
-        bench.after(path, "seen", 0.25)
-    assert len(bench.taken) == 1 and set(bench.frozen) == {str(path)}
+    bench.after(path, "seen", 0.2)
+    assert redate(bench, [path], 10, seconds * 1.01) == ["latest.jpg"] * (10 - unnoticed)
+
+
+def test_frozen_files_that_take_turns_on_a_share_are_reported(tmp_path):
+    bench, paths = Bench(has_events=False), [put(tmp_path / f"{n}.jpg", shot(n)) for n in range(2)]
+    redate(bench, paths, 10, 0.25)
+    assert set(bench.frozen) == set(map(str, paths))
+
+
+@pytest.mark.parametrize(
+    ("files", "times", "seconds", "has_events"),
+    [(1, 2, 3, False), (1, 6, 600, False), (3, 6, 3, False), (1, 6, 3, True)],
+)
+def test_touched_files_are_not_taken_for_a_frozen_camera(files, times, seconds, has_events, tmp_path):
+    bench, paths = Bench(has_events), [put(tmp_path / f"{n}.jpg", shot(n)) for n in range(files)]
+    for path in paths:
+        bench.after(path, "written", 0)
+        bench.after(path, "closed", 1)
+    bench.taken.clear()
+    assert redate(bench, paths, times, seconds) == []
+
+
+def test_a_frozen_file_on_a_share_reaches_the_gate_as_review(line, monkeypatch):
+    monkeypatch.setattr(file_events.FolderMonitor, "on_any_event", lambda *_: None)
+    monkeypatch.setattr(rewrites, "_MIN_SECONDS", 0.2)
+    with line.running():
+        path = put(line.camera / "latest.jpg", shot(0))
+        line.rows(1)
+
+        def rewritten_until_sent():
+            list(without_truncating(path, shot(0)))
+            time.sleep(0.2)
+            return len(line.sent) > 1
+
+        wait_for(rewritten_until_sent, 20)
+    assert [reply["verdict"] for reply in line.sent[:2]] == ["pass", "review"]
+    assert line.sent[1]["reason"].startswith("frozen camera")
 
 
 def test_old_files_that_are_moved_in_together_are_backlog_and_a_lone_one_is_not(tmp_path):

@@ -9,6 +9,7 @@ from typing import Literal
 
 from blemish.serve.sources import frames
 from blemish.serve.sources.frames import Frame, Stamp
+from blemish.serve.sources.rewrites import RewriteDetector
 
 Change = Literal["seen", "written", "closed", "renamed"]
 """What is known of a file: only that it may differ; that it is being written; that its writer has closed it; or that
@@ -45,6 +46,8 @@ class _Pending:
     """True once `frame` has lasted, is closed or looks finished, so that it was not read in mid-write."""
     was_closed: bool = False
     repeats: int = 0
+    is_rewrite: bool = False
+    """A frozen camera wrote `frame` again, so there is no further content to wait for."""
     is_dated_old: bool = False
 
 
@@ -69,6 +72,7 @@ class Debouncer:
         self.pending: dict[str, _Pending] = {}
         self._reports: deque[tuple[str, Change]] = deque()
         self._reported = threading.Event()
+        self._rewrites = RewriteDetector()
         self._old_arrivals: deque[float] = deque(maxlen=_BULK_FILES)
 
     def report(self, path: str, change: Change = "seen") -> None:
@@ -109,6 +113,8 @@ class Debouncer:
             if change == "closed" and (path not in self.pending or self.pending[path].change != "written"):
                 continue  # opened for writing and left as it was, as by `touch`
             file = self.pending.setdefault(path, _Pending())
+            if change == "written":
+                self._rewrites.note_write_event(path)
             if change != "seen":
                 file.change, file.has_unread_write = change, file.has_unread_write or change != "closed"
 
@@ -167,6 +173,8 @@ class Debouncer:
                 self._emit(held)
             else:
                 frame.is_written |= held.is_written or not is_same
+        file.is_rewrite = self._rewrites.is_rewrite(frame, held or last)
+        frame.is_written |= file.is_rewrite
         file.repeats = file.repeats + 1 if is_same else 0
         if file.repeats >= _FROZEN_FROM and frame.pixels:
             self._on_frozen(frame.path)
@@ -180,7 +188,7 @@ class Debouncer:
         content, last = frame.content, self.recent.get(frame.path)
         if frame.pixels is None:
             return GIVE_UP_SECONDS
-        if file.change == "renamed":
+        if file.change == "renamed" or file.is_rewrite:
             return QUIET_SECONDS
         is_blank, may_grow = frames.ends_blank(content), frames.may_gain_pages(content)
         if file.change == "closed":
