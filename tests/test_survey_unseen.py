@@ -136,7 +136,9 @@ def test_a_covered_lens_is_not_surveyed_even_when_unfamiliar_frames_are_accepted
 def test_an_area_that_the_model_cannot_judge_is_not_surveyed_unless_it_is_off_the_lane(tmp_path, monkeypatch):
     model, folder = exact_model(), write_frames(tmp_path / "f", plain(4))
     real = model.find
-    monkeypatch.setattr(model, "find", lambda *a: replace(real(*a), objection="blacked out", unseen=((0, 0, 32, 128),)))
+    monkeypatch.setattr(
+        model, "find", lambda *a: replace(real(*a), ood_reason="blacked out", unseen=((0, 0, 32, 128),))
+    )
     for columns, seen in ((slice(128), 96), (slice(32, 96), 64), (slice(16, 96), 64), (slice(48), 0)):
         mask = np.zeros((128, 128), np.uint8)
         mask[:, columns] = 255
