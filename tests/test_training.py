@@ -71,7 +71,7 @@ def test_every_network_trains_exports_predicts_and_explains(name, small, tmp_pat
     graph = onnx.load_from_string(run.model.content)
     assert graph.opset_import[0].version == (18 if name == "shufflenet-v2" else 17)
     assert not any(node.metadata_props or node.doc_string for node in graph.graph.node)
-    assert explanation.fused.shape == run.model.read(surface()).pixels.shape[:2]
+    assert explanation.fused.shape == run.model.predictor.read(surface()).pixels.shape[:2]
     assert np.isfinite(explanation.fused).all()
 
 

@@ -16,7 +16,8 @@ from blemish.core.card import Rules
 from blemish.core.images import MAX_PAGES, read_header, read_pages
 from blemish.data.synthetic_defects import noise
 from blemish.inference.batch import predict_files
-from blemish.inference.rules import part_of, rescored
+from blemish.inference.parts import part_of
+from blemish.tasks.box_rules import rescored
 
 
 def saved(pages, file_format, **options):

@@ -76,6 +76,7 @@ def evaluate(
     out: _Path | None = None,
     bit_depth: int | None = None,
     tile: int | None = None,
+    format: str | None = None,
 ) -> Evaluation:
     """Score a model file on labelled images. With `out`, also write `report.html` and `metrics.json` there."""
     from blemish.evaluation.folder import evaluate_folder
@@ -84,19 +85,8 @@ def evaluate(
 
     if out is not None and (Path(out) / WEIGHTS_FILE).exists():
         raise BlemishError(f"{out} holds a run, whose own report would be replaced. Choose another --out.")
-    loaded = (
-        Model(
-            model.card,
-            model.engine,
-            model.path,
-            model.content,
-            bit_depth or model.bit_depth,
-            model.tile if tile is None else tile,
-        )
-        if isinstance(model, Model)
-        else Model.load(model, bit_depth, tile)
-    )
-    evaluation = evaluate_folder(loaded, data, split, classes)
+    loaded = model.changed(None, bit_depth, tile) if isinstance(model, Model) else Model.load(model, bit_depth, tile)
+    evaluation = evaluate_folder(loaded, data, split, classes, format)
     if out is not None:
         from blemish.report.model_report import write_report
 
@@ -111,12 +101,13 @@ def calibrate(
     *,
     max_escape: float | None = None,
     max_overkill: float | None = None,
+    format: str | None = None,
     **rules: Any,
 ) -> Model:
     """Write a copy of a model with new thresholds, or with the rules `region`, `min_size` and `part_pattern`."""
     from blemish.calibration.recalibration import recalibrate
 
-    return recalibrate(load(model), Path(out), data, max_escape, max_overkill, rules)
+    return recalibrate(load(model), Path(out), data, max_escape, max_overkill, rules, format)
 
 
 def corrections(log: _Path, out: _Path, *, merge: _Path | None = None) -> Dataset:
@@ -160,7 +151,9 @@ def audit(
 
     loaded = None if model is None else load(model, bit_depth=bit_depth)
     input_size = size or (loaded.card.input_size if loaded else None)
-    found = audit_folder(data, input_size, group_pattern, bit_depth, format, task)
+    found = audit_folder(
+        data, input_size, group_pattern, bit_depth, format, task or (loaded.card.task if loaded else None)
+    )
     if loaded is not None:
         from blemish.evaluation.suspects import rank_suspects
 

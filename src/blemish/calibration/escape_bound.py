@@ -3,15 +3,33 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from blemish.calibration.parts import JudgedPart, evidence_of, good_and_defective
-from blemish.calibration.thresholds import can_pass
+import msgspec
+
+from blemish.calibration.parts import JudgedPart, good_and_defective
 from blemish.core.card import Card
 from blemish.data.dataset import FEW_EXAMPLES
-from blemish.evaluation.result import EscapeBound, Evaluation
 from blemish.metrics.intervals import exact_bound, parts_to_promise
+from blemish.tasks import task_for
+from blemish.tasks.base import Scores
 
 _LEAST_GOOD_PASS_RATE = 0.5
 """A model that holds back most good parts has few escapes without telling good from bad."""
+
+
+class EscapeBound(msgspec.Struct, frozen=True):
+    """What the scored parts can and cannot show about escapes. Every count and rate is of independent parts."""
+
+    max_escape: float
+    defective_parts: int
+    good_parts: int
+    good_pass_rate: float | None
+    escape_bound: float | None
+    """With 95% confidence, the escape rate is at most this."""
+    more_defective_parts: int
+    """How many more must be tested, with none escaping, to bring the bound down to `max_escape`."""
+    statement: str
+    meets_target: bool
+    """The bound is within `max_escape`, on parts new to the model, and at least half of the good parts pass."""
 
 
 class _Count(NamedTuple):
@@ -29,42 +47,42 @@ def _count(parts: Sequence[JudgedPart], *verdicts: str) -> _Count:
 
 
 def score_verdicts(
-    evaluation: Evaluation,
+    scores: Scores,
     card: Card,
     parts: Sequence[JudgedPart],
     unread: Sequence[JudgedPart] = (),
     caveat: str | None = None,
-) -> None:
-    """Add the three rates and the promise to an evaluation.
+) -> EscapeBound | None:
+    """Add the three rates to `scores`, and return the bound on escapes, or None for a model that cannot pass a part.
 
     `unread` parts go to review. They count wherever that makes a figure worse, and nowhere else.
     A `caveat` says why these parts cannot vouch for new ones, and takes the place of any claim about the target.
     """
     if strange := sum(not part.is_familiar for part in parts):
-        evaluation.notes.append(f"{strange} of {len(parts)} are unlike the training images, and go to review for that.")
-    if not can_pass(card):
-        return
+        scores.notes.append(f"{strange} of {len(parts)} are unlike the training images, and go to review for that.")
+    if not task_for(card).can_pass:
+        return None
     good, defective = good_and_defective(parts)
     escapes, overkill, reviews = _count(defective, "pass"), _count(good, "fail"), _count([*parts, *unread], "review")
     held = _count([*good, *good_and_defective(unread)[0]], "review", "fail")
     good_pass_rate = (held.total - held.hits) / held.total if good else None
-    evaluation.risks = evidence_of(parts)
-    evaluation.promise = _promise(card.thresholds.max_escape, escapes, overkill.total, good_pass_rate, caveat)
+    bound = _escape_bound(card.thresholds.max_escape, escapes, overkill.total, good_pass_rate, caveat)
     if escapes.total + overkill.total < len(parts):
-        evaluation.notes.append(
+        scores.notes.append(
             "Rates count related images, such as a burst, as one part. It escapes if any of its defective images "
             "passes, is overkill if any good one fails, and is reviewed if any is."
         )
     if not good:
-        return
+        return bound
     if overkill.total < FEW_EXAMPLES:
-        evaluation.notes.append(f"The overkill rate means little: there are only {overkill.total} good parts here.")
+        scores.notes.append(f"The overkill rate means little: there are only {overkill.total} good parts here.")
     for name, count in (("escape_rate", escapes), ("overkill_rate", overkill), ("review_rate", reviews)):
         if count.total:
-            evaluation.figures[name], evaluation.intervals[name] = count.rate, (0.0, exact_bound(*count))
+            scores.figures[name], scores.intervals[name] = count.rate, (0.0, exact_bound(*count))
+    return bound
 
 
-def _promise(
+def _escape_bound(
     target: float, escapes: _Count, good: int, good_pass_rate: float | None, caveat: str | None
 ) -> EscapeBound:
     bound, more = exact_bound(*escapes) if escapes.total else None, parts_to_promise(target, *escapes)

@@ -14,7 +14,10 @@ from blemish.core.results import Verdict, worst
 from blemish.data.classes import named, sounds_good
 from blemish.data.dataset import Dataset, Sample
 from blemish.data.inventory import split_named
-from blemish.inference.verdicts import Finding, counted, judge, part_of, risk
+from blemish.inference.parts import part_of
+from blemish.inference.verdicts import Finding, judge
+from blemish.tasks import task_for
+from blemish.tasks.box_rules import counted
 
 
 @dataclass(frozen=True)
@@ -64,14 +67,15 @@ def judged_parts(
     card: Card, samples: Sequence[Sample], findings: Sequence[Finding], data_classes: Sequence[str] = ()
 ) -> list[JudgedPart]:
     """Judge each part by the worst of its shots. A defect of a class that the model lacks makes it defective too."""
+    task = task_for(card)
     shots: dict[str, list[tuple[Sample, Finding]]] = defaultdict(list)
     for sample, finding in zip(samples, findings, strict=True):
         shots[part_name(card, sample.name, data_classes) or sample.name].append((sample, finding))
     return [
         JudgedPart(
             is_defective=any(sample.has_dropped_shapes or has_known_defect(card, sample) for sample, _ in seen),
-            risk=max(risk(card, finding.prediction) for _, finding in seen),
-            verdict=worst(*(judge(card, finding, None).verdict for _, finding in seen)),
+            risk=max(task.risk(finding.prediction) for _, finding in seen),
+            verdict=worst(*(judge(task, finding, None).verdict for _, finding in seen)),
             is_familiar=not any(finding.ood_reason for _, finding in seen),
             group=seen[0][0].group or seen[0][0].name,
         )

@@ -9,6 +9,7 @@ import msgspec
 
 from blemish.calibration.embedded_weights import with_weights
 from blemish.calibration.parts import evidence_of, judged_parts, under_rules
+from blemish.calibration.selection import labelled_images
 from blemish.calibration.thresholds import checked_rules, with_thresholds
 from blemish.core.card import Rules
 from blemish.core.errors import BlemishError
@@ -16,8 +17,6 @@ from blemish.core.files import check_replaceable, write_file
 from blemish.core.logs import get_logger
 from blemish.data.dataset import Sample
 from blemish.data.loading import problem_notes
-from blemish.evaluation.folder import labelled_images
-from blemish.evaluation.scoring import find_all
 from blemish.inference.model import Model
 from blemish.inference.model_file import check_target, with_metadata
 
@@ -31,6 +30,7 @@ def recalibrate(
     max_escape: float | None,
     max_overkill: float | None,
     rules: Mapping[str, Any],
+    format: str | None = None,
 ) -> Model:
     """Without `data`, the thresholds come from the validation risks that the model file holds."""
     graph = model.content[: model.card.graph_bytes]
@@ -40,17 +40,15 @@ def recalibrate(
         wanted = checked_rules(msgspec.convert(msgspec.to_builtins(card.rules) | dict(rules), Rules), card)
     except msgspec.ValidationError as error:
         raise BlemishError(f"A rule is wrong: {error}.") from error
-    if card.task == "classify" and wanted.region != card.rules.region:
-        raise BlemishError("A classifier learns its region. Train again with --region.")
     limits, evidence = card.thresholds, card.thresholds.evidence
     if wanted != card.rules:
         evidence = msgspec.structs.replace(evidence, under_other_rules=True)
     card = card.changed(rules=wanted)
-    model = Model(card, model.engine, model.path, model.content, model.bit_depth, model.tile)
+    model = model.changed(card)
     if data is not None:
-        unseen, data_classes = _unseen(model, data)
+        unseen, data_classes = _unseen(model, data, format)
         samples = [under_rules(card, sample) for sample in unseen]
-        evidence = evidence_of(judged_parts(card, samples, find_all(model, samples), data_classes))
+        evidence = evidence_of(judged_parts(card, samples, model.find_all(samples), data_classes))
         known |= {sample.digest: "val" for sample in samples}
     rates = (
         limits.max_escape if max_escape is None else max_escape,
@@ -61,9 +59,9 @@ def recalibrate(
     return Model.parse(content, out)
 
 
-def _unseen(model: Model, data: str | os.PathLike[str]) -> tuple[list[Sample], tuple[str, ...]]:
+def _unseen(model: Model, data: str | os.PathLike[str], format: str | None) -> tuple[list[Sample], tuple[str, ...]]:
     """Return the images that may set thresholds, and the data's own class names."""
-    chosen, notes = labelled_images(model, data, None, None, preferred="val")
+    chosen, notes = labelled_images(model, data, None, None, "val", format)
     if not (samples := [sample for sample in chosen.dataset.samples if chosen.seen.get(sample.group) != "train"]):
         raise BlemishError(f"The model trained on all of {data}. Thresholds need images that it has not seen.")
     if seen := len(chosen.dataset.samples) - len(samples):

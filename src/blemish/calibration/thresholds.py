@@ -6,13 +6,9 @@ from blemish.core.files import matched
 from blemish.data.classes import model_class
 from blemish.metrics.intervals import parts_to_promise
 from blemish.metrics.thresholds import expected_high_cut, high_cut, low_cut
+from blemish.tasks import task_for
 
 _GOOD_ONLY_REVIEW = 0.05
-
-
-def can_pass(card: Card) -> bool:
-    """A classifier without a good class passes nothing, whatever its thresholds."""
-    return card.task != "classify" or card.good_class is not None
 
 
 def with_thresholds(card: Card, evidence: Evidence, max_escape: float, max_overkill: float) -> Card:
@@ -20,8 +16,9 @@ def with_thresholds(card: Card, evidence: Evidence, max_escape: float, max_overk
     for name, rate in (("escape", max_escape), ("overkill", max_overkill)):
         if not 0 < rate < 1:
             raise BlemishError(f"The {name} rate must lie between 0 and 1, not {rate:g}. For 5%, give 0.05.")
+    task = task_for(card)
     # Whatever escapes are allowed, nothing passes that the model itself takes for a defect.
-    pass_below = fail_from = even = card.score_threshold if card.task == "detect" else 0.5
+    pass_below = fail_from = even = task.decision_boundary
     escape_ceiling = overkill_ceiling = None
     if evidence.good:
         cut, overkill_ceiling = high_cut(evidence.good, evidence.good_groups, max_overkill)
@@ -35,13 +32,13 @@ def with_thresholds(card: Card, evidence: Evidence, max_escape: float, max_overk
         escape_ceiling = overkill_ceiling = None
     thresholds = Thresholds(
         pass_below=pass_below,
-        fail_from=None if card.good_only else fail_from,
+        fail_from=fail_from if task.can_fail else None,
         max_escape=max_escape,
         max_overkill=max_overkill,
         escape_ceiling=escape_ceiling,
-        overkill_ceiling=0.0 if card.good_only else overkill_ceiling,
+        overkill_ceiling=overkill_ceiling if task.can_fail else 0.0,
         more_defective_parts=parts_to_promise(max_escape, 0, evidence.defective_groups),
-        more_good_parts=0 if card.good_only else parts_to_promise(max_overkill, 0, evidence.good_groups),
+        more_good_parts=parts_to_promise(max_overkill, 0, evidence.good_groups) if task.can_fail else 0,
         evidence=evidence,
     )
     return card.changed(thresholds=thresholds)
@@ -50,7 +47,7 @@ def with_thresholds(card: Card, evidence: Evidence, max_escape: float, max_overk
 def ceilings_in_words(card: Card) -> list[str]:
     """Say what the validation parts guarantee about each threshold, and how many more a target needs."""
     limits, evidence = card.thresholds, card.thresholds.evidence
-    if not can_pass(card):
+    if not task_for(card).can_pass:
         return []
     if evidence.under_other_rules:
         return ["The thresholds were set under other rules, so no ceiling holds. Run `blemish calibrate` with DATA."]
@@ -77,11 +74,10 @@ def ceilings_in_words(card: Card) -> list[str]:
 
 
 def checked_rules(rules: Rules, card: Card) -> Rules:
-    """With each class spelled as the model has it."""
+    """Validate the rules, and return them with class names spelled as in the model."""
     matched(rules.part_pattern, "")  # raises if it is no pattern
     if (region := rules.region) and not (region[0] < region[2] and region[1] < region[3]):
         raise BlemishError(f"The region {list(region)} is empty. Give x0,y0,x1,y1 in pixels.")
-    if rules.min_size and card.task == "classify":
-        raise BlemishError("A classifier finds no boxes, so it has no smallest size. Train a detector for that.")
+    task_for(card).check_rules(rules)
     sizes = {model_class(name, card.classes): size for name, size in rules.min_size.items()}
     return Rules(region=rules.region, min_size=sizes, part_pattern=rules.part_pattern)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import blemish
 from blemish.cli.options import (
+    Format,
     MaxEscape,
     MaxOverkill,
     MinSize,
@@ -27,12 +28,15 @@ def calibrate(
     region: Region = None,
     min_size: MinSize = None,
     part_pattern: PartPattern = None,
+    format: Format = None,
 ) -> None:
     """Set a model's thresholds and rules again, without training."""
     from blemish.calibration.thresholds import ceilings_in_words
 
     rules = rules_from(region, min_size, part_pattern)
-    card = blemish.calibrate(model, out, data, max_escape=max_escape, max_overkill=max_overkill, **rules).card
+    card = blemish.calibrate(
+        model, out, data, max_escape=max_escape, max_overkill=max_overkill, format=format, **rules
+    ).card
     limits = card.thresholds
     failing = "never fails" if limits.fail_from is None else f"fails from {limits.fail_from:.4g}"
     say(f"{out} passes a risk below {limits.pass_below:.4g} and {failing}.")

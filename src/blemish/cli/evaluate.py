@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 import blemish
-from blemish.cli.options import BitDepth, Classes, Data, Json, ModelPath, Tile
+from blemish.cli.options import BitDepth, Classes, Data, Format, Json, ModelPath, Tile
 from blemish.cli.output import print_figures, print_json
 from blemish.cli.terminal import note
 
@@ -19,10 +19,13 @@ def evaluate(
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and metrics.json here.")] = None,
     tile: Tile = None,
     bit_depth: BitDepth = None,
+    format: Format = None,
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images."""
-    evaluation = blemish.evaluate(model, data, split=split, classes=classes, out=out, bit_depth=bit_depth, tile=tile)
+    evaluation = blemish.evaluate(
+        model, data, split=split, classes=classes, out=out, bit_depth=bit_depth, tile=tile, format=format
+    )
     for line in evaluation.notes:
         note(line)
     (print_json if as_json else print_figures)(evaluation.to_dict())

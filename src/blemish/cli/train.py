@@ -10,12 +10,14 @@ from blemish.cli.options import (
     BitDepth,
     Classes,
     Data,
+    Format,
     GroupPattern,
     MaxEscape,
     MaxOverkill,
     MinSize,
     PartPattern,
     Region,
+    Task,
     Tile,
     rules_from,
 )
@@ -35,6 +37,8 @@ def train(
     size: Annotated[
         int | None, Option(metavar="PX", help="The input's long side; rounded to a multiple of 32.")
     ] = None,
+    task: Task = None,
+    format: Format = None,
     classes: Classes = None,
     good: Annotated[str | None, Option(metavar="CLASS", help="The class of parts that pass.")] = None,
     max_escape: MaxEscape = None,
@@ -73,6 +77,8 @@ def train(
         config=config,
         resume=resume,
         export=not no_export,
+        task=task,
+        format=format,
         size=size,
         good=good,
         max_escape=max_escape,

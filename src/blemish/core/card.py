@@ -12,6 +12,9 @@ MAX_ESCAPE = 0.05
 MAX_OVERKILL = 0.02
 _Pixel = Annotated[int, msgspec.Meta(ge=0)]
 Precision = Literal["int8", "float"]
+Calibration = tuple[float, float]
+"""The slope and the offset that are applied to the logits of the network's scores."""
+NEUTRAL_CALIBRATION: Calibration = (1.0, 0.0)
 
 
 class Rules(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -85,8 +88,7 @@ class Card(msgspec.Struct, kw_only=True, frozen=True):
     good_class: str | None = None
     good_only: bool = False
     """Trained on good parts and generated defects alone."""
-    calibration: tuple[float, float] = (1.0, 0.0)
-    """The slope and offset that are applied to logits."""
+    calibration: Calibration = NEUTRAL_CALIBRATION
     score_threshold: float = 0.25
     """Boxes that score this or more are listed."""
     nms_iou: float = NMS_IOU
@@ -100,6 +102,11 @@ class Card(msgspec.Struct, kw_only=True, frozen=True):
     graph_bytes: int = 0
     """The file's first bytes, which hold all but the metadata."""
     familiar: OodStatistics | None = None
+
+    @property
+    def task_name(self) -> str:
+        """The key of its task in the tables of tasks. The file calls a model of good parts alone a classifier."""
+        return "anomaly" if self.good_only else self.task
 
     def changed(self, **changes: Any) -> "Card":
         return msgspec.structs.replace(self, **changes)

@@ -19,7 +19,6 @@ from blemish.data.synthetic import surface_with_defects
 from blemish.deploy.onnx_export import float_graph
 from blemish.deploy.quantisation import int8_graph
 from blemish.deploy.verification import check_graph
-from blemish.evaluation.scoring import find_all
 from blemish.inference.engine import OpenVinoEngine
 from blemish.inference.model import Model
 from blemish.inference.model_file import MODEL_FILE, with_metadata
@@ -72,7 +71,7 @@ def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: st
 
     def measured(graph: bytes, precision: Precision, extra: Sequence[Sample]) -> _Candidate:
         engine = OpenVinoEngine(graph)
-        findings = find_all(Model(card, engine, Path(MODEL_FILE)), [*validation, *extra])
+        findings = Model(card, engine, Path(MODEL_FILE)).find_all([*validation, *extra])
         own_card = calibrated(card.changed(precision=precision), validation, findings[: len(validation)])
         return _Candidate(graph, engine, own_card, findings)
 
@@ -99,7 +98,7 @@ def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: st
     judged, compared = chosen.card, {sample.name for sample in validation}
     if rest := [sample for sample in dataset.subset("val").samples if sample.name not in compared]:
         # Every validation part tightens the ceilings, although a sample is enough to choose the precision.
-        findings = [*chosen.findings[: len(validation)], *find_all(Model(card, chosen.engine, Path(MODEL_FILE)), rest)]
+        findings = [*chosen.findings[: len(validation)], *Model(card, chosen.engine, Path(MODEL_FILE)).find_all(rest)]
         judged = calibrated(card.changed(precision=judged.precision), [*validation, *rest], findings)
     card = with_ood_statistics(judged, chosen.engine, shown)
     return Exported(with_metadata(chosen.graph, card, weights.metadata.images), account)

@@ -1,55 +1,26 @@
-"""Evaluating a model on a user's folder: which images, under which class names."""
+"""Evaluating a model on a user's folder."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
 
-from blemish.calibration.parts import shots_of_parts, under_rules
-from blemish.core.card import Card
-from blemish.core.errors import BlemishError
-from blemish.data.classes import ANOMALY, ClassChoice, choose_classes, named, parse_classes, sounds_good
-from blemish.data.dataset import SPLITS, Dataset, Sample, Split
-from blemish.data.groups import grouped
-from blemish.data.inventory import split_named, split_of
-from blemish.data.loading import UNREADABLE_IMAGE, load_dataset, problem_notes
-from blemish.data.screening import screen
-from blemish.data.split import is_split
+from blemish.calibration.selection import (
+    labelled_images,
+)
+from blemish.data.classes import ClassChoice
+from blemish.data.loading import UNREADABLE_IMAGE, problem_notes
 from blemish.evaluation.result import Evaluation
-from blemish.evaluation.scoring import Selection, score, seen_groups
+from blemish.evaluation.scoring import score
 from blemish.inference.model import Model
-
-_NEEDS = {"classify": "one class for each image", "detect": "boxes"}
-_SAME_FOLDER_SHARE = 0.5
-
-
-def labelled_images(
-    model: Model,
-    data: str | os.PathLike[str],
-    split: str | None,
-    classes: ClassChoice | None,
-    preferred: Split = "test",
-) -> tuple[Selection, list[str]]:
-    """Read one split of a folder, grouped and under the model's class names. Also return notes for the user."""
-    card, dataset = model.card, load_dataset(data, model.bit_depth)
-    model.bit_depth, data_classes = dataset.bit_depth, dataset.classes
-    screening = screen(dataset)
-    shots = shots_of_parts(screening.dataset, card.rules.part_pattern, (*card.classes, *card.source_classes))
-    dataset = grouped(screening.dataset, [*screening.copies, *shots], card.group_pattern)
-    seen = seen_groups(dataset, model.known_images)
-    dataset, notes = in_model_classes(dataset, card, classes)
-    dataset, name = _chosen_split(dataset, model, split, preferred, notes)
-    unreadable = [
-        problem
-        for problem in dataset.problems
-        if problem.kind == UNREADABLE_IMAGE and (name == "all" or split_of(problem.file) in (name, None))
-    ]
-    return Selection(dataset, name, seen, data_classes, unreadable), notes
 
 
 def evaluate_folder(
-    model: Model, data: str | os.PathLike[str], split: str | None = None, classes: ClassChoice | None = None
+    model: Model,
+    data: str | os.PathLike[str],
+    split: str | None = None,
+    classes: ClassChoice | None = None,
+    format: str | None = None,
 ) -> Evaluation:
-    selection, notes = labelled_images(model, data, split, classes)
+    """Score a model on one split of a folder, with notes on all that could flatter the figures."""
+    selection, notes = labelled_images(model, data, split, classes, format=format)
     evaluation, dataset = score(model, selection), selection.dataset
     if evaluation.trained_on:
         exact = sum(model.known_images.get(sample.digest) == "train" for sample in dataset.samples)
@@ -65,104 +36,3 @@ def evaluate_folder(
         )
     evaluation.notes[:0] = [*notes, *problem_notes(dataset, without=UNREADABLE_IMAGE)]
     return evaluation
-
-
-def check_task(dataset: Dataset, card: Card) -> None:
-    if dataset.task != card.task:
-        raise BlemishError(
-            f"The model needs data with {_NEEDS[card.task]}, and {dataset.root} has {_NEEDS[dataset.task]}."
-        )
-
-
-def name_in_model(name: str, card: Card) -> str | None:
-    """What a class of the data became in training, or the model's class that it spells."""
-    source = named(name, card.source_classes)
-    return card.source_classes[source] if source else named(name, card.classes)
-
-
-def in_model_classes(dataset: Dataset, card: Card, choice: ClassChoice | None) -> tuple[Dataset, list[str]]:
-    """Put labels under the model's class names, and keep every image. Also return notes for the user.
-
-    A defect of a class that the model lacks, or that a `choice` does not list, loses its label and sets
-    `has_dropped_shapes`. So it makes its part defective, and counts in no class's figures.
-    """
-    check_task(dataset, card)
-    chosen = parse_classes(choice) if choice is not None else {}
-    if chosen:
-        choose_classes(dataset, chosen)  # raises if the data lacks one
-    names = {name: _target(name, chosen, card) for name in dataset.classes}
-    unknown = {name: count for name, count in dataset.counts().items() if names[name] is None}
-
-    harmless = ("", card.good_class)
-    listed = {name: own for name, own in names.items() if named(name, chosen)}
-    selects = any(own not in harmless for own in listed.values())  # calling a class good leaves out no other
-    unlisted = {name for name, own in names.items() if selects and name not in listed and own not in harmless}
-    unscored = {name for name, own in names.items() if own is None or name in unlisted}
-
-    def relabelled(sample: Sample) -> Sample:
-        boxes = [(box.label, box._replace(label=names[box.label] or box.label)) for box in sample.shapes]
-        others = replace(sample, shapes=tuple(box for name, box in boxes if name in unscored))
-        return replace(
-            sample,
-            label=None if sample.label in unscored else names.get(sample.label or "") or None,
-            shapes=tuple(box for name, box in boxes if names[name] and name not in unscored),
-            has_dropped_shapes=sample.label in unscored or bool(others.shapes and under_rules(card, others).shapes),
-        )
-
-    scored = dict.fromkeys(filter(None, listed.values())) if selects else card.classes
-    counts = ", ".join(f"{name} ({count})" for name, count in unknown.items())
-    note = (
-        f"Classes that the model does not have count as defects in the escape rate, and in no other figure: {counts}. "
-        f"If one is no defect, evaluate with --classes NAME={card.good_class or 'good'}."
-    )
-    return replace(dataset, classes=tuple(scored), samples=tuple(map(relabelled, dataset.samples))), [note] * bool(
-        unknown
-    )
-
-
-def _target(name: str, chosen: Mapping[str, str], card: Card) -> str | None:
-    """Return the model's class for a class of the data: None for an unknown defect, and "" for a harmless label."""
-    listed = named(name, chosen)
-    wanted = chosen[listed] if listed else name
-    if own := (named(wanted, card.classes) if listed else None) or name_in_model(wanted, card):
-        return own
-    if sounds_good(wanted):
-        return card.good_class or ""
-    if card.good_only:
-        return ANOMALY
-    if wanted != name:
-        raise BlemishError(
-            f"The model has no class {wanted!r}. Its classes are {', '.join(card.classes)}; "
-            "map the data's to them with --classes OLD=NEW."
-        )
-    return None
-
-
-def _chosen_split(
-    dataset: Dataset, model: Model, wanted: str | None, preferred: Split, notes: list[str]
-) -> tuple[Dataset, str]:
-    known = model.known_images
-    trained = {digest for digest, split in known.items() if split == "train"}
-    present = {sample.digest for sample in dataset.samples}
-    holds_training_images = len(trained & present) >= _SAME_FOLDER_SHARE * min(len(trained), len(present))
-    if not is_split(dataset) and holds_training_images and any(known.get(d, "train") != "train" for d in present):
-        # The run never split the classes that it left out, so all their images are new to the model.
-        held_out: Split = "val" if split_named(wanted or preferred) == "val" else "test"
-        splits = [known.get(s.digest, held_out if s.has_dropped_shapes else None) for s in dataset.samples]
-        notes.append("The run split this folder itself, and its split is used.")
-        notes.extend([f"{splits.count(None)} images that the run did not see are in no split."] * (None in splits))
-        dataset = dataset.with_samples(replace(s, split=to) for s, to in zip(dataset.samples, splits, strict=True))
-    elif is_split(dataset) and not dataset.subset("val").samples:  # training took its validation images from `train`
-        dataset = dataset.with_samples(
-            replace(s, split="val") if s.split != "test" and known.get(s.digest) == "val" else s
-            for s in dataset.samples
-        )
-    available = [split for split in SPLITS if dataset.subset(split).samples]
-    if not dataset.samples:
-        raise BlemishError(f"No image in {dataset.root} can be scored. `blemish audit` says why.")
-    if wanted == "all" or (wanted is None and not is_split(dataset)):
-        return dataset, "all"
-    split = split_named(wanted) if wanted else preferred if preferred in available else available[-1]
-    if split not in available or split is None:
-        raise BlemishError(f"{dataset.root} has no split {wanted!r}. Choose from: {', '.join([*available, 'all'])}.")
-    return dataset.subset(split), split

@@ -5,67 +5,41 @@ from typing import Any
 
 import msgspec
 
-from blemish.core.arrays import Floats
+from blemish.calibration.escape_bound import EscapeBound
 from blemish.core.card import Evidence
-from blemish.core.results import Result, Task
-from blemish.data.dataset import Problem, Sample
-from blemish.metrics.intervals import Interval
+from blemish.data.dataset import Problem
+from blemish.tasks.base import Scores
 
 
-@dataclass(frozen=True)
-class Mistake:
-    sample: Sample
-    result: Result
-    summary: str
+@dataclass(kw_only=True)
+class Evaluation(Scores):
+    """A model's figures on labelled images. `to_dict()` gives them as `blemish evaluate --json` does."""
 
-
-class EscapeBound(msgspec.Struct, frozen=True):
-    """What the scored parts can and cannot show about escapes. Every count and rate is of independent parts."""
-
-    max_escape: float
-    defective_parts: int
-    good_parts: int
-    good_pass_rate: float | None
-    escape_bound: float | None
-    """With 95% confidence, the escape rate is at most this."""
-    more_defective_parts: int
-    """How many more must be tested, with none escaping, to bring the bound down to `max_escape`."""
-    statement: str
-    meets_target: bool
-    """The bound is within `max_escape`, on parts new to the model, and at least half of the good parts pass."""
-
-
-@dataclass
-class Evaluation:
-    task: Task
+    task: str
+    """`classify` or `detect`."""
     split: str
     """`train`, `val`, `test`, or `all` for a whole folder."""
     classes: tuple[str, ...]
+    """The model's classes, in the order of the confusion matrix."""
     images: int
+    """How many images were scored."""
     groups: int
     """How many of the images are independent of each other."""
-    figures: dict[str, float] = field(default_factory=dict)
-    intervals: dict[str, Interval] = field(default_factory=dict)
-    per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
-    confusion: list[list[int]] | None = None
-    """The truth in rows."""
-    voc: dict[str, float] | None = None
-    """The YOLOv4-CBAM paper's measures: all-point mAP, and precision, recall and F1 at score 0.5."""
-    curves: dict[str, Floats] = field(default_factory=dict)
-    mistakes: list[Mistake] = field(default_factory=list)
-    """The worst first."""
     promise: EscapeBound | None = None
+    """The bound on the escape rate. None for a classifier without a good class."""
     risks: Evidence | None = None
-    """Of the scored parts."""
+    """The risk of each scored part, good and defective apart."""
     images_per_second: float = 0.0
+    """The speed while scoring, decoding included."""
     trained_on: int = 0
     """Scored images that the model trained on, itself or as a copy."""
     calibrated_on: int = 0
     """Other scored images that set its thresholds, likewise."""
     unreadable: list[Problem] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    """The images that could not be read."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the figures as plain values that can be written as JSON."""
         optional = {"confusion": self.confusion, "voc": self.voc, "promise": self.promise}
         document: dict[str, Any] = msgspec.to_builtins(
             {

@@ -18,8 +18,8 @@ from blemish.core.threads import map_ahead
 from blemish.data.dataset import content_digest
 from blemish.inference.executors import Source, fetched, spread
 from blemish.inference.model import Model, checked_score
+from blemish.inference.parts import part_of
 from blemish.inference.rows import Row, RowFile, Tally, appending
-from blemish.inference.rules import part_of
 
 _PART_COLUMNS = ("part", "verdict", "shots")
 
@@ -77,9 +77,7 @@ def predict_files(
     job = partial(_inspect_files, min_score=checked_score(min_score))
     results = spread(model, job, ((image, image) for image in remaining()), scheduler)
     if draw is not None:
-        results = map_ahead(
-            lambda pair: _draw(*pair, model.bit_depth), ((r, places.popleft()) for r in results), ahead=2
-        )
+        results = map_ahead(lambda pair: _draw(model, *pair), ((r, places.popleft()) for r in results), ahead=2)
     with ExitStack() as stack:
         append = appending(stack.enter_context(rows.open())) if rows else None
         for row in results:
@@ -128,11 +126,10 @@ def _check_parts(model: Model, parts: Path, out: Path | None, resume: bool) -> N
     check_replaceable(parts, "an earlier file of parts", csv_text([_PART_COLUMNS]).encode())
 
 
-def _draw(result: Row, place: Path, bit_depth: int | None) -> Row:
+def _draw(model: Model, row: Row, place: Path) -> Row:
     from blemish.inference.pictures import draw_result, save_picture
 
-    if result.error is None:
-        save_picture(
-            draw_result(read_image(str(result.image), None, bit_depth, page=result.page).pixels, result), place
-        )
-    return result
+    if row.error is None:
+        pixels = read_image(str(row.image), None, model.bit_depth, page=row.page).pixels
+        save_picture(draw_result(model.task, pixels, row), place)
+    return row

@@ -16,12 +16,14 @@ from blemish.core.images import BIT_DEPTHS, ImageSource, Picture
 from blemish.core.nms import LOWEST_SCORE
 from blemish.core.results import Result, Verdict, worst
 from blemish.core.threads import map_in_runs
+from blemish.data.dataset import Sample
 from blemish.inference import model_file
 from blemish.inference.engine import Engine, NotAModelError, OpenVinoEngine
 from blemish.inference.predictor import Predictor
 from blemish.inference.sources import as_sequence, as_source, each_source, name_of
 from blemish.inference.tiling import Tiler
 from blemish.inference.verdicts import Finding, judge, unreadable
+from blemish.tasks import task_for
 
 _MAX_MODEL_BYTES = 2**31  # the most that one ONNX file can hold
 
@@ -48,12 +50,13 @@ class Model:
         self.card, self.engine, self.path, self.content, self.tile = card, engine, path, content, tile
         if bit_depth not in (None, *BIT_DEPTHS):
             raise BlemishError(f"The bit depth must be one of {', '.join(map(str, BIT_DEPTHS))}, not {bit_depth}.")
-        self.predictor = Predictor(card, engine, Tiler(card, tile), bit_depth or card.bit_depth)
-        self.read, self.read_in_stages, self.crop = (
-            self.predictor.read,
-            self.predictor.read_in_stages,
-            self.predictor.crop,
-        )
+        self.task = task_for(card)
+        self.predictor = Predictor(self.task, engine, Tiler(card, tile), bit_depth or card.bit_depth)
+
+    def changed(self, card: Card | None = None, bit_depth: int | None = None, tile: int | None = None) -> "Model":
+        """Return the same network under another card, bit depth or tile."""
+        tile = self.tile if tile is None else tile
+        return Model(card or self.card, self.engine, self.path, self.content, bit_depth or self.bit_depth, tile)
 
     @property
     def bit_depth(self) -> int | None:
@@ -166,13 +169,21 @@ class Model:
         """Inspect one image under the given name. The part that it shows is named relative to the folder `root`."""
         least = min(min_score or 1, self.card.score_threshold, self.card.thresholds.pass_below)
         try:
-            return judge(self.card, self.find(image, least, one_core), name, min_score, root)
+            return judge(self.task, self.find(image, least, one_core), name, min_score, root)
         except UnreadableImageError as error:
             return unreadable(self.card, name, error, root)
 
     def find(self, image: ImageSource | Picture, min_score: float = LOWEST_SCORE, one_core: bool = True) -> Finding:
         """Return calibrated probabilities, or the boxes that the rules count, before any verdict."""
         return self.predictor.find(image, min_score, one_core)
+
+    def find_all(self, samples: Sequence[Sample]) -> list[Finding]:
+        """Return the finding of each labelled image, in order, using all cores. Every image must be readable."""
+
+        def find_run(run: list[Sample]) -> list[Finding]:
+            return list(map(self.find, self.predictor.read_in_stages(sample.content() for sample in run)))
+
+        return list(map_in_runs(find_run, samples))
 
     def _root(self, images: Iterable[object]) -> str:
         return common_folder(filter(None, map(name_of, images))) if self.card.rules.part_pattern else ""

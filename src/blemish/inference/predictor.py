@@ -4,23 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from blemish.core.arrays import Floats, Pixels, Size, Window
-from blemish.core.boxes import Boxes, enclosing, intersection
-from blemish.core.card import Card
+from blemish.core.boxes import enclosing, intersection
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import ImageSource, Picture, cut_out, read_pages, resize
-from blemish.core.nms import nms
-from blemish.core.tile_merging import MERGED_FROM, View, merge_views
 from blemish.inference.engine import Engine
 from blemish.inference.ood import OodDetector
-from blemish.inference.rules import under_rules
-from blemish.inference.scores import box_chances, class_chances, least_box_score
 from blemish.inference.tiling import Tiler
-from blemish.inference.verdicts import Finding, risk, worst_page
+from blemish.inference.verdicts import Finding, worst_page
+from blemish.tasks.base import Task
 
 _STAGE_BYTES = 8 * 2**20
 _NOVELTY_PER_E_FOLD = 0.25
@@ -39,28 +35,29 @@ class Decoded(Picture):
 class _View(NamedTuple):
     """What the network made of one tile, or of a whole image."""
 
-    found: Floats | Boxes
+    prediction: Any
+    """Uncalibrated."""
     window: Window
     """In the scaled image, as is `unseen`."""
     novelty: float = 0.0
     ood_reason: str | None = None
     unseen: Window | None = None
     is_certain: bool = False
-    """The objection holds however many tiles there are."""
+    """The reason holds however many tiles there are."""
 
 
 class Predictor:
     """Finds defects in images, short of a verdict. Safe to share between threads."""
 
-    def __init__(self, card: Card, engine: Engine, tiler: Tiler, bit_depth: int | None) -> None:
-        self.card, self.engine, self.tiler, self.bit_depth = card, engine, tiler, bit_depth
-        self.crop = card.rules.region if card.task == "classify" else None
-        self._region = None if self.crop else card.rules.region
-        self._ood = OodDetector(card.familiar) if card.familiar else None
+    def __init__(self, task: Task[Any], engine: Engine, tiler: Tiler, bit_depth: int | None) -> None:
+        self.task, self.card, self.engine, self.tiler, self.bit_depth = task, task.card, engine, tiler, bit_depth
+        self._crop = task.crop
+        self._region = None if task.crop else task.card.rules.region
+        self._ood = OodDetector(task.card.familiar) if task.card.familiar else None
 
     def read(self, image: ImageSource) -> Decoded:
         """Decode an image at the input size, or so large that each of its tiles has that size."""
-        first, *others = read_pages(image, self._reading_size, self.bit_depth, self.crop)
+        first, *others = read_pages(image, self._reading_size, self.bit_depth, self._crop)
         return Decoded(first.pixels, first.size, others)
 
     def read_in_stages(self, images: Iterable[ImageSource]) -> Iterator[Decoded | UnreadableImageError]:
@@ -82,12 +79,11 @@ class Predictor:
         """Return the finding of the image's worst page. Boxes that score under `min_score` may be left out."""
         picture = image if isinstance(image, Picture) else self.read(image)
         decoded = picture if isinstance(picture, Decoded) else Decoded(picture.pixels, picture.size)
-        least = least_box_score(min_score, self.card.calibration)
-        first = self._find_on_page(decoded, least, one_core, decoded.outputs)
+        first = self._find_on_page(decoded, min_score, one_core, decoded.outputs)
         if not decoded.more_pages:
             return first
-        others = (self._find_on_page(page, least, one_core) for page in decoded.more_pages)
-        return worst_page(self.card, [first, *others])
+        others = (self._find_on_page(page, min_score, one_core) for page in decoded.more_pages)
+        return worst_page(self.task, [first, *others])
 
     def _reading_size(self, size: Size) -> Size:
         if (region := self._region) and not intersection(region, (0, 0, *size)):
@@ -96,7 +92,7 @@ class Predictor:
         return self.tiler.scaled(size, self.tiler.tile_for(size))
 
     def _inspected_size(self, size: Size) -> Size:
-        return size if self.crop is None else (self.crop[2] - self.crop[0], self.crop[3] - self.crop[1])
+        return size if self._crop is None else (self._crop[2] - self._crop[0], self._crop[3] - self._crop[1])
 
     def _is_whole(self, picture: Picture) -> bool:
         return picture.pixels.shape[1::-1] == self.card.input_size
@@ -110,89 +106,80 @@ class Predictor:
         ]
 
     def _find_on_page(
-        self, page: Picture, least: float, one_core: bool, outputs: list[Floats] | None = None
+        self, page: Picture, min_score: float, one_core: bool, outputs: list[Floats] | None = None
     ) -> Finding:
-        views = self._views(page, least, one_core, outputs)
+        views = self._views(page, min_score, one_core, outputs)
         # A large image that nobody asked to tile may be the usual scene in finer pixels.
         if self.tiler.long_side is None and len(views) > 1 and _mostly_unfamiliar(views):
             size = self._inspected_size(page.size)
             coarse = Picture(resize(page.pixels, self.tiler.scaled(size, self.tiler.unsqueezed(size))), page.size)
             if coarse.pixels.size < page.pixels.size:
-                again = self._views(coarse, least, one_core)
+                again = self._views(coarse, min_score, one_core)
                 if not _unseen_views(again):
                     page, views = coarse, again
         return self._finding(page, views)
 
-    def _views(self, page: Picture, least: float, one_core: bool, outputs: list[Floats] | None = None) -> list[_View]:
+    def _views(
+        self, page: Picture, min_score: float, one_core: bool, outputs: list[Floats] | None = None
+    ) -> list[_View]:
         pixels, scaled = page.pixels, (page.pixels.shape[1], page.pixels.shape[0])
         region = self._region and _stretched(self._region, page.size, scaled)
         if self._is_whole(page):
             outputs = outputs or self.engine.run(pixels, one_core)
-            return [self._view(pixels, (0, 0, *scaled), region, outputs, page.size, least)]
-        views, least, size = [], min(least, MERGED_FROM), self.card.input_size
+            return [self._view(pixels, (0, 0, *scaled), region, outputs, page.size, min_score)]
+        views, size = [], self.card.input_size
         for window in self.tiler.windows(scaled):
-            view = self._view(pixels, window, region, self.engine.run(cut_out(pixels, window), one_core), size, least)
+            view = self._view(
+                pixels, window, region, self.engine.run(cut_out(pixels, window), one_core), size, min_score
+            )
             if view.ood_reason and region and (moved := _moved_into(window, region, scaled)) != window:
                 # What made the tile unfamiliar may lie outside the region, so look again from further inside.
                 again = self._view(pixels, moved, region, self.engine.run(cut_out(pixels, moved), one_core), size, 1)
-                view = again._replace(found=view.found, window=window)
+                view = again._replace(prediction=view.prediction, window=window)
             views.append(view)
         return views
 
     def _view(
-        self, scaled: Pixels, window: Window, region: Window | None, outputs: list[Floats], size: Size, least: float
+        self, scaled: Pixels, window: Window, region: Window | None, outputs: list[Floats], size: Size, min_score: float
     ) -> _View:
         """Decode one view's outputs, with boxes in pixels of `size`, and check its part that lies in the region."""
         *heads, features = outputs
-        found = heads[0] if self.card.task == "classify" else nms(heads[0], heads[1], size, least, self.card.nms_iou)
+        prediction = self.task.decode(heads, size, min_score, is_tile=scaled.shape[1::-1] != self.card.input_size)
         inside = intersection(window, region) if region else window
         if self._ood is None or inside is None:
-            return _View(found, window)
+            return _View(prediction, window)
         novelty = self._ood.novelty(features)
         ood_reason = self._ood.ood_reason(novelty, cut_out(scaled, window))
         blank = self._ood.blank_area(cut_out(scaled, inside))
         if blank and not ood_reason:
             (x, y), (x0, y0, x1, y1) = inside[:2], blank.window
-            return _View(found, window, novelty, blank.cause, (x + x0, y + y0, x + x1, y + y1), True)
-        return _View(found, window, novelty, ood_reason, inside if ood_reason else None, bool(blank) or novelty <= 1)
+            return _View(prediction, window, novelty, blank.cause, (x + x0, y + y0, x + x1, y + y1), True)
+        return _View(
+            prediction, window, novelty, ood_reason, inside if ood_reason else None, bool(blank) or novelty <= 1
+        )
 
     def _finding(self, page: Picture, views: Sequence[_View]) -> Finding:
-        unseen, novelty = _unseen_views(views), max(view.novelty for view in views)
-        finding = Finding(self._merged(page, views), page.size, None, len(views) if len(views) > 1 else 0, novelty)
+        unseen = _unseen_views(views)
+        finding = Finding(self._merged(page, views), page.size, None, len(views) if len(views) > 1 else 0)
         if not unseen:
             return finding
         scaled, size = (page.pixels.shape[1], page.pixels.shape[0]), self._inspected_size(page.size)
-        origin = self.crop[:2] if self.crop else (0, 0)
+        origin = self._crop[:2] if self._crop else (0, 0)
         areas = tuple(_stretched(view.unseen or view.window, scaled, size, origin) for view in unseen)
         ood_reason = str(Counter(view.ood_reason for view in unseen).most_common(1)[0][0])
         if (area := enclosing(areas)) != _stretched((0, 0, *scaled), scaled, size, origin):
             ood_reason += f" in the area {list(area)}"
         # An edge of the unseen area can look like a defect, so only views that hold none of it can fail the part.
         seen = [v for v in views if not any(intersection(v.window, u.unseen or u.window) for u in unseen)]
-        seen_risk = risk(self.card, self._merged(page, seen)) if seen and not _mostly_unfamiliar(views) else None
+        seen_risk = self.task.risk(self._merged(page, seen)) if seen and not _mostly_unfamiliar(views) else None
         return replace(finding, ood_reason=ood_reason, unseen=areas, seen_risk=seen_risk)
 
-    def _merged(self, page: Picture, views: Sequence[_View]) -> Floats | Boxes:
-        """Return the views' calibrated answers as one image's, under the factory's rules."""
-        card, found = self.card, views[0].found
-        if not isinstance(found, Boxes):
-            chances = [
-                class_chances(view.found, card.calibration) for view in views if not isinstance(view.found, Boxes)
-            ]
-            return max(chances, key=lambda each: risk(card, each)) if len(chances) > 1 else chances[0]
-        if not self._is_whole(page):
-            boxes = merge_views(
-                [
-                    View(v.found.moved(*v.window[:2]), np.array(v.window, float))
-                    for v in views
-                    if isinstance(v.found, Boxes)
-                ]
-            )
-            scale = np.divide(page.size, page.pixels.shape[1::-1])
-            found = Boxes(boxes.corners * np.tile(scale, 2), boxes.classes, boxes.scores)
-        if not len(found):
-            return found
-        return under_rules(card, Boxes(found.corners, found.classes, box_chances(found.scores, card.calibration)))
+    def _merged(self, page: Picture, views: Sequence[_View]) -> Any:
+        """Return the views' predictions as one calibrated prediction for the image, under the factory's rules."""
+        if self._is_whole(page):
+            return self.task.calibrate(views[0].prediction)
+        scale = np.divide(page.size, page.pixels.shape[1::-1])
+        return self.task.calibrate(self.task.merge_tiles([(view.prediction, view.window) for view in views], scale))
 
 
 def _mostly_unfamiliar(views: Sequence[_View]) -> bool:

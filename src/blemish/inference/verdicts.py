@@ -2,78 +2,65 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from blemish.core.arrays import Floats, Size, Window
-from blemish.core.boxes import Boxes
+from blemish.core.arrays import Size, Window
 from blemish.core.card import Card
-from blemish.core.results import VERDICTS, Detection, Result
-from blemish.inference.rules import counted as counted
-from blemish.inference.rules import part_of as part_of
+from blemish.core.results import VERDICTS, Result
+from blemish.inference.parts import part_of
+from blemish.tasks.base import Task
 
 UNFAMILIAR = "unfamiliar image"
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    prediction: Floats | Boxes
-    """A classifier's probabilities, or a detector's boxes with the strongest first."""
+    """What a model made of one image, before the thresholds turn it into a verdict."""
+
+    prediction: Any
+    """The task's calibrated answer, such as class probabilities or boxes."""
     size: Size
+    """Of the upright image."""
     ood_reason: str | None = None
-    """What makes the image unfamiliar."""
+    """Why the image, or an area of it, is unlike the training images and cannot be judged."""
     tiles: int = 0
-    novelty: float = 0.0
-    """The distance of its strangest view from the training images, where 1 is the limit."""
+    """How many tiles it was cut into; 0 if it was seen whole."""
     unseen: tuple[Window, ...] = ()
-    """The areas that the objection is about, in the image's pixels."""
+    """The areas that cannot be judged, in the image's pixels."""
     seen_risk: float | None = None
-    """Despite an objection: the risk of the views that could be judged, if most could."""
+    """Where only some areas cannot be judged: the risk of the others."""
     page: int = 1
 
 
-def risk(card: Card, found: Floats | Boxes) -> float:
-    """The figure that the thresholds are set on."""
-    if isinstance(found, Boxes):
-        return float(found.scores[0]) if len(found) else 0.0
-    return sum(chance for name, chance in zip(card.classes, found.tolist(), strict=True) if name != card.good_class)
-
-
-def judge(card: Card, finding: Finding, image: str | None, min_score: float | None = None, root: str = "") -> Result:
-    """`min_score` decides which boxes are listed, and nothing else."""
-    found, limits, (width, height) = finding.prediction, card.thresholds, finding.size
+def judge(
+    task: Task[Any], finding: Finding, image: str | None, min_score: float | None = None, root: str = ""
+) -> Result:
+    """Apply the thresholds to a finding. `min_score` decides which boxes are listed, and nothing else."""
+    card, limits, (width, height) = task.card, task.card.thresholds, finding.size
     result = Result(image=image, width=width, height=height, verdict="review", reason="possible defect")
     result.tiles, result.part, result.page = finding.tiles, part_of(card, image, root), finding.page
-    level = risk(card, found)
-    passes = level < limits.pass_below
-    if isinstance(found, Boxes):
-        rows = zip(found.classes.tolist(), found.scores.tolist(), found.corners.round(2).tolist(), strict=True)
-        # By default, an image that does not pass shows the box that stopped it.
-        least = min(card.score_threshold, 1 if passes else level) if min_score is None else min_score
-        result.detections = [
-            Detection(card.classes[index], round(score, 6), tuple(box)) for index, score, box in rows if score >= least
-        ]
-        if len(found) and not passes:
-            result.label, result.score = card.classes[found.classes[0]], round(level, 6)
-    else:
-        index = int(found.argmax())
-        result.label, result.score = card.classes[index], round(float(found[index]), 6)
-    names_a_defect = result.label not in (None, card.good_class)
-    trusted = level if finding.ood_reason is None else finding.seen_risk
+    risk = task.risk(finding.prediction)
+    passes = risk < limits.pass_below
+    task.describe(finding.prediction, result, passes, min_score)
+    trusted_risk = risk if finding.ood_reason is None else finding.seen_risk
+    fails = limits.fail_from is not None and trusted_risk is not None and trusted_risk >= limits.fail_from
     if passes and finding.ood_reason is None:
         result.verdict, result.reason = "pass", "no defect found"
-    elif names_a_defect and limits.fail_from is not None and trusted is not None and trusted >= limits.fail_from:
+    elif fails and result.label not in (None, card.good_class):
         result.verdict, result.reason = "fail", "defect found"
     elif finding.ood_reason is not None:
         result.reason = f"{UNFAMILIAR}: {finding.ood_reason}"
     return result
 
 
-def worst_page(card: Card, pages: Sequence[Finding]) -> Finding:
+def worst_page(task: Task[Any], pages: Sequence[Finding]) -> Finding:
     """Return the finding with the worst verdict, and among equals the highest risk, with its page number."""
-    ranks = [(VERDICTS.index(judge(card, page, None).verdict), risk(card, page.prediction)) for page in pages]
+    ranks = [(VERDICTS.index(judge(task, page, None).verdict), task.risk(page.prediction)) for page in pages]
     index = ranks.index(max(ranks))
     return replace(pages[index], page=index + 1)
 
 
 def unreadable(card: Card, image: str | None, error: Exception, root: str = "") -> Result:
+    """Return the result for an image that could not be read, which always goes to review."""
     part = part_of(card, image, root)
     return Result(image=image, verdict="review", reason="unreadable image", error=str(error), part=part)

@@ -50,8 +50,7 @@ def write_report(
         charts.append(chart_uri(line_chart(curves, "recall", "precision at IoU 0.5", fractions=True)))
     training_charts = []
     if story:
-        metric = "accuracy" if evaluation.task == "classify" else "map50"
-        for name in ("loss", metric):
+        for name in ("loss", model.task.metric):
             chart = line_chart(_curves(story.history, name), "epoch", FIGURE_NAMES.get(name, name), name != "loss")
             training_charts.append(chart_uri(chart))
     mistakes = [
@@ -63,6 +62,7 @@ def write_report(
         _TEMPLATE,
         evaluation=evaluation,
         card=model.card,
+        task=model.task,
         checksum=model.checksum,
         trade_off=_trade_off(evaluation),
         data=data.resolve().name,

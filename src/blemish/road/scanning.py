@@ -155,7 +155,7 @@ def _checksum(source: Source) -> int | None:
 
 def _look(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixels | None]]:
     sources, again = tee(fetched(source) for _, source in run)
-    pictures = model.read_in_stages(again)
+    pictures = model.predictor.read_in_stages(again)
     return [_frame(model, name, source, p) for (name, _), source, p in zip(run, sources, pictures, strict=True)]
 
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from blemish.calibration.selection import name_in_model
 from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside
@@ -15,8 +16,8 @@ from blemish.data.convert import write_dataset
 from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset, problem_notes
-from blemish.evaluation.folder import check_task, name_in_model
 from blemish.serve.log import LOG_FILE, REVIEWED, Box, Inspection, Log, Review
+from blemish.tasks import task_for
 
 logger = get_logger(__name__)
 
@@ -73,8 +74,11 @@ def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None 
 
 def _earlier_set(data: str | os.PathLike[str], card: Card) -> Dataset:
     """With every label: under the model's name for its class, which reviews use too, or else under its own."""
-    dataset = grouped(load_dataset(data, good=card.good_class if card.good_only else None), (), card.group_pattern)
-    check_task(dataset, card)
+    dataset = grouped(
+        load_dataset(data, good=card.good_class if task_for(card).catch_all_class else None, task=card.task),
+        (),
+        card.group_pattern,
+    )
     for line in problem_notes(dataset):
         logger.warning(line)
     return renamed(dataset, {name: name_in_model(name, card) or name for name in dataset.classes})

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from blemish.core.drawing import with_heat
 from blemish.core.images import fit_within, read_image
 from blemish.core.results import Detection, Result
 from blemish.data.dataset import Dataset, Sample
-from blemish.inference.pictures import draw_result, with_heat
+from blemish.inference.pictures import draw_result
 from blemish.report.charts import line_chart, picture_grid, save_chart
 from blemish.report.names import FIGURE_NAMES
 from blemish.training.gradcam import Explainer

@@ -10,7 +10,6 @@ from blemish.core.card import Card
 from blemish.data.dataset import Dataset
 from blemish.data.split import lot, some
 from blemish.deploy.torch_engine import torch_engine
-from blemish.evaluation.scoring import find_all
 from blemish.inference.engine import Engine
 from blemish.inference.model import Model
 from blemish.inference.model_file import MODEL_FILE
@@ -59,5 +58,5 @@ def judged_in_pytorch(weights: Weights, dataset: Dataset, recipe: Config, hardwa
     """For a run that stops at its weights, so that it can be exported where its data is not."""
     card, validation = weights.metadata.card, dataset.subset("val").samples
     engine = torch_engine(weights.network(), card.input_size, hardware.device)
-    card = calibrated(card, validation, find_all(Model(card, engine, Path(MODEL_FILE)), validation))
+    card = calibrated(card, validation, Model(card, engine, Path(MODEL_FILE)).find_all(validation))
     return with_ood_statistics(card, engine, shown_images(dataset, recipe, card.input_size))

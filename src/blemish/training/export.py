@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from blemish.calibration.selection import Selection, seen_groups
 from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_replaceable, write_file
@@ -15,7 +16,7 @@ from blemish.data.dataset import Dataset, Split
 from blemish.data.split import for_validation
 from blemish.deploy.precision import CALIBRATION_IMAGES, COMPARED_IMAGES, Exported, export_model, export_without_data
 from blemish.deploy.torch_engine import torch_engine
-from blemish.evaluation.scoring import Selection, score, seen_groups
+from blemish.evaluation.scoring import score
 from blemish.inference.model import Model
 from blemish.inference.model_file import CHECKSUM_KEY, check_target, located
 from blemish.models.base import Network

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from blemish.core.arrays import Floats, Pixels, Size
+from blemish.core.drawing import with_heat
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import ImageSource, fit_within, read_image
 from blemish.core.nms import nms
 from blemish.core.results import Result
 from blemish.inference.batch import require_images
-from blemish.inference.pictures import PictureFolder, draw_result, save_picture, with_heat
+from blemish.inference.pictures import PictureFolder, draw_result, save_picture
 from blemish.inference.scores import least_box_score
 from blemish.inference.tiling import windows
 from blemish.inference.verdicts import unreadable
@@ -49,7 +50,7 @@ class Explainer:
 
     def explain(self, image: ImageSource) -> Explanation:
         """Explains a classifier's likeliest defect, or the summed scores of a detector's boxes."""
-        picture = self.model.read(image)
+        picture = self.model.predictor.read(image)
         (height, width), size = picture.pixels.shape[:2], self.card.input_size
         maps: dict[str, Floats] = defaultdict(lambda: np.zeros((height, width), np.float32))
         for x0, y0, x1, y1 in windows((width, height), size):
@@ -108,7 +109,7 @@ def explain_files(run: str | os.PathLike[str], paths: Sequence[str], out: Path) 
             yield unreadable(explainer.card, image, error), []
             continue
         result = explanation.result
-        x0, y0, x1, y1 = seen = explainer.model.crop or (0, 0, result.width or 1, result.height or 1)
+        x0, y0, x1, y1 = seen = explainer.model.task.crop or (0, 0, result.width or 1, result.height or 1)
         size = fit_within((x1 - x0, y1 - y0), _LONGEST_PICTURE)
         pixels = read_image(image, size, explainer.card.bit_depth, window=seen).pixels
         scales = explanation.maps if len(explanation.maps) > 1 else {}

@@ -1,14 +1,10 @@
-"""The factory's rules: which boxes count as defects, and which images show one part."""
-
-import os
-from pathlib import PurePath
+"""The factory's rules on which boxes count as defects: the region of interest, and the smallest size."""
 
 import numpy as np
 
 from blemish.core.arrays import Flags, Floats
 from blemish.core.boxes import Boxes
 from blemish.core.card import Card
-from blemish.core.files import match_in_path
 
 _LARGEST_GAP = 0.5
 """Between two pieces of one defect, as a share of the longer one."""
@@ -34,7 +30,7 @@ def counted(card: Card, boxes: Boxes) -> Flags:
     return rescored(card, boxes) > 0
 
 
-def under_rules(card: Card, boxes: Boxes) -> Boxes:
+def apply_rules(card: Card, boxes: Boxes) -> Boxes:
     """Return the boxes that the rules count, strongest first."""
     if not (card.rules.region or card.rules.min_size):
         return boxes
@@ -56,16 +52,3 @@ def _scores_at_size(pieces: Boxes, least: float) -> Floats:
         if (high[members].max(0) - low[members].min(0)).max() >= least:
             scores[members & (scores == 0)] = pieces.scores[index]
     return scores
-
-
-def part_of(card: Card, image: str | None, root: str = "") -> str | None:
-    """Return the part that an image shows: the part pattern's match, after the folder that the match begins in.
-
-    Serial numbers start again each day, so `monday/p7_1.jpg` and `tuesday/p7_1.jpg` show two parts. The folder is
-    given relative to `root`, if there is one.
-    """
-    if not image or (found := match_in_path(card.rules.part_pattern, image)) is None:
-        return None
-    folder, name = found
-    steps = PurePath(os.path.relpath(folder or ".", root) if root else folder).parts
-    return name if set(steps) <= {".."} else f"{PurePath(*steps).as_posix()}/{name}"

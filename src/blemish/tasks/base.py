@@ -1,0 +1,162 @@
+"""What every task offers to prediction, calibration, evaluation and reports."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from blemish.core.arrays import Floats, Ints, Size, Window
+from blemish.core.card import Calibration, Card, Rules
+from blemish.core.drawing import Canvas
+from blemish.core.results import Result
+from blemish.data.audit import Suspect
+from blemish.data.dataset import Sample
+from blemish.metrics.intervals import Interval
+
+Prediction = TypeVar("Prediction")
+"""A task's answer for one image, such as class probabilities or boxes. Only the task looks inside it."""
+
+Minimiser = Callable[[Callable[[Calibration], float], tuple[float, float]], Calibration]
+"""Takes a loss and the range of offsets to try, and returns the calibration with the least loss."""
+
+
+class Scored(NamedTuple, Generic[Prediction]):
+    """A labelled image with what the model made of it."""
+
+    sample: Sample
+    prediction: Prediction
+    result: Result
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """An image that the model got wrong, with a few words on how."""
+
+    sample: Sample
+    result: Result
+    summary: str
+
+
+@dataclass(kw_only=True)
+class Scores:
+    """How well predictions match labels."""
+
+    figures: dict[str, float] = field(default_factory=dict)
+    """The headline figures by name, such as `accuracy` or `map50`."""
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    """The 95% interval of each headline figure."""
+    per_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    """Each class's count and figures. A figure is None where the class has no examples."""
+    confusion: list[list[int]] | None = None
+    """Counts of images, with the true class in rows and the predicted one in columns."""
+    voc: dict[str, float] | None = None
+    """The YOLOv4-CBAM paper's measures: all-point mAP, and precision, recall and F1 at score 0.5."""
+    curves: dict[str, Floats] = field(default_factory=dict)
+    """Each class's precision at 101 even steps of recall."""
+    mistakes: list[Mistake] = field(default_factory=list)
+    """The worst first."""
+    notes: list[str] = field(default_factory=list)
+    """Cautions for whoever reads the figures."""
+
+
+class Task(ABC, Generic[Prediction]):
+    """One kind of model. An instance belongs to one model's card, holds nothing else, and is cheap to make."""
+
+    title: ClassVar[str]
+    """Its name in a heading, such as "detection"."""
+    risk_meaning: ClassVar[str]
+    """What the risk is, in words."""
+    unit: ClassVar[str]
+    """What is counted for each class: "images" or "boxes"."""
+    metric: ClassVar[str]
+    """The figure that validation and the INT8 gate go by."""
+    class_figures: ClassVar[tuple[str, ...]]
+    """The figures that reports show for each class."""
+    study_figures: ClassVar[tuple[str, ...]]
+    """The columns of a study's table, unless the study names its own."""
+    least_agreement: ClassVar[float]
+    """The `agreement` with the float model that an INT8 model must reach."""
+    can_fail: ClassVar[bool] = True
+    """False for a model that only ever passes a part or asks for review."""
+    catch_all_class: ClassVar[str | None] = None
+    """The class, if any, that stands for every kind of defect."""
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+
+    @property
+    def can_pass(self) -> bool:
+        """Whether any image could pass."""
+        return True
+
+    @property
+    def crop(self) -> Window | None:
+        """The only area of an image that the network is shown, if it is not shown all."""
+        return None
+
+    @property
+    @abstractmethod
+    def decision_boundary(self) -> float:
+        """The risk from which the model itself sees a defect. Nothing passes from there, and nothing fails below."""
+
+    def check_rules(self, rules: Rules) -> None:
+        """Raise a `BlemishError` for a rule that this model cannot apply."""
+
+    # Prediction
+
+    @abstractmethod
+    def decode(self, outputs: Sequence[Floats], size: Size, min_score: float, is_tile: bool) -> Prediction:
+        """Turn the network's outputs for one view into an uncalibrated prediction, in pixels of `size`.
+
+        Whatever would score under `min_score` once calibrated may be left out.
+        """
+
+    @abstractmethod
+    def merge_tiles(self, tiles: Sequence[tuple[Prediction, Window]], scale: Floats) -> Prediction:
+        """Merge the tiles' uncalibrated predictions into the image's. `scale`, (2,), enlarges them to its pixels."""
+
+    @abstractmethod
+    def calibrate(self, prediction: Prediction) -> Prediction:
+        """Apply the card's score calibration and the factory's rules."""
+
+    @abstractmethod
+    def risk(self, prediction: Prediction) -> float:
+        """Return the figure that the thresholds apply to: from 0 to 1, where higher is worse."""
+
+    @abstractmethod
+    def describe(self, prediction: Prediction, result: Result, passes: bool, min_score: float | None) -> None:
+        """Fill in the result's `label`, `score` and `detections`. `passes` says that the risk is low enough."""
+
+    @abstractmethod
+    def draw(self, canvas: Canvas, result: Result) -> str:
+        """Draw what was found on the image, and return any words about the image as a whole, for its caption."""
+
+    # Comparing with labels
+
+    @abstractmethod
+    def score(self, images: Sequence[Scored[Prediction]], classes: Sequence[str]) -> Scores:
+        """Score predictions against the labels of the given classes, and list the mistakes."""
+
+    @abstractmethod
+    def suspects(self, sample: Sample, original: Sample, prediction: Prediction) -> Iterator[Suspect]:
+        """Yield the labels that the prediction casts doubt on. `original` also has those of classes the model lacks."""
+
+    @abstractmethod
+    def fit_calibration(
+        self, samples: Sequence[Sample], predictions: Sequence[Prediction], minimise: Minimiser
+    ) -> tuple[Card, list[Prediction]]:
+        """Fit the score calibration to validation images, predicted under the neutral one.
+
+        Returns the card with that calibration and its validation figures, and the predictions under it.
+        """
+
+    @abstractmethod
+    def agreement(self, reference: Sequence[Prediction], other: Sequence[Prediction]) -> float:
+        """Return how well one network's uncalibrated predictions match this model's own, from 0 to 1."""
+
+
+def group_numbers(images: Sequence[Scored[Prediction]]) -> Ints:
+    """Return a number from 0 for each image, (N,), which images of one group share."""
+    return np.unique([image.sample.group or image.sample.name for image in images], return_inverse=True)[1]
