@@ -1,21 +1,56 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# PyPI's torch for Linux brings 5 GB of NVIDIA libraries. Without such a card, PyTorch's own CPU build is enough.
+# To take torch from PyPI anyway, set TORCH_INDEX to nothing.
+TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu)
+TORCH := torch==2.14.1
+TORCHVISION := torchvision==0.29.1
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+export PLAYWRIGHT_BROWSERS_PATH ?= $(CURDIR)/.venv/browsers
 
-.PHONY: demo test
+define install_torch
+	$(if $(TORCH_INDEX),$(BIN)/pip install --quiet --retries 0 --index-url $(TORCH_INDEX) $(1) \
+		|| echo "PyTorch's CPU build could not be had. Taking the larger one from PyPI.")
+endef
 
-demo: .venv/installed
+.PHONY: demo test quick lint browser docs
+
+demo: .venv/demo
 	$(BIN)/blemish demo
 
-# The page's tests need Chromium, and are skipped where it cannot be installed.
-test: .venv/installed
-	-command -v chromium >/dev/null || (apt-get update -qq && apt-get install -qq -y chromium) >/dev/null
+test: lint browser
+	$(PYTEST)
+
+quick: .venv/dev
+	$(BIN)/ruff check .
+	$(PYTEST) -m "not slow"
+
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-.venv/installed: pyproject.toml
+docs: .venv/dev
+	$(BIN)/python docs/make_api.py
+
+# The page's tests drive Chromium: the one on the path, else Playwright's in .venv, else the system's package.
+browser: .venv/dev
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| $(BIN)/playwright install --only-shell chromium \
+		|| { echo "Playwright's browser could not be had. Installing Chromium on this system, with apt-get."; \
+			apt-get update -qq && apt-get install -qq -y chromium >/dev/null; } \
+		|| { echo "The page's tests need Chromium. Install it, and run make test again."; exit 1; }
+
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e ".[train,cluster,dev]" torch==2.14.1 torchvision==0.29.1
+
+.venv/demo: pyproject.toml | $(BIN)/pip
+	$(call install_torch,$(TORCH))
+	$(BIN)/pip install --quiet -e ".[train-minimal]" $(TORCH)
+	touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/pip
+	$(call install_torch,$(TORCH) $(TORCHVISION))
+	$(BIN)/pip install --quiet -e ".[train,cluster,dev]" $(TORCH) $(TORCHVISION)
 	touch $@

@@ -17,7 +17,8 @@ from blemish.data.loading import load_dataset
 from blemish.inference import executors
 from blemish.inference.batch import predict_files
 from blemish.training.config import Config
-from blemish.training.dataset import AugmentedBatches, ImageDataset
+from blemish.training.dataloader import AugmentedBatches
+from blemish.training.dataset import ImageDataset
 from blemish.training.distributed import ProcessGroup
 from blemish.training.initialisation import BASE_FILE
 

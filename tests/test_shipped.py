@@ -18,7 +18,8 @@ from blemish.pretraining.ensemble import EnsembleDistillation
 from blemish.pretraining.targets import moved_maps
 from blemish.pretraining.teacher import CELL, COMPONENTS
 from blemish.training.augment import compose, lay_out
-from blemish.training.config import Augmentation, Config
+from blemish.training.config import Config
+from blemish.training.plan import Augmentation
 from blemish.training.torch_model import load_in_pytorch
 from blemish.training.weights import load_weights
 

@@ -24,12 +24,14 @@ from blemish.models.base import constant
 from blemish.models.registry import REGISTRY, ModelSpec, build
 from blemish.training import budget, pipeline
 from blemish.training.augment import augment_boxes, augment_image, transposed
-from blemish.training.config import Augmentation, Config, make_config, read_settings
-from blemish.training.dataset import AugmentedBatches, ImageDataset, turned_classes
+from blemish.training.config import Config, make_config, read_settings
+from blemish.training.dataloader import AugmentedBatches, turned_classes
+from blemish.training.dataset import ImageDataset
 from blemish.training.initialisation import load_start
 from blemish.training.losses import anchored
 from blemish.training.losses.overlap import complete_iou_loss
 from blemish.training.optim import orthogonalised
+from blemish.training.plan import Augmentation
 from blemish.training.trainer import Trainer
 from blemish.training.weights import load_weights
 

@@ -63,8 +63,8 @@ def train(
         from blemish.training.config import make_config, read_settings
 
     given = _settings(classes, {"data": data, "model": model, "minutes": minutes, "epochs": epochs, **settings})
-    recipe = make_config(read_settings(config) if config else {}, given)
-    return pipeline.train(recipe, Path(out), resume=resume, export=export, started=started)
+    request = make_config(read_settings(config) if config else {}, given)
+    return pipeline.train(request, Path(out), resume=resume, export=export, started=started)
 
 
 def evaluate(

@@ -17,7 +17,7 @@ logger = get_logger(__name__)
 _FOLDER = "blemish-demo"
 
 # For each task: what makes its images, how many to train on and to predict, and its share of the time.
-_PARTS: dict[str, tuple[Callable[..., None], int, int, float]] = {
+_DEMOS: dict[str, tuple[Callable[..., None], int, int, float]] = {
     "classify": (write_class_folders, 200, 3, 0.35),
     "detect": (write_voc, 600, 12, 0.65),
 }
@@ -26,10 +26,10 @@ _PARTS: dict[str, tuple[Callable[..., None], int, int, float]] = {
 def run_demo(out: Path | None, minutes: float = 1.8) -> dict[str, Run]:
     if out is None:
         out = next(path for n in count(1) if not (path := Path(_FOLDER if n == 1 else f"{_FOLDER}-{n}")).exists())
-    if out.is_file() or any((out / task).exists() for task in _PARTS):
+    if out.is_file() or any((out / task).exists() for task in _DEMOS):
         raise BlemishError(f"{out} already holds a demo or other files. Choose another --out.")
     runs = {}
-    for task, (generate, labelled, fresh, share) in _PARTS.items():
+    for task, (generate, labelled, fresh, share) in _DEMOS.items():
         folder = out / task
         logger.info(f"\nGenerating images in {folder / 'data'}")
         generate(folder / "data", labelled)

@@ -1,6 +1,7 @@
 """Learning what the training images look like, so that others can be told apart."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import cast
 
 import cv2
@@ -23,8 +24,19 @@ _DARKER, _BRIGHTER = 0.6, 1.35
 """Training changes brightness by a quarter either way; these go a little further."""
 
 
-def fit_ood_statistics(engine: Engine, views: Sequence[Pixels], groups: Sequence[str]) -> OodStatistics:
+@dataclass(frozen=True)
+class TrainingViews:
+    """Training images as the network sees them, in a fixed random order."""
+
+    pixels: list[Pixels]
+    groups: list[str]
+    per_image: int = 1
+    """How many tiles an image is cut into."""
+
+
+def fit_ood_statistics(engine: Engine, training: TrainingViews) -> OodStatistics:
     """A Gaussian over the views' features. Its limit comes from groups that were held out of the fit in turn."""
+    views, groups = training.pixels, training.groups
     rng, varied = np.random.default_rng(0), slice(len(views) // 3 + 1)
     shown = [*views, *(_harmlessly_changed(view, rng) for view in views[varied])]
     features = compressed(np.array(list(map_ahead(lambda view: engine.run(view, one_core=True)[-1], shown)), float))

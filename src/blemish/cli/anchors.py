@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from blemish.cli.options import Classes, Data, Json
+from blemish.cli.options import Classes, Data, Format, Json
 from blemish.cli.output import print_json, say
 
 
@@ -19,13 +19,16 @@ def anchors(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="The plot: .png, .svg or .pdf. By default anchors.svg.")
     ] = None,
+    format: Format = None,
     as_json: Json = False,
 ) -> None:
     """Fit YOLOv4's nine anchor boxes to a data set."""
     from blemish.report.anchors import anchor_report
 
     names = (Path(f"anchors{'' if number == 1 else f'-{number}'}.svg") for number in count(1))
-    report = anchor_report(data, method, size, classes, seed, out or next(name for name in names if not name.exists()))
+    report = anchor_report(
+        data, method, size, classes, seed, out or next(name for name in names if not name.exists()), format
+    )
     if as_json:
         print_json(report)
         return

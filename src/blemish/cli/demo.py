@@ -15,8 +15,8 @@ def demo(
     """Generate images, train a classifier and a detector on them, and predict."""
     from blemish.demo import run_demo
 
-    for task, run in run_demo(out, minutes).items():
-        say(f"\n{'Classifier' if task == 'classify' else 'Detector'}")
+    for run in run_demo(out, minutes).values():
+        say(f"\n{run.model.task.title.capitalize()}")
         print_figures(run.metrics, by_class=False)
         say(f"Report:      {run.report.resolve()}")
         say(f"Predictions: {(run.folder.parent / 'predictions.csv').resolve()}, with pictures in drawn/ beside it")

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from blemish.core.results import Task
+from blemish.core.results import TaskName
 
 FORMAT_VERSION = 1
 NMS_IOU = 0.5
@@ -72,7 +72,7 @@ class OodStatistics(msgspec.Struct, kw_only=True, frozen=True):
 
 class Card(msgspec.Struct, kw_only=True, frozen=True):
     format_version: int = FORMAT_VERSION
-    task: Task
+    task: TaskName
     network: str
     classes: tuple[str, ...]
     input_size: tuple[int, int]

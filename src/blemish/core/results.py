@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-Task = Literal["classify", "detect"]
+TaskName = Literal["classify", "detect"]
 Verdict = Literal["pass", "review", "fail"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "review", "fail")
 """From best to worst."""

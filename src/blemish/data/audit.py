@@ -14,7 +14,7 @@ from blemish.data.dataset import FEW_EXAMPLES, REFUSED, SPLITS, UNREADABLE_IMAGE
 from blemish.data.groups import with_groups
 from blemish.data.loading import scan_dataset
 from blemish.data.screening import Screening, screen
-from blemish.data.sizes import box_sides, natural_size, sides_in, with_long_side
+from blemish.data.sizes import SIDE_FOR_BOXES, SIDE_FOR_CLASSES, box_sides, natural_size, sides_in, with_long_side
 from blemish.data.split import by_group, is_split
 
 _IMBALANCE = 10
@@ -114,7 +114,11 @@ def audit_folder(
     dataset = with_groups(screening.dataset, screening.copies, group_pattern)
     if not dataset.samples:
         return Audit(dataset, None, list(dataset.problems), [], [])
-    input_size = with_long_side(dataset, size) if isinstance(size, int) else size or natural_size(dataset)
+    input_size = (
+        with_long_side(dataset, size)
+        if isinstance(size, int)
+        else size or natural_size(dataset, SIDE_FOR_BOXES if dataset.has_boxes else SIDE_FOR_CLASSES)
+    )
     by_name = {sample.name: sample for sample in dataset.samples}
     copies = [[by_name[name] for name in names] for names in screening.copies]
     leaks = _leaks(dataset)

@@ -92,34 +92,9 @@ def sounds_defective(name: str) -> bool:
 
 def good_class(dataset: Dataset, wanted: str | None) -> str | None:
     """The class of parts without defects: the one asked for, or else the one whose name says so."""
-    if dataset.task == "detect":
-        if wanted is not None:
-            raise BlemishError("--good is for classifiers. To a detector, an image without boxes is a good part.")
-        return None
     if wanted is None:
         likely = [name for name in dataset.classes if sounds_good(name)]
         return likely[0] if len(likely) == 1 else None
     if (found := named(wanted, dataset.classes)) is None:
         raise BlemishError(f"--good names {wanted!r}, but the classes are: {', '.join(dataset.classes)}.")
     return found
-
-
-def is_good_only(training: Dataset, good: str | None) -> bool:
-    return good is not None and all(sample.label == good for sample in training.samples)
-
-
-def for_good_only(dataset: Dataset, good: str | None) -> Dataset:
-    """If there are only good parts to train on, one class stands for every defect, known or not."""
-    if dataset.task != "classify":
-        return dataset
-    good = good_class(dataset, good)
-    trainable = dataset.with_samples(sample for sample in dataset.samples if sample.split in (None, "train"))
-    if good is None or not trainable.samples or not is_good_only(trainable, good):
-        return dataset
-    if set(dataset.classes) - {good} == {"0", "1"}:
-        raise BlemishError(
-            f"The training images are all {good}, and the others are in the classes 0 and 1, of which one may be good "
-            f"too. Say which, as in --classes {good},0={good},1=defect."
-        )
-    dataset = renamed(dataset, {name: name if name == good else ANOMALY for name in dataset.classes})
-    return replace(dataset, classes=(good, ANOMALY))

@@ -15,7 +15,7 @@ import numpy as np
 from blemish.core.arrays import Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.images import read_bytes
-from blemish.core.results import Task
+from blemish.core.results import TaskName
 from blemish.data.documents import read_json
 
 Split = Literal["train", "val", "test"]
@@ -97,7 +97,7 @@ class Sample:
 @dataclass(frozen=True)
 class Dataset:
     root: Path
-    task: Task
+    task: TaskName
     format: str
     classes: tuple[str, ...]
     samples: tuple[Sample, ...]

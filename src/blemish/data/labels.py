@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from blemish.core.errors import BlemishError
-from blemish.core.results import Task
+from blemish.core.results import TaskName
 from blemish.data.classes import sounds_good
 from blemish.data.dataset import BROKEN_LABEL, UNUSED_LABEL, Problem, Split
 from blemish.data.documents import BrokenFileError, read_text
@@ -67,7 +67,7 @@ class Labels:
         self.by_image[image], self.source[image] = annotation, label_file
 
 
-def read_labels(files: Inventory, only: str | None = None, task: Task | None = None) -> Labels:
+def read_labels(files: Inventory, only: str | None = None, task: TaskName | None = None) -> Labels:
     """Reads every format that is found, or `only` one. Masks are taken out of `files.images` in any case."""
     labels = Labels(masks=find_masks(files))
     files.set_aside(labels.masks)
@@ -118,7 +118,7 @@ def _read_label_files(files: Inventory, labels: Labels, only: str | None) -> Non
         labels.used.update(yolo.settings_files(files))
 
 
-def _masks_give_boxes(masks: Mapping[str, str], classes: Mapping[str, str], task: Task | None) -> bool:
+def _masks_give_boxes(masks: Mapping[str, str], classes: Mapping[str, str], task: TaskName | None) -> bool:
     """Without a task, they do unless a detector would have nothing to learn from, as in MVTec AD's layout."""
     has_good = any(map(sounds_good, set(classes.values())))
     if task is not None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import natural_key, spelled
 from blemish.core.images import Header, read_header, used_bits
-from blemish.core.results import Task
+from blemish.core.results import TaskName
 from blemish.data.classes import GOOD, renamed, sounds_defective, sounds_good
 from blemish.data.dataset import (
     BROKEN_LABEL,
@@ -33,7 +33,7 @@ from blemish.data.inventory import Inventory, split_of, stem
 from blemish.data.labels import FORMATS, Labels, listed_splits, read_labels
 from blemish.data.leftovers import sort_leftovers, unused_label
 
-_TASKS: dict[str, Task] = {"classify": "classify", "detect": "detect"}
+_TASKS: dict[str, TaskName] = {"classify": "classify", "detect": "detect"}
 # What a name turns into when its file was saved in another code page than it was read in.
 _GARBLED = re.compile(
     r"[\x80-\xff\u0152-\u0192\u02c6\u02dc\u2018-\u203a]{3}|[\x80-\x9fƒ†‡ˆ‰\ufffd]|[a-z][\u4e00-\u9fff][a-z]"
@@ -119,7 +119,9 @@ def scan_dataset(
         labels.by_image.update({name: Annotation(name, label=good) for name in files.images})
     has_classes = any(annotation.label is not None for annotation in labels.by_image.values())
     # Among boxes, a flag or tag on a whole image is a note, not a class.
-    found: Task = "classify" if labels.formats == ["folders"] or (has_classes and not labels.has_boxes) else "detect"
+    found: TaskName = (
+        "classify" if labels.formats == ["folders"] or (has_classes and not labels.has_boxes) else "detect"
+    )
     problems += labels.problems
     annotations = _with_unlabelled(files, labels, found, listed, problems)
     if format is None:
@@ -137,7 +139,7 @@ def scan_dataset(
 def _samples(
     root: Path,
     annotations: dict[str, Annotation],
-    task: Task,
+    task: TaskName,
     labels: Labels,
     listed: dict[str, Split],
     bit_depth: int | None,
@@ -170,7 +172,7 @@ def _samples(
     return tuple(samples), bit_depth or max(depths, default=None)
 
 
-def _as_task(dataset: Dataset, task: Task, good: str) -> Dataset:
+def _as_task(dataset: Dataset, task: TaskName, good: str) -> Dataset:
     """Boxes give an image a class if they are all of one. Classes never give boxes."""
     if task == dataset.task:
         return dataset
@@ -229,7 +231,7 @@ def unreadable(name: str, error: Exception) -> Problem:
 
 
 def _with_unlabelled(
-    files: Inventory, labels: Labels, task: Task, listed: dict[str, Split], problems: list[Problem]
+    files: Inventory, labels: Labels, task: TaskName, listed: dict[str, Split], problems: list[Problem]
 ) -> dict[str, Annotation]:
     """Returns the images to use, in order, and adds the others to `problems`.
 

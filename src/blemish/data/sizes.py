@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from blemish.core.arrays import Floats, Size
-from blemish.core.results import Task
 from blemish.data.dataset import Dataset, Sample
 
 SIZE_STEP = 32
+SIDE_FOR_CLASSES, SIDE_FOR_BOXES = 224, 320
+"""The side of a square with as many pixels as a default network's usual input."""
 
-_USUAL_SIDE: dict[Task, int] = {"classify": 224, "detect": 320}
 _LARGEST_SIDE = 640
 _SMALLEST_SIDE = 64
 _VISIBLE_PIXELS = 8.0
@@ -56,25 +56,24 @@ def with_long_side(dataset: Dataset, side: float) -> Size:
     return stepped(width), stepped(height)
 
 
-def natural_size(dataset: Dataset) -> Size:
-    """The task's usual number of pixels; more if a class of defect would vanish; never more than the images have."""
+def natural_size(dataset: Dataset, usual: int) -> Size:
+    """Return an input size of about `usual` squared pixels: more if defects would vanish, up to the images' own."""
     native = float(np.median([max(sample.size) for sample in dataset.samples]))
-    usual = _USUAL_SIDE[dataset.task]
     width, height = with_long_side(dataset, 2**14)
     side = usual * max(width, height) / np.sqrt(width * height)
     growth = _VISIBLE_PIXELS / smallest_defect(dataset, with_long_side(dataset, side))
     return with_long_side(dataset, min(side * float(np.clip(growth, 1, _LARGEST_SIDE / usual)), native))
 
 
-def natural_tile(dataset: Dataset) -> int:
+def natural_tile(dataset: Dataset, usual: int) -> int:
     """A tile's side if, even at the largest input, some class of defect would shrink out of sight; else 0."""
-    size = natural_size(dataset)
+    size = natural_size(dataset, usual)
     shrinking = float(np.median([max(sample.size) for sample in dataset.samples])) / max(size)
     # A long crack is lost by its width.
     seen = _least_by_class(dataset, size, lambda sides: np.minimum(np.sqrt(sides.prod(1)), 2 * sides.min(1)))
     if seen >= _VANISHING_PIXELS or shrinking < _WORTH_TILING:
         return 0
-    return stepped(_USUAL_SIDE["detect"] * max(1.0, seen * shrinking / _COMFORTABLE_PIXELS))
+    return stepped(usual * max(1.0, seen * shrinking / _COMFORTABLE_PIXELS))
 
 
 def head_strides(dataset: Dataset, size: Size) -> tuple[int, ...]:

@@ -102,18 +102,16 @@ def without_leaks(dataset: Dataset) -> tuple[Dataset, list[Sample]]:
     return dataset.with_samples(s for s in dataset.samples if not leaks(s)), list(filter(leaks, dataset.samples))
 
 
-def split_as_paper(dataset: Dataset, seed: int) -> Dataset:
-    """As the task's paper does, in each class: a tenth for test and a fifth of the rest for validation when
-    classifying, and a fifth and a tenth when detecting. Whole groups go together.
-    """
+def split_as_paper(dataset: Dataset, seed: int, test_one_in: int, val_one_in: int) -> Dataset:
+    """Hold out a fixed share of each class for test, and one of the rest for validation. Groups stay whole."""
     groups = by_group(dataset.samples)
     chosen: dict[str, Split] = {}
     for names in _strata(groups):
         total = sum(len(groups[name]) for name in names)
-        test = total // (10 if dataset.task == "classify" else 5)
+        test = total // test_one_in
         room: dict[Split, int] = {
             "test": test,
-            "val": (total - test) // (5 if dataset.task == "classify" else 10),
+            "val": (total - test) // val_one_in,
             "train": total,
         }
         for name in sorted(names, key=lambda name: lot(name, seed)):

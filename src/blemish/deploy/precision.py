@@ -1,17 +1,16 @@
-"""From weights to a model file: checked against the trained network, and INT8 only where that costs nothing."""
+"""From a network to a calibrated graph: checked against the trained network, and INT8 only where that costs nothing."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
+from blemish.calibration.ood import TrainingViews, fit_ood_statistics
 from blemish.calibration.scores import calibrated
-from blemish.core.arrays import Floats, Pixels
-from blemish.core.boxes import Boxes
-from blemish.core.card import Card, Precision
+from blemish.core.arrays import Pixels
+from blemish.core.card import NEUTRAL_CALIBRATION, Card, Precision
 from blemish.core.errors import BlemishError
 from blemish.data.dataset import Dataset, Sample
 from blemish.data.split import for_validation, some
@@ -21,12 +20,10 @@ from blemish.deploy.quantisation import int8_graph
 from blemish.deploy.verification import check_graph
 from blemish.inference.engine import OpenVinoEngine
 from blemish.inference.model import Model
-from blemish.inference.model_file import MODEL_FILE, with_metadata
-from blemish.inference.scores import least_box_score
+from blemish.inference.model_file import MODEL_FILE
 from blemish.inference.verdicts import Finding
-from blemish.metrics.detection import coco_figures, rank_coco
-from blemish.training.calibration_images import Shown, with_ood_statistics
-from blemish.training.weights import Weights
+from blemish.models.base import Network
+from blemish.tasks import task_for
 
 CALIBRATION_IMAGES = 96
 COMPARED_IMAGES = 400
@@ -35,14 +32,16 @@ COMPARED_IMAGES = 400
 _FLOAT_TAILS = (0, 2)
 """How many of the last inner layers stay in float, on the first try and on the second."""
 _MOST_LOST = 0.01
-_LEAST_BOX_AGREEMENT = 0.95
 _LEAST_SPEED_UP = 1.05
 _CHECKED_IMAGES = 3
 
 
 @dataclass(frozen=True)
 class Exported:
-    content: bytes
+    """A graph, and the card that was calibrated through it."""
+
+    graph: bytes
+    card: Card
     account: str
     """Which precision was chosen, and why."""
 
@@ -56,17 +55,17 @@ class _Candidate:
     """Before calibration: on the validation images, then on the training images that are compared."""
 
 
-def export_without_data(weights: Weights, card: Card) -> bytes:
-    """A float file under thresholds that were set earlier."""
-    network, rng = weights.network(), np.random.default_rng(0)
-    graph = float_graph(network, card.input_size)
+def export_without_data(network: Network, card: Card) -> Exported:
+    """Export in float, under thresholds that were set earlier."""
+    graph, rng = float_graph(network, card.input_size), np.random.default_rng(0)
     images = [surface_with_defects(card.input_size, 2, rng)[0] for _ in range(_CHECKED_IMAGES)]
     check_graph(OpenVinoEngine(graph), network, card, images)
-    return with_metadata(graph, card.changed(precision="float"), weights.metadata.images)
+    return Exported(graph, card.changed(precision="float"), "float")
 
 
-def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: str) -> Exported:
-    network, card = weights.network(), weights.metadata.card.changed(calibration=(1.0, 0.0), familiar=None)
+def export_model(network: Network, card: Card, dataset: Dataset, views: TrainingViews, precision: str) -> Exported:
+    """Export and calibrate. With the `precision` "auto", INT8 is kept only if it is faster and no less accurate."""
+    card = card.changed(calibration=NEUTRAL_CALIBRATION, familiar=None)
     graph, validation = float_graph(network, card.input_size), for_validation(dataset).samples
 
     def measured(graph: bytes, precision: Precision, extra: Sequence[Sample]) -> _Candidate:
@@ -76,16 +75,16 @@ def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: st
         return _Candidate(graph, engine, own_card, findings)
 
     tries_int8 = precision != "float"
-    extra = some(dataset.subset("train"), COMPARED_IMAGES // shown.per_image - len(validation)).samples
+    extra = some(dataset.subset("train"), COMPARED_IMAGES // views.per_image - len(validation)).samples
     chosen = exact = measured(graph, "float", extra if tries_int8 else ())
-    check_graph(exact.engine, network, card, shown.pixels[:_CHECKED_IMAGES])
+    check_graph(exact.engine, network, card, views.pixels[:_CHECKED_IMAGES])
     account = "float"
     for float_tail in _FLOAT_TAILS if tries_int8 else ():
-        quantised = int8_graph(graph, shown.pixels[:CALIBRATION_IMAGES], float_tail)
+        quantised = int8_graph(graph, views.pixels[:CALIBRATION_IMAGES], float_tail)
         if quantised is None:
             break
         fast = measured(quantised, "int8", extra)
-        speed_up = _speed_up(exact.engine, fast.engine, shown.pixels[0])
+        speed_up = _speed_up(exact.engine, fast.engine, views.pixels[0])
         is_close, reasons = _compare(exact, fast, speed_up)
         is_worthy = is_close and speed_up >= _LEAST_SPEED_UP
         if is_worthy or precision == "int8":
@@ -100,24 +99,15 @@ def export_model(weights: Weights, dataset: Dataset, shown: Shown, precision: st
         # Every validation part tightens the ceilings, although a sample is enough to choose the precision.
         findings = [*chosen.findings[: len(validation)], *Model(card, chosen.engine, Path(MODEL_FILE)).find_all(rest)]
         judged = calibrated(card.changed(precision=judged.precision), [*validation, *rest], findings)
-    card = with_ood_statistics(judged, chosen.engine, shown)
-    return Exported(with_metadata(chosen.graph, card, weights.metadata.images), account)
+    return Exported(chosen.graph, judged.changed(familiar=fit_ood_statistics(chosen.engine, views)), account)
 
 
 def _compare(exact: _Candidate, fast: _Candidate, speed_up: float) -> tuple[bool, str]:
-    by_exact, by_fast = ([finding.prediction for finding in candidate.findings] for candidate in (exact, fast))
-    if exact.card.task == "classify":
-        metric, least_agreement = "accuracy", 1 - _MOST_LOST
-        agreement = float(np.mean(np.argmax(cast(Floats, by_exact), 1) == np.argmax(cast(Floats, by_fast), 1)))
-    else:
-        # The float model's own boxes stand in for labels.
-        metric, least_agreement = "map50", _LEAST_BOX_AGREEMENT
-        least = least_box_score(exact.card.score_threshold, exact.card.calibration)
-        reported = [boxes[boxes.scores >= least] for boxes in cast(list[Boxes], by_exact)]
-        rankings = rank_coco(cast(list[Boxes], by_fast), reported, len(exact.card.classes))
-        agreement = coco_figures(rankings, 0).get("map50", 0.0)
-    before, after = exact.card.validation.get(metric, 0.0), fast.card.validation.get(metric, 0.0)
-    is_close = before - after <= _MOST_LOST + 1e-9 and agreement >= least_agreement
+    """Say whether INT8 is close enough to float, and give the figures in words."""
+    task = task_for(exact.card)
+    agreement = task.agreement(*([finding.prediction for finding in each.findings] for each in (exact, fast)))
+    before, after = exact.card.validation.get(task.metric, 0.0), fast.card.validation.get(task.metric, 0.0)
+    is_close = before - after <= _MOST_LOST + 1e-9 and agreement >= task.least_agreement
     return is_close, (
         f"INT8 runs at {speed_up:.1f} times float's speed here, scores {after:.1%} against {before:.1%} on validation, "
         f"and agrees {agreement:.1%} with float on {len(exact.findings)} images."

@@ -13,14 +13,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from blemish.core.arrays import Size
 from blemish.core.errors import BlemishError
-from blemish.core.results import Task
+from blemish.core.results import TaskName
 from blemish.models import baselines, yolov4
 from blemish.models.base import Network
 from blemish.models.cbam import CBAM, Attention, no_attention
 from blemish.models.compact import CompactClassifier, CompactDetector, CompactShape
 from blemish.models.repvgg import FAMILY, RepVGG
-
-DEFAULTS: dict[Task, str] = {"classify": "repvgg-cbam-s", "detect": "yolo-cbam-s"}
 
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -62,7 +60,7 @@ class ModelSpec(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class ModelEntry:
-    task: Task
+    task: TaskName
     side: int
     """Of its usual square input."""
     build: Callable[[ModelSpec, bool], Network]
@@ -77,15 +75,20 @@ class ModelEntry:
     surely_exports: bool = True
 
 
-def _compact(task: Task, spec: ModelSpec, _pretrained: bool) -> Network:
+def _compact_shape(spec: ModelSpec) -> CompactShape:
     o = spec.options
     places, strides = set(o.cbam_places or ()), set(o.strides or ())
     if places - {"h1", "h2"} or strides - {4, 8, 16, 32}:
         raise BlemishError(f"{spec.name} takes the CBAM places h1 and h2, and strides from 4, 8, 16 and 32.")
-    shape = CompactShape(o.width or 1, strides, o.attention, places, o.cbam_stages or ())
-    if task == "detect":
-        return CompactDetector(spec.class_count, shape)
-    return CompactClassifier(spec.class_count, shape, spec.good_index)
+    return CompactShape(o.width or 1, strides, o.attention, places, o.cbam_stages or ())
+
+
+def _compact_classifier(spec: ModelSpec, _pretrained: bool) -> Network:
+    return CompactClassifier(spec.class_count, _compact_shape(spec), spec.good_index)
+
+
+def _compact_detector(spec: ModelSpec, _pretrained: bool) -> Network:
+    return CompactDetector(spec.class_count, _compact_shape(spec))
 
 
 def _repvgg(member: str, spec: ModelSpec, pretrained: bool) -> Network:
@@ -135,9 +138,9 @@ def _options(**own: Any) -> Options:
     return Options(**{"width": 1.0, "cbam_reduction": 16, "two_sigmoids": False, **own})
 
 
-def _compact_entry(task: Task, side: int) -> ModelEntry:
+def _compact_entry(task: TaskName, side: int, build: Callable[[ModelSpec, bool], Network]) -> ModelEntry:
     options = _options(cbam_places=("h1", "h2"), cbam_stages=(), strides=(16,), cbam_reduction=8)
-    return ModelEntry(task, side, partial(_compact, task), options, is_compact=True)
+    return ModelEntry(task, side, build, options, is_compact=True)
 
 
 def _repvgg_entry(member: str, stages: tuple[int, ...] = ()) -> ModelEntry:
@@ -153,8 +156,8 @@ def _yolov4_entry(*places: yolov4.Place) -> ModelEntry:
 
 
 REGISTRY: dict[str, ModelEntry] = {
-    "repvgg-cbam-s": _compact_entry("classify", 224),
-    "yolo-cbam-s": _compact_entry("detect", 320),
+    "repvgg-cbam-s": _compact_entry("classify", 224, _compact_classifier),
+    "yolo-cbam-s": _compact_entry("detect", 320, _compact_detector),
     **{f"repvgg-{member}": _repvgg_entry(member) for member in FAMILY},
     "repvgg-b3g4-cbam": _repvgg_entry("b3g4", (1, 2, 3, 4)),
     "vgg16": _baseline(baselines.vgg, "vgg16"),

@@ -15,17 +15,16 @@ from blemish.core.card import Card
 from blemish.data.dataset import Dataset
 from blemish.data.synthetic_defects import PAINTERS
 from blemish.models.compact import CompactDetector
-from blemish.models.registry import DEFAULTS, ModelSpec, build, completed
+from blemish.models.registry import ModelSpec, build, completed
 from blemish.pretraining.stage import Stage, Student
 from blemish.pretraining.surfaces import generated_surface
 from blemish.pretraining.targets import DistillationBatches, Source
 from blemish.pretraining.teacher import CELL, COMPONENTS, teacher_maps
 from blemish.training.augment import Labelled
-from blemish.training.config import Config
 from blemish.training.dataset import ImageDataset
 from blemish.training.hardware import choose_hardware
-from blemish.training.objectives import Detecting
-from blemish.training.planner import input_size
+from blemish.training.plan import Plan
+from blemish.training.tasks.detect import DetectObjective
 from blemish.training.weights import RunMetadata, Weights, read_state, write_tensors
 
 _BASE_SIZE = (256, 256)
@@ -49,7 +48,7 @@ class _FeatureStudent(Student):
 
 
 @dataclass(frozen=True)
-class _FeatureDistillation(Detecting):
+class _FeatureDistillation(DetectObjective):
     training_size: Size
     """`size` is the validation images'."""
     boxed: int
@@ -60,59 +59,61 @@ class _FeatureDistillation(Detecting):
         if targets.shape[2] != COMPONENTS:  # validation images have boxes alone
             return super().loss(raw, targets)
         found, imitated, cells = raw[: self.boxed, :, :-COMPONENTS], raw[..., -COMPONENTS:], raw.shape[1]
-        own = Detecting(self.network, self.training_size, self.recipe).loss(found, targets[: self.boxed, cells:, :5])
+        own = DetectObjective(self.network, self.training_size, self.plan).loss(
+            found, targets[: self.boxed, cells:, :5]
+        )
         return own + self.teacher_weight * functional.mse_loss(imitated, targets[:, :cells])
 
 
-def distil_base(roads: Dataset, steel: Dataset, generated: int, recipe: Config, checkpoint: Path) -> Weights:
-    size, classes, rng = input_size(recipe), (*roads.classes, *PAINTERS), np.random.default_rng(0)
+def distil_base(roads: Dataset, steel: Dataset, generated: int, plan: Plan, checkpoint: Path) -> Weights:
+    size, classes, rng = plan.size, (*roads.classes, *PAINTERS), np.random.default_rng(0)
     roads = replace(roads, classes=classes)
     pictures = {
-        "roads": _training_pictures(roads, recipe),
+        "roads": _training_pictures(roads, plan),
         "generated": [
             (pixels, np.array([(*s.corners, classes.index(s.label)) for s in shapes]).reshape(-1, 5))
             for pixels, shapes in (generated_surface(_GENERATED_SIDE, rng) for _ in range(generated))
         ],
         "steel": [(pixels, np.empty((0, 5))) for pixels in _in_fours(steel.subset("train"), rng)],
     }
-    batches = DistillationBatches(_sources(pictures, _SHARES, recipe, checkpoint.parent), classes, _BASE_SIZE, recipe)
-    spec = completed(ModelSpec(DEFAULTS["detect"], len(classes), size))
-    torch.manual_seed(recipe.seed)
+    batches = DistillationBatches(_sources(pictures, _SHARES, plan, checkpoint.parent), classes, _BASE_SIZE, plan)
+    spec = completed(ModelSpec(plan.model, len(classes), size))
+    torch.manual_seed(plan.seed)
     detector = cast(CompactDetector, build(spec))
     objective = _FeatureDistillation(
-        detector, size, recipe, _BASE_SIZE, batches.batch_size - _SHARES["steel"], teacher_weight=1.5
+        detector, size, plan, _BASE_SIZE, batches.batch_size - _SHARES["steel"], teacher_weight=1.5
     )
-    tensors = Stage(_FeatureStudent(detector), recipe, checkpoint).run(batches, objective, roads)
+    tensors = Stage(_FeatureStudent(detector), plan, checkpoint).run(batches, objective, roads)
     return Weights(
         {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in tensors.items()},
         RunMetadata(
             spec=spec,
             card=Card(task="detect", network=spec.name, classes=classes, input_size=size),
             images={sample.digest: "train" for dataset in (roads, steel) for sample in dataset.subset("train").samples},
-            hardware=str(choose_hardware(recipe.device)),
+            hardware=str(choose_hardware(plan.device)),
         ),
     )
 
 
-def distil_roads(start: Weights, roads: Dataset, recipe: Config, checkpoint: Path) -> Weights:
-    size, detector = input_size(recipe), cast(CompactDetector, start.network())
-    pictures, shares = {"roads": _training_pictures(roads, recipe)}, {"roads": recipe.batch or 0}
-    batches = DistillationBatches(_sources(pictures, shares, recipe, checkpoint.parent), roads.classes, size, recipe)
-    objective = _FeatureDistillation(detector, size, recipe, size, batches.batch_size, teacher_weight=2.0)
-    return Weights(Stage(_FeatureStudent(detector), recipe, checkpoint).run(batches, objective, roads), start.metadata)
+def distil_roads(start: Weights, roads: Dataset, plan: Plan, checkpoint: Path) -> Weights:
+    size, detector = plan.size, cast(CompactDetector, start.network())
+    pictures, shares = {"roads": _training_pictures(roads, plan)}, {"roads": plan.batch}
+    batches = DistillationBatches(_sources(pictures, shares, plan, checkpoint.parent), roads.classes, size, plan)
+    objective = _FeatureDistillation(detector, size, plan, size, batches.batch_size, teacher_weight=2.0)
+    return Weights(Stage(_FeatureStudent(detector), plan, checkpoint).run(batches, objective, roads), start.metadata)
 
 
-def _training_pictures(dataset: Dataset, recipe: Config) -> list[Labelled]:
-    images = ImageDataset(dataset.subset("train"), input_size(recipe))
+def _training_pictures(dataset: Dataset, plan: Plan) -> list[Labelled]:
+    images = ImageDataset(dataset.subset("train"), plan.size)
     return [images.labelled(index) for index in range(len(images))]
 
 
 def _sources(
-    pictures: Mapping[str, Sequence[Labelled]], shares: Mapping[str, int], recipe: Config, work: Path
+    pictures: Mapping[str, Sequence[Labelled]], shares: Mapping[str, int], plan: Plan, work: Path
 ) -> list[Source]:
     if not (kept := work / "teacher.safetensors").is_file():
         images = {name: [pixels for pixels, _ in labelled] for name, labelled in pictures.items()}
-        write_tensors(kept, teacher_maps(images, choose_hardware(recipe.device)), {})
+        write_tensors(kept, teacher_maps(images, choose_hardware(plan.device)), {})
     maps = read_state(kept)[0]
     return [Source(pictures[name], maps[name], share) for name, share in shares.items()]
 

@@ -15,12 +15,12 @@ from blemish.data.dataset import Dataset
 from blemish.models.compact import CompactDetector
 from blemish.pretraining.stage import Stage, Student
 from blemish.pretraining.targets import TURNS
-from blemish.training.config import Config
-from blemish.training.dataset import AugmentedBatches, Batch, ImageDataset
+from blemish.training.dataloader import AugmentedBatches, Batch
+from blemish.training.dataset import ImageDataset
 from blemish.training.hardware import choose_hardware
 from blemish.training.losses.overlap import complete_iou_loss
-from blemish.training.objectives import Detecting
-from blemish.training.planner import input_size
+from blemish.training.plan import Plan
+from blemish.training.tasks.detect import DetectObjective, DetectTraining
 from blemish.training.weights import Weights
 
 _TAUGHT_SHARE = 0.75
@@ -48,7 +48,7 @@ class _EnsembleStudent(Student):
 
 
 @dataclass(frozen=True)
-class EnsembleDistillation(Detecting):
+class EnsembleDistillation(DetectObjective):
     class_count: int
 
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
@@ -68,11 +68,15 @@ class EnsembleDistillation(Detecting):
 class _EnsembleBatches(AugmentedBatches):
     """The members know the training images by heart, so they are asked about strange ones, and at last plain ones."""
 
-    def __init__(self, images: ImageDataset, recipe: Config, calm_from: float) -> None:
-        strange = replace(recipe.augmentation, zoom=0.45, aspect=0.2, mixup=0.2, rotation=5)
-        super().__init__(images, recipe.changed(augmentation=strange))
-        self._turning = AugmentedBatches(images, recipe.changed(augmentation=replace(strange, quarter_turns=TURNS)))
-        self._calm = AugmentedBatches(images, recipe.changed(augmentation=replace(recipe.augmentation, mosaic=0.2)))
+    def __init__(self, images: ImageDataset, plan: Plan, calm_from: float) -> None:
+        strange = replace(plan.augmentation, zoom=0.45, aspect=0.2, mixup=0.2, rotation=5)
+        super().__init__(images, DetectTraining(), plan.changed(augmentation=strange))
+        self._turning = AugmentedBatches(
+            images, DetectTraining(), plan.changed(augmentation=replace(strange, quarter_turns=TURNS))
+        )
+        self._calm = AugmentedBatches(
+            images, DetectTraining(), plan.changed(augmentation=replace(plan.augmentation, mosaic=0.2))
+        )
         self._calm_from = calm_from
 
     def batch(self, step: int) -> Batch:
@@ -81,12 +85,10 @@ class _EnsembleBatches(AugmentedBatches):
         return self._turning.batch(step) if step % 2 else super().batch(step)
 
 
-def distil_ensemble(members: Sequence[Weights], roads: Dataset, recipe: Config, checkpoint: Path) -> Weights:
+def distil_ensemble(members: Sequence[Weights], roads: Dataset, plan: Plan, checkpoint: Path) -> Weights:
     """The first member is the one that learns."""
-    size, student = input_size(recipe), _EnsembleStudent(members, choose_hardware(recipe.device).device)
-    stage = Stage(student, recipe, checkpoint)
-    source = _EnsembleBatches(
-        ImageDataset(roads.subset("train"), size), recipe, stage.end - _CALM_SHARE * stage.seconds
-    )
-    objective = EnsembleDistillation(student.detector, size, recipe, len(roads.classes))
+    size, student = plan.size, _EnsembleStudent(members, choose_hardware(plan.device).device)
+    stage = Stage(student, plan, checkpoint)
+    source = _EnsembleBatches(ImageDataset(roads.subset("train"), size), plan, stage.end - _CALM_SHARE * stage.seconds)
+    objective = EnsembleDistillation(student.detector, size, plan, len(roads.classes))
     return Weights(stage.run(source, objective, roads), members[0].metadata)

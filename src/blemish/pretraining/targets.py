@@ -13,8 +13,9 @@ from blemish.core.arrays import Floats, Size
 from blemish.models.base import cell_centres
 from blemish.pretraining.teacher import CELL, COMPONENTS
 from blemish.training.augment import Labelled, Piece, compose, lay_out, transposed
-from blemish.training.config import Config
-from blemish.training.dataset import Batch, padded_boxes, turned_classes
+from blemish.training.dataloader import Batch, turned_classes
+from blemish.training.plan import Plan
+from blemish.training.tasks.detect import padded_boxes
 
 TURNS = {"longitudinal": "transverse"}
 
@@ -33,9 +34,9 @@ class DistillationBatches:
 
     steps_per_epoch = 500
 
-    def __init__(self, sources: Sequence[Source], classes: Sequence[str], size: Size, recipe: Config) -> None:
+    def __init__(self, sources: Sequence[Source], classes: Sequence[str], size: Size, plan: Plan) -> None:
         self._sources, self._turned = sources, turned_classes(classes, TURNS)
-        self._size, self._settings, self._seed = size, recipe.augmentation, recipe.seed
+        self._size, self._settings, self._seed = size, plan.augmentation, plan.seed
         self.batch_size = sum(source.share for source in sources)
 
     def preload(self) -> None:

@@ -15,7 +15,13 @@ from blemish.report.charts import cluster_chart, save_chart
 
 
 def anchor_report(
-    data: str | os.PathLike[str], method: str | None, side: int, classes: ClassChoice | None, seed: int, plot: Path
+    data: str | os.PathLike[str],
+    method: str | None,
+    side: int,
+    classes: ClassChoice | None,
+    seed: int,
+    plot: Path,
+    format: str | None = None,
 ) -> dict[str, Any]:
     """From the training split if there is one. With no method, both are fitted, and K-means++ heads the result."""
     methods = [name for name in METHOD_NAMES if method in (None, name)]
@@ -26,9 +32,7 @@ def anchor_report(
         raise BlemishError(f"{plot} already exists. Choose another --out.")
     if is_image_name(plot.name):  # it would be read as one more image of the set
         check_outside(plot, data)
-    dataset = load_dataset(data)
-    if dataset.task != "detect":
-        raise BlemishError(f"{data} has no boxes to fit anchors to. Give data that is labelled with boxes.")
+    dataset = load_dataset(data, format=format, task="detect")
     dataset = dataset if classes is None else choose_classes(dataset, classes)
     held_out = ("val", "test") if is_split(dataset) else ()
     sides = box_sides(dataset.with_samples(s for s in dataset.samples if s.split not in held_out), (side, side))

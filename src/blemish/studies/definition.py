@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from blemish.core.errors import BlemishError
-from blemish.core.results import Task
+from blemish.core.results import TaskName
 from blemish.report.names import FIGURE_NAMES
 from blemish.training.config import layered, read_settings
 
@@ -36,7 +36,7 @@ class Clustering(_Table, frozen=True):
 class Study(_Table, frozen=True):
     title: str = "Study"
     source: str = ""
-    task: Task | None = None
+    task: TaskName | None = None
     """With "classify", data labelled with boxes is cut into one crop per box."""
     recipe: str | None = None
     """A training config that `settings` change."""

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from blemish.core.drawing import with_heat
+from blemish.core.arrays import Pixels
+from blemish.core.drawing import Canvas, with_heat
 from blemish.core.images import fit_within, read_image
-from blemish.core.results import Detection, Result
 from blemish.data.dataset import Dataset, Sample
 from blemish.inference.pictures import draw_result
 from blemish.report.charts import line_chart, picture_grid, save_chart
@@ -46,9 +46,7 @@ def draw_examples(runs: Mapping[str, Run], held_out: Dataset, out: Path) -> list
     for name in held_out.classes[:_MOST_EXAMPLES]:
         samples += [sample for sample in held_out.samples if name in sample.labels and sample not in samples][:1]
     pictures = [read_image(s.content(), fit_within(s.size, 320), held_out.bit_depth).pixels for s in samples]
-    labelled = [
-        draw_result(pixels, _as_result(s), with_verdict=False) for pixels, s in zip(pictures, samples, strict=True)
-    ]
+    labelled = list(map(_with_labels, pictures, samples))
     findings: dict[str, list[tuple[Image.Image, str]]] = {
         "Labels": [(p, s.label or "") for p, s in zip(labelled, samples, strict=True)]
     }
@@ -59,14 +57,16 @@ def draw_examples(runs: Mapping[str, Run], held_out: Dataset, out: Path) -> list
         for sample, pixels in zip(samples, pictures, strict=True):
             result = run.model.predict(sample.content())
             caption = f"{result.label} {result.score:.2f}" if sample.label else ""
-            findings[name].append((draw_result(pixels, result, with_verdict=False), caption))
+            findings[name].append((draw_result(run.model.task, pixels, result, with_verdict=False), caption))
             heat[name].append((Image.fromarray(with_heat(pixels, explainer.explain(sample.content()).fused)), caption))
-    grids = {"gradcam.png": heat} if held_out.task == "classify" else {"detections.png": findings, "gradcam.png": heat}
+    grids = ({"detections.png": findings} if any(sample.shapes for sample in samples) else {}) | {"gradcam.png": heat}
     for file_name, grid in grids.items():
         save_chart(picture_grid(grid), out / file_name)
     return list(grids)
 
 
-def _as_result(sample: Sample) -> Result:
-    boxes = [Detection(shape.label, 1.0, shape.corners) for shape in sample.shapes]
-    return Result(image=None, width=sample.size[0], height=sample.size[1], verdict="fail", reason="", detections=boxes)
+def _with_labels(pixels: Pixels, sample: Sample) -> Image.Image:
+    canvas = Canvas(pixels, sample.size)
+    for shape in sample.shapes:
+        canvas.box(shape.corners, shape.label)
+    return canvas.image

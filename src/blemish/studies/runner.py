@@ -28,20 +28,20 @@ from blemish.training.config import Config, RuleSettings, layered, make_config, 
 from blemish.training.fingerprint import Fingerprint, check_unchanged, fingerprint
 from blemish.training.offline_augment import is_copy
 from blemish.training.pipeline import train
-from blemish.training.planner import input_size, plan_network, with_start
+from blemish.training.plan import without_none
+from blemish.training.planner import plan_data, recorded_plan, with_start
 from blemish.training.preparation import read_data, recorded_data, screened
 from blemish.training.run import Run
 
 logger = get_logger(__name__)
 
 _PLAN_FILE, _RECORD_FILE = "study.json", "study-inputs.json"
-_DEFAULT_FIGURES = {"classify": ("accuracy", "macro_f1"), "detect": ("map50", "map50_95", "images_per_second")}
 _TIMED_IMAGES = 100
-_SHARED_WITH_BASE = ("data", "classes", "device", "group_pattern", "bit_depth", "size")
+_SHARED_WITH_BASE = ("data", "task", "format", "classes", "device", "group_pattern", "bit_depth", "size")
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Configs:
     variants: dict[str, Config]
     base: Config | None
 
@@ -72,42 +72,48 @@ def _training_table(
     study: Study, data: Path, out: Path, cpu: bool, given: Mapping[str, Any], export: bool
 ) -> Table | None:
     check_outside(out, data)
-    plan = _plan(study, cpu, layered(given, {"data": str(data.resolve())}))
-    first = next(iter(plan.variants.values()))
-    dataset = read_data(first)
-    needs_crops = study.task == "classify" and dataset.task == "detect"
+    configs = _configs(study, cpu, layered(given, {"data": str(data.resolve())}))
+    first = next(iter(configs.variants.values()))
+    labelled = read_data(first)
+    needs_crops = study.task == "classify" and labelled.dataset.has_boxes
     if not needs_crops:
-        for recipe in plan.variants.values():
-            plan_network(with_start(recipe), dataset, None)  # refuses a wrong network now, not hours in
+        for config in configs.variants.values():
+            plan_data(
+                with_start(config), labelled.task, labelled.dataset, None
+            )  # refuses a wrong network now, not hours in
     if not (out / _PLAN_FILE).exists():
-        _fetch_pretrained(plan.variants)
+        _fetch_pretrained(configs.variants)
     _claim(
-        out, [plan.base and _portable(plan.base), {name: _portable(recipe) for name, recipe in plan.variants.items()}]
+        out,
+        [
+            configs.base and _portable(configs.base),
+            {name: _portable(config) for name, config in configs.variants.items()},
+        ],
     )
-    _record(out, dataset, {**given, "cpu": cpu, "seeds": study.seeds})
+    _record(out, labelled.dataset, {**given, "cpu": cpu, "seeds": study.seeds})
     shared: dict[str, Any] = {}
     if needs_crops:
-        shared |= {"data": str(out / "crops"), "classes": None}
+        shared |= {"data": str(out / "crops"), "classes": None, "task": None, "format": None}
         if not (out / "crops").exists():
             logger.info(f"The study compares classifiers, so each box is cut out as an image, in {out / 'crops'}.")
-            write_crops(screened(dataset, first).dataset, out / "crops")
-    if plan.base is not None:
+            write_crops(screened(labelled, first, first.rules.in_force().part_pattern).dataset, out / "crops")
+    if configs.base is not None:
         logger.info("\nThe run that every variant starts from")
-        shared["start"] = str(train(plan.base.changed(**shared), out / "base", resume=True, export=False).folder)
-    runs: dict[str, list[Run]] = {name: [] for name in plan.variants}
+        shared["start"] = str(train(configs.base.changed(**shared), out / "base", resume=True, export=False).folder)
+    runs: dict[str, list[Run]] = {name: [] for name in configs.variants}
     for seed in range(study.seeds):
-        for number, (name, recipe) in enumerate(plan.variants.items(), 1):
+        for number, (name, config) in enumerate(configs.variants.items(), 1):
             logger.info(f"\n{name}, seed {seed + 1} of {study.seeds}")
             folder = (
                 out / "runs" / f"{number}-{re.sub(r'[^a-z0-9+]+', '-', name.lower())[:40].strip('-')}" / f"seed-{seed}"
             )
             runs[name].append(
-                train(recipe.changed(seed=recipe.seed + seed, **shared), folder, resume=True, export=export)
+                train(config.changed(seed=config.seed + seed, **shared), folder, resume=True, export=export)
             )
     return _tabulate(study, runs, data, shared.get("data", str(data)), out, cpu) if export else None
 
 
-def _plan(study: Study, cpu: bool, given: dict[str, Any]) -> _Plan:
+def _configs(study: Study, cpu: bool, given: dict[str, Any]) -> _Configs:
     # Float, so that no variant's figure includes what INT8 happens to cost it.
     common = layered(
         {"precision": "float"},
@@ -116,25 +122,25 @@ def _plan(study: Study, cpu: bool, given: dict[str, Any]) -> _Plan:
         study.cpu if cpu else {},
     )
     variants = {variant.name: make_config(common, variant.settings, given) for variant in study.variants}
-    names = {recipe.model for recipe in variants.values()}
+    names = {config.model for config in variants.values()}
     if not all(name and registry.is_network_name(name) and registry.entry(name).has_pretrained for name in names):
-        variants = {name: recipe.changed(pretrained=False) for name, recipe in variants.items()}
-    has_base = cpu and study.cpu_base is not None and not any(recipe.start for recipe in variants.values())
+        variants = {name: config.changed(pretrained=False) for name, config in variants.items()}
+    has_base = cpu and study.cpu_base is not None and not any(config.start for config in variants.values())
     inherited = {key: value for key, value in layered(study.settings, given).items() if key in _SHARED_WITH_BASE}
-    return _Plan(variants, make_config(study.cpu_base or {}, inherited) if has_base else None)
+    return _Configs(variants, make_config(study.cpu_base or {}, inherited) if has_base else None)
 
 
 def _fetch_pretrained(variants: Mapping[str, Config]) -> None:
     """Before any training: if one variant's weights cannot be had, none may have any."""
-    for name in {recipe.model for recipe in variants.values() if recipe.pretrained and not recipe.start}:
+    for name in {config.model for config in variants.values() if config.pretrained and not config.start}:
         registry.build(registry.ModelSpec(str(name), 2, (224, 224)), pretrained=True)
 
 
-def _portable(recipe: Config) -> Config:
+def _portable(config: Config) -> Config:
     """Without what may differ when a study goes on elsewhere. Each run checks for itself that its images are there."""
-    rules = RuleSettings(**msgspec.structs.asdict(recipe.rules.in_force()))
-    return recipe.with_targets(Thresholds(), Rules()).changed(
-        device=None, data=Path(recipe.data or "").name, start=recipe.start and Path(recipe.start).name, rules=rules
+    rules = RuleSettings(**msgspec.structs.asdict(config.rules.in_force()))
+    return config.with_targets(Thresholds(), Rules()).changed(
+        device=None, data=Path(config.data).name, start=config.start and Path(config.start).name, rules=rules
     )
 
 
@@ -154,7 +160,7 @@ def _record(out: Path, dataset: Dataset, options: Mapping[str, Any]) -> None:
 def _claim(out: Path, plan: object) -> None:
     text, marker = msgspec.json.format(msgspec.json.encode(plan)), out / _PLAN_FILE
     if marker.is_file():
-        if marker.read_bytes() != text:
+        if without_none(read_json(marker, object)) != without_none(msgspec.json.decode(text)):
             raise BlemishError(
                 f"{out} holds a study with other data or settings. Repeat those, or choose another --out."
             )
@@ -165,11 +171,11 @@ def _claim(out: Path, plan: object) -> None:
 
 def _tabulate(study: Study, runs: Mapping[str, Sequence[Run]], data: Path, images: str, out: Path, cpu: bool) -> Table:
     first = next(iter(runs.values()))[0]
-    recipe, metrics = first.recipe.changed(data=images), first.metrics
-    held_out = recorded_data(first, recipe, input_size(recipe)).subset(metrics["split"])
+    plan, metrics = recorded_plan(first.config).changed(data=images), first.metrics
+    held_out = recorded_data(first, plan).dataset.subset(metrics["split"])
     originals = [sample for sample in held_out.samples if not is_copy(sample)]
     held_out = held_out.with_samples(originals or held_out.samples)
-    figures = study.figures or _DEFAULT_FIGURES[held_out.task]
+    figures = study.figures or first.model.task.study_figures
     rows: list[Row] = []
     for variant in study.variants:
         values = {figure: [_figure(run, figure, held_out) for run in runs[variant.name]] for figure in figures}
@@ -178,10 +184,10 @@ def _tabulate(study: Study, runs: Mapping[str, Sequence[Run]], data: Path, image
         *draw_curves(runs, out),
         *draw_examples({name: seeds[0] for name, seeds in runs.items()}, held_out, out),
     ]
-    start = "one shared model" if recipe.start else "pretrained weights" if recipe.pretrained else "random weights"
+    start = "one shared model" if plan.start else "pretrained weights" if plan.pretrained else "random weights"
     method = (
         f"{study.source}{'. ' * bool(study.source)}On {data.resolve().name}{', at CPU size' * cpu}: "
-        f"{recipe.budget_in_words()} from {start}; "
+        f"{plan.budget_in_words()} from {start}; "
         f"the first run scores {metrics['images']} {metrics['split']} images. Means over "
         f"{study.seeds} seeds, with 95% intervals for the spread between seeds; other images would add their own."
         + " The paper's figures are single runs on its own data."

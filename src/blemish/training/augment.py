@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from blemish.core.arrays import Floats, Ints, Pixels, Size
-from blemish.training.config import Augmentation
+from blemish.training.plan import Augmentation
 
 Labelled = tuple[Pixels, Floats]
 """An image and its boxes (N, 5): corners in pixels, then the class index."""
@@ -24,7 +24,7 @@ def augment_image(pixels: Pixels, settings: Augmentation, rng: np.random.Generat
     sides = np.array((width, height), float)
     shift = np.zeros(2)
     if rng.random() < _TURNED_SHARE:
-        linear = _rotation(15.0 if settings.rotation is None else settings.rotation, rng) @ linear
+        linear = _rotation(settings.rotation, rng) @ linear
         fit = (sides / (np.abs(linear) @ sides)).min()
         linear = linear * min(fit, 1 - rng.uniform(0, settings.zoom))
         shift = rng.uniform(-0.5, 0.5, 2) * (sides - np.abs(linear) @ sides)
@@ -95,7 +95,7 @@ def _piece(
     )
     linear = _flips(settings, rng) * scales
     if rng.random() < _TURNED_SHARE:
-        linear = _rotation(3.0 if settings.rotation is None else settings.rotation, rng) @ linear
+        linear = _rotation(settings.rotation, rng) @ linear
     slack = np.abs(sides * scales - extent) / 2 + _SHIFT * extent * (settings.zoom > 0)
     return Piece(source, window, linear, extent / 2 + rng.uniform(-1, 1, 2) * slack - linear @ sides / 2)
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from blemish.models.base import Network
-from blemish.training.config import Config
 from blemish.training.fingerprint import Fingerprint
 from blemish.training.hardware import Hardware
 from blemish.training.optim import make_optimisers
+from blemish.training.plan import Plan
 from blemish.training.weights import read_tensors, write_tensors
 
 
@@ -38,13 +38,13 @@ class Progress(msgspec.Struct):
 
 
 class TrainState:
-    def __init__(self, network: Network, recipe: Config, hardware: Hardware) -> None:
+    def __init__(self, network: Network, plan: Plan, hardware: Hardware) -> None:
         self.network = network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._frozen = network.early_stages()[: recipe.frozen_stages or 0]
+        self._frozen = network.early_stages()[: plan.frozen_stages]
         for stage in self._frozen:
             stage.requires_grad_(False)
-        self.averaged: Network = copy.deepcopy(network).eval() if recipe.averaging else network
-        self.optimisers = make_optimisers(network, recipe, hardware.bfloat16)
+        self.averaged: Network = copy.deepcopy(network).eval() if plan.averaging else network
+        self.optimisers = make_optimisers(network, plan, hardware.bfloat16)
         self.best_weights: dict[str, Tensor] = {}
         self.progress = Progress()
         self._live, self._average = (

@@ -1,19 +1,22 @@
-"""Everything that can be set about a training run. A `--config` file and a run's `config.toml` hold these fields."""
+"""What the user asked of a training run. A `--config` file and a run's `config.toml` hold these fields."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Meta
 
 from blemish.core.card import Rules, Thresholds
 from blemish.core.errors import BlemishError
+from blemish.core.results import TaskName
 from blemish.data.documents import read_toml
 from blemish.models.registry import Options
 
 SHIPPED = Path(__file__).with_name("configs")
+
+Optimiser = Literal["muon", "adamw", "adam"]
 
 _Struct = TypeVar("_Struct")
 _NO_RULES = {"region": (), "min_size": {}, "part_pattern": ""}
@@ -31,10 +34,10 @@ class _Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields
     pass
 
 
-class Augmentation(_Settings, kw_only=True, frozen=True):
+class SharedAugmentation(_Settings, kw_only=True, frozen=True):
+    """The augmentation settings whose defaults are the same for every task."""
+
     flip: Literal["none", "horizontal", "both"] = "both"
-    rotation: Annotated[float, Meta(ge=0, le=180)] | None = None
-    """Degrees either way: 15 for classes and 3 for boxes unless set. A quarter turn would change a crack's class."""
     brightness: _Fraction = 0.25
     contrast: _Fraction = 0.25
     zoom: Annotated[float, Meta(ge=0, le=0.9)] = 0.25
@@ -47,8 +50,15 @@ class Augmentation(_Settings, kw_only=True, frozen=True):
     """The share of detection images with a second one laid over them, which helps only in very long runs."""
     quarter_turns: dict[str, str] | None = None
     """Turns detection images by quarters. Each pair of classes in the table exchanges names when turned."""
+
+
+class AugmentationConfig(SharedAugmentation, kw_only=True, frozen=True):
+    """The random changes to training images, as they were asked for."""
+
+    rotation: Annotated[float, Meta(ge=0, le=180)] | None = None
+    """Degrees either way. A quarter turn would change a crack's class."""
     marks: _Fraction | None = None
-    """The share of a classifier's good images that get a generated defect."""
+    """The share of a classifier's good images that get a synthetic defect."""
 
 
 class Copies(_Settings, kw_only=True, frozen=True):
@@ -79,22 +89,17 @@ class RuleSettings(_Settings, kw_only=True, frozen=True):
         return _converted({name: value for name, value in msgspec.to_builtins(self).items() if value}, Rules)
 
 
-class Config(_Settings, kw_only=True, frozen=True):
-    """A field left as None is chosen from the data, the network and the machine."""
+class SharedSettings(_Settings, kw_only=True, frozen=True):
+    """The settings that have the same type in a config and in a plan. docs/training.md explains each."""
 
-    data: str | None = None
-    model: str | None = None
+    data: str = ""
+    task: TaskName | None = None
+    format: str | None = None
     start: str | None = None
     """A run folder, Darknet `.weights` or a `.safetensors` state whose layers are taken where they fit."""
     pretrained: bool = True
     network: Options = msgspec.field(default_factory=Options)
     anchors: Literal["kmeans++", "kmeans", "keep"] | None = None
-    size: _Side | _Sides | None = None
-    """The input's long side, or its width and height; rounded to a multiple of 32, and at least 64."""
-    tile: Annotated[int, Meta(ge=0, le=16384)] | None = None
-    """A tile's long side in the images' own pixels; 0 for no tiles."""
-    frozen_stages: Annotated[int, Meta(ge=0, le=5)] | None = None
-    """How many of a compact network's first stages keep their weights."""
 
     classes: dict[str, str] | None = None
     good: str | None = None
@@ -108,31 +113,43 @@ class Config(_Settings, kw_only=True, frozen=True):
     minutes: _Positive | None = None
     epochs: _Count | None = None
     device: str | None = None
-    batch: Annotated[int, Meta(ge=2)] | None = None
-    optimiser: Literal["muon", "adamw", "adam"] | None = None
-    learning_rate: _Positive | None = None
     weight_decay: _Fraction = 0.02
     schedule: Literal["linear", "constant", "exponential"] = "linear"
     """Linear warms up and then falls to nothing; exponential multiplies by 0.94 each epoch."""
     averaging: bool = True
-    keep_best: bool | None = None
-    """Keep the weights that did best on validation images, in place of the last ones."""
     balance: bool = True
-    label_smoothing: _Fraction | None = None
     anchor_match: _Fraction = 0.213
     """YOLOv4: a box trains its best anchor, and every other whose shape has more than this IoU with it."""
     ignore_iou: _Fraction = 0.7
     """YOLOv4: a candidate that overlaps a box by more is not taught to be background."""
-    augmentation: Augmentation = msgspec.field(default_factory=Augmentation)
     copies: Copies | None = None
+    precision: Literal["auto", "int8", "float"] = "auto"
 
+    def changed(self, **changes: Any) -> Self:
+        """Return a copy with some fields replaced."""
+        return msgspec.structs.replace(self, **changes)
+
+
+class Config(SharedSettings, kw_only=True, frozen=True):
+    """A request for a training run. The planner chooses every field below that is None."""
+
+    model: str | None = None
+    size: _Side | _Sides | None = None
+    """The input's long side, or its width and height; rounded to a multiple of 32, and at least 64."""
+    tile: Annotated[int, Meta(ge=0, le=16384)] | None = None
+    """A tile's long side in the images' own pixels; 0 for no tiles."""
+    frozen_stages: Annotated[int, Meta(ge=0, le=5)] | None = None
+    """How many of a compact network's first stages keep their weights."""
+    batch: Annotated[int, Meta(ge=2)] | None = None
+    optimiser: Optimiser | None = None
+    learning_rate: _Positive | None = None
+    keep_best: bool | None = None
+    """Keep the weights that did best on validation images, in place of the last ones."""
+    label_smoothing: _Fraction | None = None
+    augmentation: AugmentationConfig = msgspec.field(default_factory=AugmentationConfig)
     max_escape: _Rate | None = None
     max_overkill: _Rate | None = None
     rules: RuleSettings = msgspec.field(default_factory=RuleSettings)
-    precision: Literal["auto", "int8", "float"] = "auto"
-
-    def changed(self, **changes: Any) -> "Config":
-        return msgspec.structs.replace(self, **changes)
 
     def with_targets(self, limits: Thresholds, rules: Rules) -> "Config":
         """Fill in each target and rule that was not given."""
@@ -141,16 +158,6 @@ class Config(_Settings, kw_only=True, frozen=True):
             max_overkill=self.max_overkill or limits.max_overkill,
             rules=self.rules.over(rules),
         )
-
-    def budget_in_words(self) -> str:
-        return f"{self.epochs} epochs" if self.epochs else f"{self.minutes:g} minutes"
-
-    def to_toml(self) -> bytes:
-        return msgspec.toml.encode(_without_none(msgspec.to_builtins(self)))
-
-
-def _without_none(table: dict[str, Any]) -> dict[str, Any]:
-    return {k: _without_none(v) if isinstance(v, dict) else v for k, v in table.items() if v is not None}
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,8 +197,8 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
     settings = layered(*layers)
     if isinstance(rules := settings.get("rules"), Mapping):
         settings["rules"] = {name: _NO_RULES.get(name) if value is None else value for name, value in rules.items()}
-    recipe = _converted(settings, Config)
-    recipe.rules.in_force()  # raises if one is malformed
-    if recipe.minutes is not None and recipe.epochs is not None:
+    config = _converted(settings, Config)
+    config.rules.in_force()  # raises if one is malformed
+    if config.minutes is not None and config.epochs is not None:
         raise BlemishError("Both minutes and epochs are set. Give one of them.")
-    return recipe
+    return config

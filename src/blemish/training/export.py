@@ -1,29 +1,23 @@
 """What follows the last training step: the model file, its score and its report."""
 
 import os
-import timeit
 from pathlib import Path
 
-import numpy as np
-import torch
-
 from blemish.calibration.selection import Selection, seen_groups
-from blemish.core.arrays import Size
+from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_replaceable, write_file
 from blemish.core.logs import get_logger
 from blemish.data.dataset import Dataset, Split
-from blemish.data.split import for_validation
-from blemish.deploy.precision import CALIBRATION_IMAGES, COMPARED_IMAGES, Exported, export_model, export_without_data
-from blemish.deploy.torch_engine import torch_engine
+from blemish.deploy.precision import export_model, export_without_data
 from blemish.evaluation.scoring import score
 from blemish.inference.model import Model
-from blemish.inference.model_file import CHECKSUM_KEY, check_target, located
-from blemish.models.base import Network
+from blemish.inference.model_file import CHECKSUM_KEY, check_target, located, with_metadata
 from blemish.report.model_report import write_report
-from blemish.training.calibration_images import SHOWN_IMAGES, shown_images
-from blemish.training.config import Config
-from blemish.training.preparation import Prepared, recorded_data
+from blemish.training.calibration_images import training_views
+from blemish.training.plan import DataPlan
+from blemish.training.planner import recorded_plan
+from blemish.training.preparation import TrainingData, recorded_data
 from blemish.training.reporting import training_story
 from blemish.training.run import Run
 from blemish.training.stored_model import load_run
@@ -31,60 +25,37 @@ from blemish.training.weights import Weights, load_weights
 
 logger = get_logger(__name__)
 
-_SECONDS_FIXED = 8.0
-_SECONDS_PER_PARAMETER = 4e-7
-_SECONDS_TO_MATCH_AN_IMAGE = 0.002
 
-
-def seconds_to_finish(prepared: Prepared, network: Network, tiles: int, pace: float) -> float:
-    """A cautious estimate, from `pace`, the seconds that training would take for one image on the CPU."""
-    dataset = prepared.dataset
-    compared = min(len(dataset.samples), max(COMPARED_IMAGES // tiles, len(for_validation(dataset).samples)))
-    scored = (
-        3 * compared + len(dataset.subset(_reported_split(dataset)).samples) + min(SHOWN_IMAGES, len(dataset.samples))
-    )
-    scored += len(dataset.subset("val").samples) - len(for_validation(dataset).samples)
-    matching = _SECONDS_TO_MATCH_AN_IMAGE * (dataset.task == "detect")
-    parameters = sum(parameter.numel() for parameter in network.parameters())
-    running = scored * (tiles * (pace / 5 + matching) + prepared.decoding_seconds) + (CALIBRATION_IMAGES + 30) * pace
-    return _SECONDS_FIXED + parameters * _SECONDS_PER_PARAMETER + running
-
-
-def pace_on_cpu(network: Network, size: Size) -> float:
-    """For a network on a GPU, whose export runs on the CPU. A training step costs about three predictions."""
-    engine, image = torch_engine(network, size, torch.device("cpu")), np.zeros((size[1], size[0], 3), np.uint8)
-    return 3 * min(timeit.repeat(lambda: engine.run(image), number=1, repeat=3))
-
-
-def _reported_split(dataset: Dataset) -> Split:
+def reported_split(dataset: Dataset) -> Split:
+    """Return the split that a run's report scores."""
     return "test" if dataset.subset("test").samples else "val"
 
 
-def finish(run: Run, dataset: Dataset | None, precision: str, data: str | None = None) -> None:
-    weights, recipe = load_run(run.folder), run.recipe
-    if dataset is None:
-        dataset = recorded_data(run, recipe.changed(data=data or recipe.data), weights.metadata.spec.input_size)
-    exported = export_with_data(weights, dataset, recipe, precision)
-    model, split = Model.parse(exported.content, run.model_file), _reported_split(dataset)
-    write_file(run.model_file, exported.content)
+def finish(run: Run, data: TrainingData, precision: str) -> None:
+    """Write a trained run's model file, score it, and write the report."""
+    weights, plan, dataset = load_run(run.folder), recorded_plan(run.config), data.dataset
+    content, account = export_with_data(weights, data, plan, precision)
+    model, split = Model.parse(content, run.model_file), reported_split(dataset)
+    write_file(run.model_file, content)
     seen = seen_groups(dataset, weights.metadata.images)
     evaluation = score(model, Selection(dataset.subset(split), split, seen, left_out=weights.metadata.left_out))
     evaluation.notes[:0] = weights.metadata.notes
     write_report(
-        run.folder,
-        evaluation,
-        model,
-        dataset.root,
-        training_story(run, recipe, weights.metadata, dataset, exported.account),
+        run.folder, evaluation, model, dataset.root, training_story(run, plan, weights.metadata, data, account)
     )
 
 
-def export_with_data(weights: Weights, dataset: Dataset, recipe: Config, precision: str) -> Exported:
-    exported = export_model(
-        weights, dataset, shown_images(dataset, recipe, weights.metadata.spec.input_size), precision
-    )
+def export_with_data(weights: Weights, data: TrainingData, plan: DataPlan, precision: str) -> tuple[bytes, str]:
+    """Return a calibrated model file's content, and a sentence on which precision was chosen and why."""
+    views = training_views(data, plan)
+    exported = export_model(weights.network(), weights.metadata.card, data.dataset, views, precision)
     logger.info(f"Exported as {exported.account}")
-    return exported
+    return with_metadata(exported.graph, exported.card, weights.metadata.images), exported.account
+
+
+def _float_file(weights: Weights, card: Card) -> bytes:
+    exported = export_without_data(weights.network(), card)
+    return with_metadata(exported.graph, exported.card, weights.metadata.images)
 
 
 def export_run(folder: Path, out: Path | None, precision: str | None, data: str | os.PathLike[str] | None) -> Path:
@@ -101,8 +72,9 @@ def export_run(folder: Path, out: Path | None, precision: str | None, data: str 
     weights = load_weights(folder)
     if located(folder) != folder:
         return _export_bundled(folder, weights, out, precision)
-    recipe = run.recipe
-    precision, source = precision or recipe.precision, os.fspath(data or recipe.data or "")
+    plan = recorded_plan(run.config)
+    precision, source = precision or plan.precision, os.fspath(data or plan.data)
+    plan = plan.changed(data=source)
     if data is None and not Path(source).is_dir():
         if precision == "int8" or is_own_file:
             raise BlemishError(
@@ -114,14 +86,13 @@ def export_run(folder: Path, out: Path | None, precision: str | None, data: str 
             raise BlemishError(
                 f"The run's thresholds are not set yet, and {source} is gone. Give its data with --data."
             )
-        content = export_without_data(weights, card)
+        content = _float_file(weights, card)
         logger.warning("Exported as float, since INT8 needs the run's data (--data).")
     elif is_own_file or not run.is_finished:
-        finish(run, None, precision, source)
+        finish(run, recorded_data(run, plan), precision)
         content = run.model_file.read_bytes()
     else:
-        dataset = recorded_data(run, recipe.changed(data=source), weights.metadata.spec.input_size)
-        content = export_with_data(load_run(folder), dataset, recipe, precision).content
+        content, _ = export_with_data(load_run(folder), recorded_data(run, plan), plan, precision)
     if out is not None and not is_own_file:
         write_file(out, content)
     return out or run.model_file
@@ -131,5 +102,5 @@ def _export_bundled(name: Path, weights: Weights, out: Path | None, precision: s
     if out is None:
         raise BlemishError(f"Name the file to copy {name} to, with --out F.onnx.")
     model = Model.load(name)
-    write_file(out, export_without_data(weights, model.card) if precision == "float" else model.content)
+    write_file(out, _float_file(weights, model.card) if precision == "float" else model.content)
     return out

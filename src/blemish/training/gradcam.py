@@ -16,13 +16,13 @@ from blemish.core.arrays import Floats, Pixels, Size
 from blemish.core.drawing import with_heat
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import ImageSource, fit_within, read_image
-from blemish.core.nms import nms
 from blemish.core.results import Result
 from blemish.inference.batch import require_images
 from blemish.inference.pictures import PictureFolder, draw_result, save_picture
-from blemish.inference.scores import least_box_score
+from blemish.inference.sources import name_of
 from blemish.inference.tiling import windows
 from blemish.inference.verdicts import unreadable
+from blemish.training.tasks import TRAINING_TASKS
 from blemish.training.torch_model import load_in_pytorch
 from blemish.training.weights import load_weights
 
@@ -42,6 +42,7 @@ class Explainer:
     def __init__(self, run: str | os.PathLike[str]) -> None:
         self.model = load_in_pytorch(run, "cpu")
         self.card, self._network = self.model.card, load_weights(run).network().requires_grad_(False)
+        self._task = TRAINING_TASKS[self.card.task_name]
         self._features: dict[str, Tensor] = {}
         for name, layer in self._network.explained_layers().items():
             layer.register_forward_hook(
@@ -51,39 +52,31 @@ class Explainer:
     def explain(self, image: ImageSource) -> Explanation:
         """Explains a classifier's likeliest defect, or the summed scores of a detector's boxes."""
         picture = self.model.predictor.read(image)
-        (height, width), size = picture.pixels.shape[:2], self.card.input_size
+        result = self.model.inspect(picture, name_of(image))
+        pixels = (picture, *picture.more_pages)[result.page - 1].pixels
+        (height, width), size = pixels.shape[:2], self.card.input_size
         maps: dict[str, Floats] = defaultdict(lambda: np.zeros((height, width), np.float32))
         for x0, y0, x1, y1 in windows((width, height), size):
-            for name, heat in self._heat(picture.pixels[y0:y1, x0:x1]).items():
+            for name, heat in self._heat(pixels[y0:y1, x0:x1]).items():
                 np.maximum(maps[name][y0:y1, x0:x1], heat, out=maps[name][y0:y1, x0:x1])
         maps = {name: _unit_peak(heat) for name, heat in maps.items()}
-        named = os.fspath(image) if isinstance(image, str | os.PathLike) else None
-        return Explanation(self.model.inspect(picture, named), maps, _unit_peak(np.sum(list(maps.values()), 0)))
+        return Explanation(result, maps, _unit_peak(np.sum(list(maps.values()), 0)))
 
     def _heat(self, pixels: Pixels) -> dict[str, Floats]:
         with torch.enable_grad():
             raw = self._network(torch.tensor(pixels).permute(2, 0, 1)[None].float().requires_grad_())
-            gradients = torch.autograd.grad(self._target(raw), list(self._features.values()))
+            gradients = torch.autograd.grad(
+                self._task.explained_score(self._network, raw, self.card), list(self._features.values())
+            )
         maps: dict[str, Floats] = {}
         for (name, features), gradient in zip(self._features.items(), gradients, strict=True):
             # Ahead of a classifier's last map, one weight per channel no longer points at the defect, so each
             # position keeps its own positive gradient (LayerCAM, Jiang et al., 2021).
-            is_inner = self.card.task == "classify" and len(maps) < len(gradients) - 1
+            is_inner = self._task.uses_layer_cam and len(maps) < len(gradients) - 1
             weights = gradient.relu() if is_inner else gradient.mean((2, 3), keepdim=True)
             heat = (weights * features.detach()).sum(1)[0].relu().numpy()
             maps[name] = _enlarged(heat, self.card.input_size, self._network.cells_start_at_corner)
         return maps
-
-    def _target(self, raw: Tensor) -> Tensor:
-        card = self.card
-        if card.task == "classify":
-            return raw[0, torch.tensor([name != card.good_class for name in card.classes])].max()
-        corners, scores = (output[0] for output in self._network.decode(raw, card.input_size))
-        least, values = least_box_score(card.score_threshold, card.calibration), scores.detach().numpy()
-        boxes = nms(corners.detach().numpy(), values, card.input_size, least, card.nms_iou)
-        # With nothing found, the nearest miss is explained.
-        kept = np.isin(values, boxes.scores.astype(values.dtype) if len(boxes) else values.max())
-        return scores[torch.from_numpy(kept)].sum()
 
 
 def _enlarged(heat: Floats, size: Size, starts_at_corner: bool) -> Floats:
@@ -111,11 +104,11 @@ def explain_files(run: str | os.PathLike[str], paths: Sequence[str], out: Path) 
         result = explanation.result
         x0, y0, x1, y1 = seen = explainer.model.task.crop or (0, 0, result.width or 1, result.height or 1)
         size = fit_within((x1 - x0, y1 - y0), _LONGEST_PICTURE)
-        pixels = read_image(image, size, explainer.card.bit_depth, window=seen).pixels
+        pixels = read_image(image, size, explainer.card.bit_depth, window=seen, page=result.page).pixels
         scales = explanation.maps if len(explanation.maps) > 1 else {}
         pictures = {place: explanation.fused} | {
             place.with_suffix(f".{n.replace(' ', '-')}.jpg"): heat for n, heat in scales.items()
         }
         for path, heat in pictures.items():
-            save_picture(draw_result(with_heat(pixels, heat), result), path)
+            save_picture(draw_result(explainer.model.task, with_heat(pixels, heat), result), path)
         yield result, list(pictures)

@@ -6,9 +6,8 @@ import torch
 
 from blemish.inference.model_file import located
 from blemish.models.registry import REGISTRY, ModelSpec, describe, entry, is_network_name
+from blemish.training.tasks import TRAINING_TASKS
 from blemish.training.weights import load_weights
-
-_PAPER_CLASS_COUNTS = {"classify": 10, "detect": 4}
 
 
 def describe_networks(name: str | None, class_count: int | None) -> list[dict[str, Any]]:
@@ -16,6 +15,9 @@ def describe_networks(name: str | None, class_count: int | None) -> list[dict[st
         specs = [load_weights(name).metadata.spec]
     else:
         entries = REGISTRY if name is None else {name: entry(name)}
-        specs = [ModelSpec(n, class_count or _PAPER_CLASS_COUNTS[e.task], (e.side, e.side)) for n, e in entries.items()]
+        specs = [
+            ModelSpec(n, class_count or TRAINING_TASKS[e.task].paper_classes, (e.side, e.side))
+            for n, e in entries.items()
+        ]
     with torch.device("meta"):  # shapes without numbers: no memory, and no time spent on arithmetic
         return [describe(spec) for spec in specs]

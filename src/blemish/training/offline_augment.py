@@ -8,19 +8,17 @@ import cv2
 import numpy as np
 
 from blemish.core.arrays import Size
-from blemish.core.errors import BlemishError
 from blemish.core.images import read_image
 from blemish.data.dataset import Dataset, Sample
 from blemish.training.augment import augment_image
-from blemish.training.config import Augmentation, Copies
+from blemish.training.config import Copies
+from blemish.training.plan import Augmentation
 
 _COPY_MARK = "#copy"
 
 
-def settled(copies: Copies, dataset: Dataset) -> Copies:
-    """With a multiplier for every class."""
-    if dataset.task != "classify":
-        raise BlemishError("The setting `copies` is for classifiers. Remove it.")
+def with_multipliers(copies: Copies, dataset: Dataset) -> Copies:
+    """Return the setting with a multiplier for every class."""
     counts = dataset.counts()
     goal = 1.5 * max(counts.values())
     times = {name: copies.multipliers.get(name, round(goal / max(1, count))) for name, count in counts.items()}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from blemish.models.cbam import CBAM
-from blemish.training.config import Config
+from blemish.training.plan import Plan
 
 DEFAULT_RATES = {"muon": 0.015, "adamw": 0.0005, "adam": 0.001}
 
@@ -61,14 +61,14 @@ def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     return (x.mT if is_tall else x).float()
 
 
-def make_optimisers(network: nn.Module, recipe: Config, bfloat16: bool) -> list[torch.optim.Optimizer]:
-    rate, decay = recipe.learning_rate or DEFAULT_RATES[recipe.optimiser or "muon"], recipe.weight_decay
+def make_optimisers(network: nn.Module, plan: Plan, bfloat16: bool) -> list[torch.optim.Optimizer]:
+    rate, decay = plan.learning_rate, plan.weight_decay
     optimisers: list[torch.optim.Optimizer] = []
     rest = list(network.parameters())
-    if recipe.optimiser == "adam":
+    if plan.optimiser == "adam":
         optimisers.append(torch.optim.Adam(rest, rate, weight_decay=decay, fused=True))
         rest = []
-    elif recipe.optimiser == "muon":
+    elif plan.optimiser == "muon":
         # Muon's steps have a fixed size, which suits a kernel that batch norm rescales: one without a bias.
         convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
         kernels = {conv.weight: None for conv in convolutions if conv.bias is None and conv.out_channels > 1}
@@ -87,10 +87,10 @@ def make_optimisers(network: nn.Module, recipe: Config, bfloat16: bool) -> list[
     return optimisers
 
 
-def rate_factor(recipe: Config, done: float, step: int, epoch: int) -> float:
-    if recipe.schedule == "constant":
+def rate_factor(plan: Plan, done: float, step: int, epoch: int) -> float:
+    if plan.schedule == "constant":
         return 1.0
-    if recipe.schedule == "exponential":
+    if plan.schedule == "exponential":
         return _DECAY_PER_EPOCH**epoch
     warm = min(1.0, (step + 1) / _WARM_UP_STEPS, max(0.1, done / _WARM_UP))
     return warm * max(0.01, min(1.0, (1 - done) / 0.7))

@@ -19,6 +19,7 @@ from blemish.inference.model import Model
 from blemish.inference.model_file import MODEL_FILE, WEIGHTS_FILE
 from blemish.report.model_report import METRICS_FILE, REPORT_FILE, History
 from blemish.training.config import Config
+from blemish.training.plan import Plan
 
 _CONFIG, _SPLIT, _HISTORY, _CHECKPOINT = "config.toml", "split.csv", "history.csv", "checkpoint.safetensors"
 _SPLIT_COLUMNS = ("image", "split", "group")
@@ -69,7 +70,8 @@ class Run:
         return [{name: float(value) for name, value in row.items()} for row in rows]
 
     @property
-    def recipe(self) -> Config:
+    def config(self) -> Config:
+        """The contents of `config.toml`: every setting as it was used."""
         return read_toml(self.folder / _CONFIG, Config)
 
     @property
@@ -107,14 +109,14 @@ class Run:
                 f"{self.folder} already holds {taken[0]}, which a run would replace. Choose another --out."
             )
 
-    def begin(self, recipe: Config, dataset: Dataset) -> None:
+    def begin(self, plan: Plan, dataset: Dataset) -> None:
         write_file(
             self.folder / _SPLIT, csv_text([_SPLIT_COLUMNS, *((s.name, s.split, s.group) for s in dataset.samples)])
         )
-        self.write_recipe(recipe)
+        self.write_plan(plan)
 
-    def write_recipe(self, recipe: Config) -> None:
-        write_file(self.folder / _CONFIG, recipe.to_toml())
+    def write_plan(self, plan: Plan) -> None:
+        write_file(self.folder / _CONFIG, plan.to_toml())
 
     def tidy(self) -> None:
         """Once the weights are safe: removes the checkpoint, and what a killed process left half written."""

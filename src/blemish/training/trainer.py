@@ -1,4 +1,4 @@
-"""The one training loop, for every network and both tasks."""
+"""The one training loop, for every network and task."""
 
 import math
 import time
@@ -15,13 +15,14 @@ from blemish.core.logs import progress
 from blemish.core.threads import opencv_on_one_thread
 from blemish.training.budget import Budget
 from blemish.training.checkpoint import TrainState
-from blemish.training.config import Config
-from blemish.training.dataloader import load_batches
-from blemish.training.dataset import Batch, BatchSource, ImageDataset
+from blemish.training.dataloader import Batch, BatchSource, plain_batches
+from blemish.training.dataset import ImageDataset
 from blemish.training.distributed import ProcessGroup
 from blemish.training.hardware import Hardware, reusing_memory
-from blemish.training.objectives import Objective
 from blemish.training.optim import rate_factor
+from blemish.training.plan import Plan
+from blemish.training.prefetch import load_batches
+from blemish.training.tasks.base import Objective, TrainingTask
 
 _GRADIENT_LIMIT = 10.0
 _TRAINING_PER_VALIDATION = 20
@@ -34,8 +35,9 @@ class Trainer:
     state: TrainState
     source: BatchSource
     validation: ImageDataset
+    task: TrainingTask
     objective: Objective
-    recipe: Config
+    plan: Plan
     hardware: Hardware
     processes: ProcessGroup = field(default_factory=ProcessGroup)
 
@@ -80,14 +82,14 @@ class Trainer:
         state, record = self.state, self.state.progress
         epoch, place = divmod(record.step, self.source.steps_per_epoch)
         if place == 0:
-            torch.manual_seed((self.recipe.seed * 1_000_003 + epoch) % 2**63)  # for dropout, resumed or not
+            torch.manual_seed((self.plan.seed * 1_000_003 + epoch) % 2**63)  # for dropout, resumed or not
         if not state.network.training:
             state.enter_training_mode()
         raw, targets = self._forward(network, batch)
         loss = self.objective.loss(raw, targets)
         loss.backward()
         gradient = torch.nn.utils.clip_grad_norm_(state.network.parameters(), _GRADIENT_LIMIT, foreach=True)
-        factor = rate_factor(self.recipe, record.done, record.step, epoch)
+        factor = rate_factor(self.plan, record.done, record.step, epoch)
         for optimiser in state.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
@@ -109,7 +111,7 @@ class Trainer:
     def _is_validation_due(self, seconds_since: float, seconds_it_takes: float) -> bool:
         record = self.state.progress
         at_epoch_end = record.step % self.source.steps_per_epoch == 0
-        if record.done >= 1 or self.recipe.epochs is not None:
+        if record.done >= 1 or self.plan.epochs is not None:
             return record.done >= 1 or at_epoch_end
         is_affordable = seconds_since >= max(1.0, _TRAINING_PER_VALIDATION * seconds_it_takes)
         return is_affordable and (at_epoch_end or seconds_since > _LONGEST_WITHOUT_VALIDATION)
@@ -123,7 +125,7 @@ class Trainer:
         if not math.isnan(train_accuracy):
             row["train_accuracy"] = train_accuracy
         record.history.append({**row, f"val_{metric}": score})
-        if record.best is None or not self.recipe.keep_best or (score, -loss) > record.best:
+        if record.best is None or not self.plan.keep_best or (score, -loss) > record.best:
             record.best, record.best_epoch = (score, -loss), epoch
             self.state.keep_as_best()
         return f"{metric} {score:.3f}"
@@ -134,10 +136,8 @@ class Trainer:
         losses = []
 
         def outputs() -> Iterator[tuple[Tensor, Tensor]]:
-            for start in range(0, total, size):
-                raw, targets = self._forward(
-                    network, self.validation.plain_batch(range(start, min(total, start + size)))
-                )
+            for batch in plain_batches(self.validation, self.task, size):
+                raw, targets = self._forward(network, batch)
                 losses.append(float(self.objective.loss(raw, targets)) * len(targets))
                 yield raw, targets
 
