@@ -1,7 +1,8 @@
 """Find surface defects in photographs.
 
-run = blemish.train("photos/", out="runs/line3", minutes=10)
-result = blemish.load("runs/line3").predict("part.jpg")
+Example:
+    run = blemish.train("photos/", out="runs/line3", minutes=10)
+    result = blemish.load("runs/line3").predict("part.jpg")
 """
 
 import os

@@ -25,10 +25,20 @@ _Path = str | os.PathLike[str]
 
 
 def load(model: _Path, *, bit_depth: int | None = None, tile: int | None = None, device: str | None = None) -> Model:
-    """Open a run folder, an `.onnx` file or a bundled model.
+    """Load a model for prediction.
 
-    `bit_depth` says how many bits your 16-bit images use, and `tile` cuts images into tiles that large (0: never).
-    With a CUDA `device`, a run's weights are used in PyTorch.
+    Args:
+        model: A run folder, an `.onnx` file, or the name of a bundled model such as `"pavement"`.
+        bit_depth: How many bits your 16-bit images use: 8, 10, 12, 14 or 16. None uses the model's own.
+        tile: Cut images into tiles whose long side has this many pixels. 0 never tiles; None lets the model decide.
+        device: `"cpu"` or None runs the model file. A CUDA device such as `"cuda"` runs a run's weights in PyTorch,
+            which needs the `train` extra.
+
+    Returns:
+        The model, which threads may share.
+
+    Raises:
+        BlemishError: The model is missing, damaged or from a newer Blemish, or an option cannot be used.
     """
     if device not in (None, "cpu"):
         with naming_missing_extra():
@@ -53,9 +63,27 @@ def train(
     export: bool = True,
     **settings: Any,
 ) -> Run:
-    """Train on a folder of labelled images, and write the model and its report to `out`.
+    """Train a model on a folder of images, and write it with its report to a run folder.
 
-    `settings` are those of a config file, such as `size`, `good`, `seed` and `device`; they override `config`.
+    Needs the `train` extra. The images are split into training, validation and test sets, unless they already are.
+
+    Args:
+        data: A folder of labelled images, or of good parts alone.
+        out: The run folder to write.
+        model: The name of a network, or a run to start from. None chooses one for the data and the hardware.
+        minutes: The time to spend in all, including loading and export. Give this or `epochs`, or neither.
+        epochs: The number of passes over the training images.
+        classes: The classes to keep, each with an optional new name, as in `"D00=crack,D40"`. None keeps all.
+        config: A TOML file of settings, or the name of a shipped one.
+        resume: Continue the run in `out` from its last checkpoint, with the settings that it began with.
+        export: False stops at the weights, without a model file or a report. `export` finishes such a run.
+        **settings: Any setting of a config file, such as `size`, `good`, `seed` or `device`. They override `config`.
+
+    Returns:
+        The run, which gives its model, metrics and files.
+
+    Raises:
+        BlemishError: A setting is wrong, the data cannot be trained on, or `out` already holds a run.
     """
     started = time.monotonic()
     with naming_missing_extra():
@@ -78,7 +106,26 @@ def evaluate(
     tile: int | None = None,
     format: str | None = None,
 ) -> Evaluation:
-    """Score a model file on labelled images. With `out`, also write `report.html` and `metrics.json` there."""
+    """Score a model on labelled images.
+
+    Args:
+        model: A loaded model, or anything that `load` takes.
+        data: A folder of labelled images.
+        split: `"train"`, `"val"`, `"test"` or `"all"`. None prefers the test split, and scores the whole of a folder
+            that neither its layout nor the model's run has split.
+        classes: The classes to score, with the model's names for them, as in `"D00=crack"`. None uses the model's.
+        out: A folder for `report.html` and `metrics.json`. None writes nothing.
+        bit_depth: As for `load`.
+        tile: As for `load`.
+        format: The label format, such as `"coco"`. None detects it.
+
+    Returns:
+        The figures with their 95% intervals, the mistakes, and notes on anything that flatters the model.
+
+    Raises:
+        BlemishError: The model or the data cannot be read, the labels are for another task, the split does not
+            exist, or `out` is a run folder.
+    """
     from blemish.evaluation.folder import evaluate_folder
     from blemish.inference.model import Model
     from blemish.inference.model_file import WEIGHTS_FILE
@@ -104,21 +151,66 @@ def calibrate(
     format: str | None = None,
     **rules: Any,
 ) -> Model:
-    """Write a copy of a model with new thresholds, or with the rules `region`, `min_size` and `part_pattern`."""
+    """Write a copy of a model with new thresholds or rules, without training.
+
+    Args:
+        model: Anything that `load` takes. It is not changed.
+        out: The `.onnx` file to write.
+        data: Labelled images to set the thresholds on; those that the model trained on are left out. None uses the
+            validation risks that the model file holds.
+        max_escape: The share of defective parts that may pass, between 0 and 1. None keeps the model's target.
+        max_overkill: The share of good parts that may fail, between 0 and 1. None keeps the model's target.
+        format: The label format of `data`. None detects it.
+        **rules: Fields of `Rules` to replace, such as `region`, `min_size` or `part_pattern`.
+
+    Returns:
+        The new model, loaded.
+
+    Raises:
+        BlemishError: A rate or a rule is wrong, the model trained on all of `data`, or `out` is the model itself or
+            an unrelated file.
+    """
     from blemish.calibration.recalibration import recalibrate
 
     return recalibrate(load(model), Path(out), data, max_escape, max_overkill, rules, format)
 
 
 def corrections(log: _Path, out: _Path, *, merge: _Path | None = None) -> Dataset:
-    """Write a server's reviewed pictures as a data set, together with a copy of `merge`."""
+    """Write the pictures that people reviewed on a server's page as a labelled data set.
+
+    Args:
+        log: The `--log` folder of `blemish serve`. It is only read.
+        out: A new or empty folder for the data set.
+        merge: A data set to copy in too, with its splits. An image that is in both takes its review's labels.
+
+    Returns:
+        The data set as it was written.
+
+    Raises:
+        BlemishError: `log` holds no inspection log or no reviews, or `out` is not empty or lies inside `merge`.
+    """
     from blemish.serve.corrections import export_folder
 
     return export_folder(Path(log), Path(out), merge)
 
 
 def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> Survey:
-    """Survey a folder of frames or a video. `settings` are the command's options, such as `mm_per_pixel`."""
+    """Find the distress along a road, grade each section, and write the tables and a report.
+
+    Args:
+        model: A loaded detector, or anything that `load` takes, such as `"pavement"`.
+        frames: A folder of frames, or a video.
+        out: The folder to write.
+        **settings: The options of `blemish survey`, such as `mm_per_pixel`, `positions` or `resume`. They are the
+            fields of `blemish.road.settings.Settings`, and `tile` if `model` is not loaded yet.
+
+    Returns:
+        The survey that the files in `out` describe.
+
+    Raises:
+        BlemishError: The model does not find boxes, the footage or a setting is wrong, or `out` already holds a
+            survey and `resume` is not set.
+    """
     from blemish.road.pipeline import run_survey
     from blemish.road.settings import Settings
 
@@ -128,7 +220,23 @@ def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> 
 
 
 def export(run: _Path, out: _Path | None = None, *, precision: str | None = None, data: _Path | None = None) -> Path:
-    """Write a run's weights as a model file: `"int8"`, `"float"`, or by default INT8 where it loses nothing."""
+    """Write a run's weights as an ONNX model file. Needs the `train` extra.
+
+    A run that has no model file yet is finished too, with its metrics and report, if its data can be found.
+
+    Args:
+        run: A run folder, or the name of a bundled model.
+        out: The `.onnx` file to write. None replaces the run's own model file and report.
+        precision: `"int8"`, `"float"`, or `"auto"` for INT8 where validation shows that it does as well. None uses
+            the run's setting, which is `"auto"` by default.
+        data: Where the run's images are now, if they have moved. Without them only a float copy can be written.
+
+    Returns:
+        The path of the model file.
+
+    Raises:
+        BlemishError: `run` has no weights, the images are needed and missing, or `out` is an unrelated file.
+    """
     with naming_missing_extra():
         from blemish.training.export import export_run
 
@@ -146,7 +254,25 @@ def audit(
     format: str | None = None,
     task: str | None = None,
 ) -> Audit:
-    """Check a data set. With `model`, also rank doubtful labels; with `out`, write `audit.html` and `audit.json`."""
+    """Check a data set for unreadable files, faulty labels, duplicates and leaks between its splits.
+
+    Args:
+        data: A folder of labelled images. It is only read.
+        out: A folder for `audit.html` and `audit.json`. None writes nothing.
+        model: Anything that `load` takes. Its predictions are used to rank the labels that look wrong.
+        size: The long side of the network's input, to find defects too small to see. None uses that of `model`, or
+            else the size that training would choose.
+        group_pattern: A regular expression. Images whose paths give the same match belong in one split.
+        bit_depth: As for `load`.
+        format: The label format, such as `"coco"`. None detects it.
+        task: The task to read the labels for. None uses that of `model`, or else detects it.
+
+    Returns:
+        The findings, with the data set as it was read.
+
+    Raises:
+        BlemishError: The folder or the model cannot be read. Faults in single files are findings, not errors.
+    """
     from blemish.data.audit import audit_folder
 
     loaded = None if model is None else load(model, bit_depth=bit_depth)
@@ -175,14 +301,39 @@ def convert(
     format: str | None = None,
     task: str | None = None,
 ) -> Dataset:
-    """Write a copy of a detection set as `"voc"`, `"coco"`, `"yolo"` or `"labelme"`."""
+    """Write a copy of a data set with boxes in another label format. The images are copied unchanged.
+
+    Args:
+        data: A folder of labelled images. It is only read.
+        to: The format to write: `"voc"`, `"coco"`, `"yolo"` or `"labelme"`.
+        out: A new or empty folder outside `data`.
+        classes: The classes to keep, each with an optional new name, as in `"D00=crack,D40"`. None keeps all.
+        format: The label format of `data`. None detects it.
+        task: The task to read the labels for. None detects it.
+
+    Returns:
+        The data set as it was written.
+
+    Raises:
+        BlemishError: `to` is unknown, the data has no boxes, or `out` is not empty or lies inside `data`.
+    """
     from blemish.data.convert import convert
 
     return convert(data, to, Path(out), classes, format, task)
 
 
 def explainer(run: _Path) -> Explainer:
-    """Grad-CAM for a run: `blemish.explainer(run).explain(image)` gives the heat maps as arrays."""
+    """Load a run for Grad-CAM, which shows where its network found a defect. Needs the `train` extra.
+
+    Args:
+        run: A run folder or the name of a bundled model. A lone `.onnx` file cannot give gradients.
+
+    Returns:
+        An explainer, whose `explain(image)` returns heat maps as arrays.
+
+    Raises:
+        BlemishError: `run` has no weights, or they are damaged.
+    """
     with naming_missing_extra():
         from blemish.training.gradcam import Explainer
 
@@ -200,9 +351,25 @@ def study(
     classes: ClassChoice | None = None,
     **settings: Any,
 ) -> Table | None:
-    """Run or resume a study, shipped or from a TOML file. `settings` are training settings for every variant.
+    """Train every variant of a study over several seeds, and compare them. Needs the `train` extra.
 
-    Without `export` it stops at the weights and returns None; the same call with it, on any machine, finishes.
+    The same call continues a study that was interrupted.
+
+    Args:
+        name: The name of a shipped study, or a TOML file.
+        data: A folder of labelled images, or None for the clustering study, which makes its own data.
+        out: The folder for the runs, the figures and the table, as CSV, Markdown and LaTeX.
+        cpu: Use the study's smaller settings, which suit a CPU.
+        seeds: How many runs each variant gets. None uses the study's number.
+        export: False stops at the weights. The same call with True, on any machine, then finishes the study.
+        classes: As for `train`.
+        **settings: Training settings for every variant, as for `train`.
+
+    Returns:
+        The table of results, or None if training stopped at the weights.
+
+    Raises:
+        BlemishError: The study or a setting is wrong, or `out` holds a study with other data or settings.
     """
     with naming_missing_extra():
         from blemish.studies.definition import read_study

@@ -17,19 +17,27 @@ _LEAST_GOOD_PASS_RATE = 0.5
 
 
 class EscapeBound(msgspec.Struct, frozen=True):
-    """What the scored parts can and cannot show about escapes. Every count and rate is of independent parts."""
+    """What an evaluation shows about the escape rate, which is the share of defective parts that pass.
+
+    Every count and rate is of independent parts: duplicates and shots of one part count once.
+    """
 
     max_escape: float
+    """The model's target for the escape rate, between 0 and 1."""
     defective_parts: int
+    """How many defective parts were scored."""
     good_parts: int
+    """How many good parts were scored."""
     good_pass_rate: float | None
+    """The share of good parts that passed. None if no good part was scored."""
     escape_bound: float | None
-    """With 95% confidence, the escape rate is at most this."""
+    """With 95% confidence, the escape rate is at most this. None if no defective part was scored."""
     more_defective_parts: int
-    """How many more must be tested, with none escaping, to bring the bound down to `max_escape`."""
+    """How many more defective parts must be tested, none escaping, to bring the bound down to `max_escape`."""
     statement: str
+    """The finding in plain sentences, as the report shows it."""
     meets_target: bool
-    """The bound is within `max_escape`, on parts new to the model, and at least half of the good parts pass."""
+    """Whether the bound is within `max_escape`, on parts new to the model, while at least half the good parts pass."""
 
 
 class _Count(NamedTuple):

@@ -18,14 +18,17 @@ NEUTRAL_CALIBRATION: Calibration = (1.0, 0.0)
 
 
 class Rules(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    """What the factory counts as a defect, and as a part."""
+    """The factory's rules: what counts as a defect, and which images show one part."""
 
     region: tuple[_Pixel, _Pixel, _Pixel, _Pixel] | None = None
-    """A detector ignores boxes that lie wholly outside it; a classifier sees nothing else."""
+    """The area to inspect, as `x0, y0, x1, y1` in pixels, or None for the whole image.
+
+    A detector ignores boxes that lie wholly outside it. A classifier sees nothing else.
+    """
     min_size: dict[str, Annotated[float, msgspec.Meta(ge=0)]] = {}
-    """By class: a box whose longer side has fewer pixels is ignored."""
+    """The smallest defect of each class, in pixels. A box whose longer side is shorter is ignored."""
     part_pattern: str | None = None
-    """Files whose names give the same match are shots of one part."""
+    """A regular expression. Files whose paths give the same match are shots of one part."""
 
 
 class Evidence(msgspec.Struct, frozen=True):
@@ -39,69 +42,99 @@ class Evidence(msgspec.Struct, frozen=True):
     good_groups: int = 0
     defective_groups: int = 0
     under_other_rules: bool = False
-    """The rules have changed since these parts were judged, so they support no ceiling."""
+    """Whether the rules have changed since these parts were judged. If so, they support no ceiling."""
 
 
 class Thresholds(msgspec.Struct, kw_only=True, frozen=True):
-    """On an image's risk: a detector's strongest box, or a classifier's chance of any defect."""
+    """The risks at which a part passes or fails. Between them it goes to review.
+
+    An image's risk is the score of a detector's strongest box, or a classifier's probability of any defect.
+    """
 
     pass_below: float = 0.5
+    """An image passes if its risk is below this, and it is like the training images."""
     fail_from: float | None = 0.5
-    """None for a model that has seen no real defect."""
+    """An image fails if its risk is this or more. None for a model that has seen no real defect, which never fails."""
     max_escape: float = MAX_ESCAPE
+    """The target for the share of defective parts that pass."""
     max_overkill: float = MAX_OVERKILL
+    """The target for the share of good parts that fail."""
     escape_ceiling: float | None = None
-    """With 95% confidence, the true rate is at most this. None where no ceiling is known."""
+    """With 95% confidence, the true escape rate is at most this. None where no ceiling is known."""
     overkill_ceiling: float | None = None
+    """With 95% confidence, the true overkill rate is at most this. None where no ceiling is known."""
     more_defective_parts: int | None = None
-    """How many more validation parts it takes to bring the ceiling down to its target."""
+    """How many more defective validation parts would bring `escape_ceiling` down to its target. None if not known."""
     more_good_parts: int | None = None
+    """How many more good validation parts would bring `overkill_ceiling` down to its target. None if not known."""
     evidence: Evidence = msgspec.field(default_factory=Evidence)
+    """The validation risks that the thresholds were set from, kept so that they can be set again without data."""
 
 
 class OodStatistics(msgspec.Struct, kw_only=True, frozen=True):
-    """What the training images look like. `runtime/familiarity.py` measures against it."""
+    """What the training images look like, for the out-of-distribution check in `inference/ood.py`."""
 
     mean: list[float]
+    """The mean of the network's `features` output on a compressed scale, (F,)."""
     whitening: list[list[float]]
+    """The matrix, (F, F), that scales the distance from `mean` so that 1 is the limit."""
     brightness: tuple[float, float]
+    """The lowest and highest mean brightness that an image may have."""
     least_sharpness: float
+    """An unfamiliar image that is less sharp than this is called blurred. It never decides a verdict."""
     most_blank: tuple[float, float, float, float] | None = None
     """The largest shares of a view that may be black, white, of one shade, and without fine detail."""
 
 
 class Card(msgspec.Struct, kw_only=True, frozen=True):
+    """All that a model file says about itself. `Model.card` holds it."""
+
     format_version: int = FORMAT_VERSION
+    """The version of the file's format. A file that is newer than this Blemish is refused."""
     task: TaskName
+    """What the model does, such as `classify` or `detect`."""
     network: str
+    """The name of the network, as `blemish models` lists it."""
     classes: tuple[str, ...]
+    """The class names, in the order of the network's outputs."""
     input_size: tuple[int, int]
-    """Width and height."""
+    """The width and height of the network's input, in pixels."""
     resize: Literal["stretch"] = "stretch"
+    """How an image is brought to `input_size`. It is always stretched, with no padding."""
     image_size: tuple[int, int] | None = None
-    """Of a typical training image, or of a tile."""
+    """The width and height of a typical training image, or of a tile if they were tiled."""
     tile_from: int | None = None
     """An image with this many pixels or more is cut into tiles of `image_size`."""
     aspect_ratios: tuple[float, float] | None = None
     """The least and greatest width over height among the training images, or their tiles."""
     bit_depth: int | None = None
+    """How many bits the 16-bit training images used. None if they were 8-bit."""
     good_class: str | None = None
+    """A classifier's class for parts without defects. A classifier that has none passes nothing."""
     good_only: bool = False
-    """Trained on good parts and generated defects alone."""
+    """Whether the model was trained on good parts and synthetic defects alone."""
     calibration: Calibration = NEUTRAL_CALIBRATION
+    """The slope and the offset for the scores' logits, fitted on validation images."""
     score_threshold: float = 0.25
     """Boxes that score this or more are listed."""
     nms_iou: float = NMS_IOU
+    """Of two boxes of one class that overlap by more than this IoU, the weaker is dropped."""
     thresholds: Thresholds = msgspec.field(default_factory=Thresholds)
+    """The risks at which a part passes or fails."""
     rules: Rules = msgspec.field(default_factory=Rules)
+    """The factory's rules."""
     precision: Precision = "float"
+    """Whether the graph computes in `int8` or `float`."""
     source_classes: dict[str, str] = {}
     """The training data's class names, and what each became."""
     group_pattern: str | None = None
+    """The regular expression that kept related images in one split, which evaluation applies again."""
     validation: dict[str, float] = {}
+    """This file's figures on the validation images, by name."""
     graph_bytes: int = 0
-    """The file's first bytes, which hold all but the metadata."""
+    """How many of the file's first bytes hold the graph. The metadata follows them."""
     familiar: OodStatistics | None = None
+    """Statistics of the training images, for the out-of-distribution check. None turns the check off."""
 
     @property
     def task_name(self) -> str:
@@ -109,4 +142,5 @@ class Card(msgspec.Struct, kw_only=True, frozen=True):
         return "anomaly" if self.good_only else self.task
 
     def changed(self, **changes: Any) -> "Card":
+        """Return a copy with some fields replaced."""
         return msgspec.structs.replace(self, **changes)

@@ -16,25 +16,25 @@ class Evaluation(Scores):
     """A model's figures on labelled images. `to_dict()` gives them as `blemish evaluate --json` does."""
 
     task: str
-    """`classify` or `detect`."""
+    """The model's task, such as `classify` or `detect`."""
     split: str
-    """`train`, `val`, `test`, or `all` for a whole folder."""
+    """The images that were scored: `train`, `val`, `test`, or `all` for a whole folder."""
     classes: tuple[str, ...]
     """The model's classes, in the order of the confusion matrix."""
     images: int
     """How many images were scored."""
     groups: int
-    """How many of the images are independent of each other."""
+    """How many independent groups the images form. Duplicates, and shots of one part, count once."""
     promise: EscapeBound | None = None
     """The bound on the escape rate. None for a classifier without a good class."""
     risks: Evidence | None = None
-    """The risk of each scored part, good and defective apart."""
+    """The risks of the scored parts, listed separately for good and defective ones."""
     images_per_second: float = 0.0
     """The speed while scoring, decoding included."""
     trained_on: int = 0
-    """Scored images that the model trained on, itself or as a copy."""
+    """How many scored images the model trained on, either directly or through another image of their group."""
     calibrated_on: int = 0
-    """Other scored images that set its thresholds, likewise."""
+    """How many of the other scored images were used to set its thresholds, in the same sense."""
     unreadable: list[Problem] = field(default_factory=list)
     """The images that could not be read."""
 

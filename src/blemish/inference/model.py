@@ -29,13 +29,21 @@ _MAX_MODEL_BYTES = 2**31  # the most that one ONNX file can hold
 
 
 class Part(NamedTuple):
+    """The verdict on one physical part, from several images of it."""
+
     verdict: Verdict
-    """The worst of its shots'."""
+    """The worst verdict among the shots."""
     shots: list[Result]
+    """Each image's result, in the order given."""
 
 
 class Model:
-    """Safe to share between threads."""
+    """A trained network with its thresholds and rules, as `blemish.load` returns it. Threads may share one.
+
+    Attributes:
+        card: What the model file says about itself, such as its task, classes, input size, thresholds and rules.
+        path: The model file.
+    """
 
     def __init__(
         self,
@@ -46,7 +54,7 @@ class Model:
         bit_depth: int | None = None,
         tile: int | None = None,
     ) -> None:
-        """`tile` is a tile's long side in pixels; 0 never tiles, and None leaves it to the model."""
+        """Wrap an engine. `content` is the model file's bytes; `bit_depth` and `tile` are as for `load`."""
         self.card, self.engine, self.path, self.content, self.tile = card, engine, path, content, tile
         if bit_depth not in (None, *BIT_DEPTHS):
             raise BlemishError(f"The bit depth must be one of {', '.join(map(str, BIT_DEPTHS))}, not {bit_depth}.")
@@ -60,6 +68,7 @@ class Model:
 
     @property
     def bit_depth(self) -> int | None:
+        """The number of bits that 16-bit images are taken to use, or None if it is not known."""
         return self.predictor.bit_depth
 
     @bit_depth.setter
@@ -68,6 +77,19 @@ class Model:
 
     @classmethod
     def load(cls, model: str | os.PathLike[str], bit_depth: int | None = None, tile: int | None = None) -> "Model":
+        """Load a model file to run on the CPU.
+
+        Args:
+            model: A run folder, an `.onnx` file, or the name of a bundled model.
+            bit_depth: How many bits your 16-bit images use. None uses the model's own.
+            tile: Cut images into tiles whose long side has this many pixels. 0 never tiles; None lets the model decide.
+
+        Returns:
+            The model.
+
+        Raises:
+            BlemishError: The file is missing, damaged, not from Blemish or from a newer one, or an option is wrong.
+        """
         path = model_file.model_path(model)
         if path.stat().st_size > _MAX_MODEL_BYTES:
             raise BlemishError(f"{path} is too large to be an ONNX model. Give a model from `blemish train`.")
@@ -75,6 +97,7 @@ class Model:
 
     @classmethod
     def parse(cls, content: bytes, path: Path, bit_depth: int | None = None, tile: int | None = None) -> "Model":
+        """Load a model from its file's bytes. `path` only names it; nothing is read from there."""
         try:
             engine = OpenVinoEngine(content)
         except NotAModelError as error:
@@ -86,15 +109,17 @@ class Model:
 
     @property
     def checksum(self) -> str:
+        """The file's CRC-32 as eight hex digits, which names the model in logs. New thresholds or rules change it."""
         return model_file.checksum(self.content)
 
     @property
     def name(self) -> str:
+        """The name of the run folder for a `model.onnx`, and otherwise the file's name without its suffix."""
         return self.path.resolve().parent.name if self.path.name == model_file.MODEL_FILE else self.path.stem
 
     @cached_property
     def known_images(self) -> dict[str, Literal["train", "val", "test"]]:
-        """The split of each image that training saw, by digest."""
+        """The split of each image in the model's run, by the digest of the image's file."""
         text = self.engine.metadata(model_file.IMAGES_KEY) if isinstance(self.engine, OpenVinoEngine) else None
         return msgspec.json.decode(text or "{}", type=dict[str, Literal["train", "val", "test"]])
 
@@ -125,6 +150,9 @@ class Model:
             min_score: As for `predict`.
             bgr: As for `predict`.
 
+        Returns:
+            An iterator with one result for each image.
+
         Raises:
             BlemishError: `images` is None, or `min_score` is out of range. A bad item only gets a result with `error`.
         """
@@ -142,7 +170,14 @@ class Model:
         return map_in_runs(lambda run: self.inspect_run(run, min_score, root), named, are_files)
 
     def predict_part(self, shots: Iterable[ImageSource], *, bgr: bool = False) -> Part:
-        """Inspect several images of one part, and return the worst of their verdicts with each shot's result.
+        """Inspect several images of one part, and give the part the worst of their verdicts.
+
+        Args:
+            shots: The images, as for `predict_many`.
+            bgr: As for `predict`.
+
+        Returns:
+            The part's verdict, and each image's result.
 
         Raises:
             BlemishError: There are no images.
@@ -190,6 +225,7 @@ class Model:
 
 
 def checked_score(min_score: float | None) -> float | None:
+    """Return a minimum score unchanged, or raise a `BlemishError` if it is out of range."""
     if min_score is not None and not LOWEST_SCORE <= min_score <= 1:
         raise BlemishError(f"The minimum score must lie between {LOWEST_SCORE} and 1, not {min_score}.")
     return min_score

@@ -20,29 +20,52 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 
 @dataclass(frozen=True)
 class Row:
+    """One variant's results in a study's table."""
+
     name: str
+    """The variant's name."""
     runs: Mapping[str, Sequence[float]]
     """Each figure's value for every seed."""
     paper: Mapping[str, float] = field(default_factory=dict)
+    """The published value of each figure that has one."""
     baseline: "Row | None" = None
+    """The row that this one is compared with. None for the baseline itself."""
 
 
 @dataclass(frozen=True)
 class Table:
+    """The results of a study, as `blemish.study` returns them: a row for each variant, a column for each figure."""
+
     title: str
+    """The study's title."""
     figures: Sequence[str]
+    """The names of the figures, such as `map50`. Differences are tested on the first."""
     rows: Sequence[Row]
+    """Each variant's results."""
     method: str
+    """A few sentences on how the figures were obtained."""
     pictures: Sequence[str] = ()
+    """The file names of the charts and examples in the study's folder."""
     grain: float = 0.0
+    """The least standard deviation assumed between seeds, even if they happen to agree exactly."""
 
     def gap(self, row: Row) -> Estimate | None:
+        """Compare a row with its baseline on the first figure.
+
+        Args:
+            row: One of `rows`.
+
+        Returns:
+            The difference of the means with its 95% margin, which allows for the number of comparisons in the table.
+            None for a row without a baseline.
+        """
         if row.baseline is None:
             return None
         comparisons = sum(other.baseline is not None for other in self.rows)
         return difference(row.runs[self.figures[0]], row.baseline.runs[self.figures[0]], comparisons, self.grain)
 
     def cells(self) -> list[list[str]]:
+        """Return the table as text: a header, then each variant's means with their 95% margins."""
         columns = [(figure, any(figure in row.paper for row in self.rows)) for figure in self.figures]
         header = ["Variant"]
         for figure, is_published in columns:
@@ -56,6 +79,7 @@ class Table:
         return lines
 
     def statements(self) -> list[str]:
+        """Return a sentence for each comparison with a baseline, saying whether the difference exceeds the noise."""
         figure, lines = self.figures[0], []
         for row in self.rows:
             if (gap := self.gap(row)) is not None and row.baseline is not None:
@@ -68,12 +92,17 @@ class Table:
         return lines
 
     def write(self, folder: Path) -> None:
+        """Write `table.csv`, `table.md` and `table.tex`, replacing any earlier ones.
+
+        Args:
+            folder: The folder to write them in.
+        """
         write_file(folder / "table.csv", self._csv())
         write_file(folder / "table.md", self._markdown())
         write_file(folder / "table.tex", self._latex())
 
     def _csv(self) -> str:
-        header = [f"{figure}{part}" for figure in self.figures for part in ("", "_low", "_high", "_paper")]
+        header = [f"{figure}{suffix}" for figure in self.figures for suffix in ("", "_low", "_high", "_paper")]
         lines: list[list[object]] = [
             ["variant", "seeds", *header, "difference", "difference_low", "difference_high", "exceeds_noise"]
         ]
@@ -91,9 +120,9 @@ class Table:
 
         header, *body = [f"| {' | '.join(map(text, line))} |" for line in self.cells()]
         rule = "|---|" + "---:|" * (len(self.cells()[0]) - 1)
-        parts = [f"# {text(self.title)}", text(self.method), "\n".join((header, rule, *body))]
-        parts += ["\n".join(f"- {text(line)}" for line in self.statements())]
-        return "\n\n".join((*parts, *(f"![{name}]({name})" for name in self.pictures))) + "\n"
+        blocks = [f"# {text(self.title)}", text(self.method), "\n".join((header, rule, *body))]
+        blocks += ["\n".join(f"- {text(line)}" for line in self.statements())]
+        return "\n\n".join((*blocks, *(f"![{name}]({name})" for name in self.pictures))) + "\n"
 
     def _latex(self) -> str:
         def text(words: str) -> str:

@@ -31,14 +31,24 @@ _LONGEST_PICTURE = 1600
 
 @dataclass(frozen=True)
 class Explanation:
+    """A model's result for one image, with heat maps of where the network found its evidence."""
+
     result: Result
+    """The verdict and what was found, from the run's weights in PyTorch."""
     maps: dict[str, Floats]
-    """By scale: (height, width) as the network saw the image, in 0..1."""
+    """One heat map for each scale, by name. Each is (height, width) of the image as scaled for the network, in 0..1."""
     fused: Floats
-    """The scales added with equal weights, in 0..1."""
+    """The sum of the maps, of the same shape, scaled to peak at 1."""
 
 
 class Explainer:
+    """Grad-CAM for one run, as `blemish.explainer` returns it. It runs on the CPU, in one thread at a time.
+
+    Attributes:
+        model: The run's weights as a model that predicts in PyTorch.
+        card: That model's card.
+    """
+
     def __init__(self, run: str | os.PathLike[str]) -> None:
         self.model = load_in_pytorch(run, "cpu")
         self.card, self._network = self.model.card, load_weights(run).network().requires_grad_(False)
@@ -50,7 +60,17 @@ class Explainer:
             )
 
     def explain(self, image: ImageSource) -> Explanation:
-        """Explains a classifier's likeliest defect, or the summed scores of a detector's boxes."""
+        """Compute heat maps for a classifier's likeliest defect, or for the summed scores of a detector's boxes.
+
+        Args:
+            image: A path, a file's bytes, a PIL image or an RGB array. Of several pages, the worst is explained.
+
+        Returns:
+            The result and its heat maps.
+
+        Raises:
+            BlemishError: The image cannot be read.
+        """
         picture = self.model.predictor.read(image)
         result = self.model.inspect(picture, name_of(image))
         pixels = (picture, *picture.more_pages)[result.page - 1].pixels
@@ -63,6 +83,7 @@ class Explainer:
         return Explanation(result, maps, _unit_peak(np.sum(list(maps.values()), 0)))
 
     def _heat(self, pixels: Pixels) -> dict[str, Floats]:
+        """Return each explained layer's heat map, (height, width), for one view at the input size."""
         with torch.enable_grad():
             raw = self._network(torch.tensor(pixels).permute(2, 0, 1)[None].float().requires_grad_())
             gradients = torch.autograd.grad(
@@ -80,6 +101,7 @@ class Explainer:
 
 
 def _enlarged(heat: Floats, size: Size, starts_at_corner: bool) -> Floats:
+    """Enlarge a feature map to `size`, with each cell centred on the pixel that it was computed around."""
     strides = np.array(size) / heat.shape[::-1]
     matrix = np.column_stack((np.diag(strides), np.zeros(2) if starts_at_corner else (strides - 1) / 2))
     return cast(
@@ -92,7 +114,10 @@ def _unit_peak(heat: Floats) -> Floats:
 
 
 def explain_files(run: str | os.PathLike[str], paths: Sequence[str], out: Path) -> Iterator[tuple[Result, list[Path]]]:
-    """Saves `NAME.jpg` with the fused map and, where the network has several scales, `NAME.stride-N.jpg` for each."""
+    """Explain each image, and yield its result with the pictures that were saved for it in `out`.
+
+    `NAME.jpg` shows the fused map. A network with several scales also gets `NAME.stride-N.jpg` for each.
+    """
     explainer, images, folder = Explainer(run), require_images(paths), PictureFolder(out, paths)
     for image in images:
         place = folder.place(image)
