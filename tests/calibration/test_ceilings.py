@@ -19,7 +19,7 @@ from blemish.metrics.intervals import exact_bound, parts_to_promise
 from blemish.metrics.thresholds import expected_high_cut, high_cut, low_cut
 
 CARD = Card(task="classify", network="", classes=("good", "dent"), input_size=(64, 64), good_class="good")
-FORMAT_1 = Path(__file__).with_name("format-1") / "run"
+FORMAT_1 = Path(__file__).parents[1] / "format-1" / "run"
 
 
 @pytest.mark.parametrize(("hits", "count"), [(0, 12), (1, 9), (7, 200), (120, 3000)])

@@ -4,6 +4,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from blemish.inference.scores import box_chances, least_box_score
 from conftest import csv_rows, json_rows, put, run_cli, snapshot, surface
 
 import blemish
@@ -15,7 +16,6 @@ from blemish.core.card import Card, Evidence, Thresholds
 from blemish.data.dataset import content_digest
 from blemish.data.synthetic import surface_with_defects, write_class_folders, write_voc
 from blemish.inference.model_file import with_metadata
-from blemish.inference.scores import box_chances, least_box_score
 from blemish.inference.verdicts import Finding, judge
 from blemish.metrics.intervals import exact_bound
 from blemish.pretraining.surfaces import generated_surface
@@ -125,7 +125,7 @@ def test_thresholds_are_set_again_without_training(detector, tmp_path):
 
 
 def test_thresholds_rest_on_no_copy_of_a_training_image(tmp_path):
-    model, data = blemish.load(Path(__file__).with_name("format-1") / "run"), tmp_path / "data"
+    model, data = blemish.load(Path(__file__).parents[1] / "format-1" / "run"), tmp_path / "data"
     write_voc(data, 12, (128, 96), seed=4)
     trained = {}
     for path in sorted((data / "images").iterdir())[:4]:

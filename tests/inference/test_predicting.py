@@ -222,7 +222,7 @@ print(attempts, Telemetry.opted_out_by_env(), os.environ["ORT_DISABLE_TELEMETRY"
 
 @pytest.mark.parametrize("name", ["classifier", "detector"])
 def test_the_model_file_example_in_the_docs_matches_predict(name, request, tmp_path):
-    page = (Path(__file__).parents[1] / "docs" / "model-file.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "model-file.md").read_text("utf-8")
     model = blemish.load(blemish.export(request.getfixturevalue(name), tmp_path / "model.onnx", precision="float"))
     size = model.card.input_size
     images = [

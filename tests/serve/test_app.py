@@ -194,7 +194,7 @@ def test_the_log_flushes_the_drive_and_refuses_only_an_sqlite_without_partial_in
 
 
 def test_corrections_leave_a_log_of_format_1_to_the_server_that_wrote_it(tmp_path):
-    folder = shutil.copytree(Path(__file__).with_name("format-1") / "log", tmp_path / "log")
+    folder = shutil.copytree(Path(__file__).parents[1] / "format-1" / "log", tmp_path / "log")
     before = (folder / LOG_FILE).read_bytes()
     assert len(blemish.corrections(folder, tmp_path / "data").samples) == 1
     assert (folder / LOG_FILE).read_bytes() == before

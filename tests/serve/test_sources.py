@@ -16,7 +16,7 @@ from conftest import put, wait_for
 from fastapi.testclient import TestClient
 from PIL import Image
 from roads import exact_model
-from test_serving import gate, logged
+from serve.test_app import gate, logged
 
 from blemish.core.card import Rules
 from blemish.data.dataset import content_digest
@@ -405,7 +405,7 @@ def test_a_folder_that_vanishes_is_unhealthy_until_it_is_back(line, is_deleted):
 
 
 def test_a_file_that_a_log_of_format_1_holds_is_not_inspected_again(line):
-    shutil.copytree(Path(__file__).with_name("format-1") / "log", line.log)
+    shutil.copytree(Path(__file__).parents[1] / "format-1" / "log", line.log)
     for number in (1, 2):
         os.utime(put(line.camera / f"{number}.jpg", shot(number)), (number, number))
     with closing(sqlite3.connect(line.log / LOG_FILE)) as db, db:

@@ -103,7 +103,7 @@ def cluster(monkeypatch):
 
 
 def spread_on(cluster, job, images):
-    model = blemish.load(Path(__file__).with_name("format-1") / "run")
+    model = blemish.load(Path(__file__).parents[1] / "format-1" / "run")
     return list(executors.spread(model, job, images, cluster.scheduler_address))
 
 

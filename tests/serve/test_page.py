@@ -104,7 +104,7 @@ def test_a_token_is_asked_for_and_a_class_is_corrected(page, classifier, tmp_pat
 def test_a_backlog_is_not_the_current_verdict_and_a_full_disk_loses_no_review(page, tmp_path):
     import resource
 
-    model, camera = Path(__file__).with_name("format-1") / "run", tmp_path / "camera"
+    model, camera = Path(__file__).parents[1] / "format-1" / "run", tmp_path / "camera"
     os.utime(put(camera / "old.png", surface(1) // 9), (5, 5))
     with serving(model, "--log", tmp_path / "log", "--watch", camera) as (url, server):
         page.goto(url)

@@ -22,7 +22,7 @@ from blemish.serve.app import make_app
 from blemish.serve.log import LOG_FILE, Log, Review
 from blemish.serve.settings import Settings
 
-FORMAT_1 = Path(__file__).with_name("format-1")
+FORMAT_1 = Path(__file__).parents[1] / "format-1"
 
 
 def with_files_limited_to(size, *arguments):
