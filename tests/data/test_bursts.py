@@ -176,3 +176,21 @@ def test_exif_gives_the_time_to_a_fraction_of_a_second(kind):
     content = encoded(kind, exif=exif(NOON + timedelta(seconds=0.25)))
     assert capture_time(content, "20200101_000000.jpg") == NOON.timestamp() + 0.25
     assert capture_time(encoded(kind, exif=b"Exif\0\0broken"), "1.jpg") is None
+
+
+def kerb(seed):
+    """A scene whose detail is all in a wavy edge that crosses the frame."""
+    course = cv2.GaussianBlur(np.random.default_rng(seed).normal(size=(2, 200)), (41, 1), 4)
+    rows, columns = np.mgrid[:160, :160]
+    across = columns + 60 * course[0, rows + 20] > 50, rows + 60 * course[1, columns + 20] > 110
+    return cv2.GaussianBlur(70.0 + 60 * across[0] + 70 * across[1], (0, 0), 1)
+
+
+def test_edges_that_leave_the_frame_identify_a_place(tmp_path):
+    rng = np.random.default_rng(0)
+    parts = [[shot(kerb(seed), rng)] for seed in range(30)]
+    for seed in range(5):
+        passing_car = cv2.rectangle(kerb(seed), (130, 0), (150, 10), 250, -1)
+        parts[seed].append(shot(passing_car, rng, shake=1))
+    found, filmed = found_and_filmed(tmp_path, parts)
+    assert found == filmed

@@ -277,7 +277,7 @@ def _from_jpeg(data: bytes, sizer: Sizer | None, grey: bool) -> tuple[Pixels, Si
     size, is_grey = stored
     if size[0] * size[1] > MAX_PIXELS:
         raise _too_many_pixels()
-    orientation = _header(_open(data)).orientation if jpeg.may_be_turned(data) else 1
+    orientation = _header(_open(data)).orientation if jpeg.has_metadata(data) else 1
     upright = size[::-1] if orientation >= 5 else size
     wanted = (sizer and sizer(upright)) or upright
     pixels = jpeg.decode(data, size, min(upright[0] / wanted[0], upright[1] / wanted[1]), grey or is_grey)

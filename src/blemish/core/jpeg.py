@@ -26,7 +26,7 @@ def stored_size(data: bytes) -> tuple[Size, bool] | None:
     return ((width, height), colours == "Gray") if colours in ("Gray", "YCbCr") else None
 
 
-def may_be_turned(data: bytes) -> bool:
+def has_metadata(data: bytes) -> bool:
     """EXIF and XMP share a marker, which compressed pixels never hold."""
     return _METADATA in data
 

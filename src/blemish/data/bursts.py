@@ -8,20 +8,20 @@ only position, order and capture time tell one part from the next.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from blemish.core.arrays import Floats, Pixels
-from blemish.data.duplicates import search_index, share_grain, share_texture
+from blemish.core.arrays import Floats
 from blemish.data.frames import Frames, thumbnail_noise
+from blemish.data.neighbours import nearest_points
+from blemish.data.texture import Texture, TextureMatch
 from blemish.data.union_find import UnionFind
 
 _OUTLINE_SIDE = 16
 _CANDIDATES = 3
 _MOST_ROUNDS = 12
-_SEARCH_EFFORT = 48
 
 _VIBRATION = 4.6
 """The width in pixels of the square that a shaking scene stays in: two pixels to each side, and measuring error."""
@@ -97,8 +97,9 @@ class _Scenes:
         if len(self.sets.subsets()) < len(self.places.subsets()):
             self._join_nearest(self.sets)
 
-    def thumbnail(self, frame: int) -> Pixels:
-        return cast(Pixels, self.frames.thumbnails[self.images[frame]])
+    def match(self, first: int, second: int) -> TextureMatch:
+        thumbnails, images = self.frames.thumbnails, self.images
+        return TextureMatch(Texture(thumbnails[images[first]]), Texture(thumbnails[images[second]]))
 
     def distance(self, first: int, second: int) -> float:
         return cv2.norm(self.outlines[first], self.outlines[second])
@@ -124,7 +125,7 @@ class _Scenes:
             if len(subsets) < 2 or not asking or idle_rounds == 2:
                 return
             leaders = [members[number % len(members)] for members in subsets]
-            for first, second, distance in _nearest(self.outlines[leaders], asking, _CANDIDATES):
+            for first, second, distance in nearest_points(self.outlines[leaders], asking, _CANDIDATES):
                 if distance <= self._reach[leaders[first]] and not sets.connected(leaders[first], leaders[second]):
                     self._compare(leaders[first], leaders[second])
             idle_rounds += len(sets.subsets()) == len(subsets)
@@ -155,25 +156,14 @@ class _Scenes:
         return bool(np.ptp(self.positions[list(members)], axis=0).max() <= widths * limit)
 
 
-def _nearest(points: Floats, asking: Sequence[int], count: int) -> Iterator[tuple[int, int, float]]:
-    """Pairs each `asking` index into (N, D) points with about its `count` nearest others, and their distance."""
-    points = points.astype(np.float32)
-    found, squared = search_index(points).knnSearch(
-        points[asking], min(count + 1, len(points)), params={"checks": _SEARCH_EFFORT}
-    )
-    for first, others, distances in zip(asking, found.tolist(), np.sqrt(squared).tolist(), strict=True):
-        for second, distance in zip(others, distances, strict=True):
-            if second not in (first, -1):
-                yield first, second, distance
-
-
 def _shaken_parts(scenes: _Scenes, scene: list[int]) -> list[list[int]]:
     """The sets of a scene's frames that show one part, moved by vibration."""
     places = sorted({scenes.places[frame] for frame in scene})
     if len(places) == 1:
         return []
     # Positions are measured from frame to frame, so their errors add up over a long burst.
-    if scenes.only_shakes(scene, 1.5) and share_texture(*map(scenes.thumbnail, places[:2])):
+    match = scenes.match(places[0], places[1])
+    if scenes.only_shakes(scene, 1.5) and (not match.is_mostly_edges or match.shares_grain):
         return [scene]
     if scenes.only_shakes(scene):
         if _fills_the_data(scenes, scene):
@@ -191,16 +181,16 @@ def _shaken_parts(scenes: _Scenes, scene: list[int]) -> list[list[int]]:
 def _sharing_grain(scenes: _Scenes, places: list[int]) -> list[list[int]]:
     """Where positions say nothing, grain that is too faint to tell scenes apart may still tell parts apart."""
     parts = UnionFind(places)
-    for first, second, _ in _nearest(scenes.positions[places], range(len(places)), _CANDIDATES + 1):
+    for first, second, _ in nearest_points(scenes.positions[places], range(len(places)), _CANDIDATES + 1):
         pair = places[first], places[second]
-        if not parts.connected(*pair) and share_grain(*map(scenes.thumbnail, pair)):
+        if not parts.connected(*pair) and scenes.match(*pair).shares_grain:
             parts.merge(*pair)
     return parts.subsets()
 
 
 def _clusters(scenes: _Scenes, places: list[int]) -> list[list[int]]:
     """Where the names are in no useful order: places that lie closer together than parts dropped at random would."""
-    neighbours = list(_nearest(scenes.positions[places], range(len(places)), 8))
+    neighbours = list(nearest_points(scenes.positions[places], range(len(places)), 8))
     for step, least_places, widest, least_share in _CLUSTERINGS:
         clusters = UnionFind(places)
         for first, second, distance in neighbours:

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 from PIL import ExifTags, Image
 
+from blemish.core import jpeg
+
 _FORMATS_WITH_EXIF = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF")
 _DATE_AND_TIME = re.compile(
     r"""(?<!\d)((?:19|20)\d\d)[-_.:]?(\d\d)[-_.:]?(\d\d)
@@ -24,6 +26,8 @@ def capture_time(content: bytes, name: str) -> float | None:
 
 
 def _exif_time(content: bytes) -> float | None:
+    if jpeg.stored_size(content) and not jpeg.has_metadata(content):
+        return None
     try:
         # The base method reads the header alone, where PNG's own would decode the image.
         tags = Image.Image.getexif(Image.open(io.BytesIO(content), formats=_FORMATS_WITH_EXIF)).get_ifd(

@@ -14,7 +14,7 @@ from blemish.core.threads import map_ahead, opencv_on_one_thread
 from blemish.data.bursts import bursts
 from blemish.data.capture_times import capture_time
 from blemish.data.dataset import Dataset, Problem
-from blemish.data.duplicates import near_copies
+from blemish.data.duplicates import near_duplicates
 from blemish.data.frames import SIDE, Frames, pixel_noise
 from blemish.data.loading import unreadable
 from blemish.data.union_find import UnionFind
@@ -82,7 +82,7 @@ def _copies(dataset: Dataset, thumbnails: Pixels, times: list[float | None]) -> 
     frames = Frames(thumbnails, [sample.size for sample in samples], measure_noise)
     with opencv_on_one_thread():
         parts = bursts(frames, [times[index] for index in distinct])
-        parts += near_copies(frames, parts)
+        parts += near_duplicates(frames, parts)
     sets = UnionFind(range(len(dataset.samples)))
     for members in (*by_content.values(), *([distinct[image] for image in part] for part in parts)):
         sets.merge_all(members)
