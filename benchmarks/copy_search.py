@@ -23,7 +23,7 @@ ORIGINALS, PLANTED = 400, 100
 
 
 def disguise(source: Path, target: Path, rng: np.random.Generator) -> None:
-    """Flipped or turned, resized, relit and recompressed, all at once."""
+    """Save a copy that is flipped or turned, resized, relit and recompressed, all at once."""
     image = Image.open(source).convert("RGB").transpose(Image.Transpose(rng.integers(7)))
     scale = rng.uniform(0.5, 1.3)
     image = image.resize(
@@ -36,16 +36,19 @@ def disguise(source: Path, target: Path, rng: np.random.Generator) -> None:
 
 
 def hide(sources: list[Path], folder: Path) -> None:
+    """Copy the images into one class folder, under numbers that say nothing about them."""
     (folder / "a").mkdir()
     for number, source in enumerate(sources):
         shutil.copyfile(source, folder / "a" / f"{number}.jpg")
 
 
 def found_groups(folder: Path) -> list[set[int]]:
+    """Return the sets of duplicates that the audit finds, by the images' numbers."""
     return [{int(Path(name).stem) for name in names} for names in blemish.audit(folder).duplicates]
 
 
 def planted_copies(data: Path, folder: Path, rng: np.random.Generator) -> str:
+    """Mix disguised copies into a sample of the data, and report how many are found."""
     sources = [Path(path) for path in rng.permutation(list(find_images([data])))[:ORIGINALS]]
     hide(sources, folder)
     count = len(sources)
@@ -58,6 +61,7 @@ def planted_copies(data: Path, folder: Path, rng: np.random.Generator) -> str:
 
 
 def shots_of_one_part(data: Path, folder: Path, rng: np.random.Generator) -> str:
+    """Report how many of the shots that `groups.csv` puts together are joined without it."""
     rows = rng.permutation(list(csv.DictReader((data / "groups.csv").read_text("utf-8").splitlines())))
     hide([data / row["image"] for row in rows], folder)
     parts = defaultdict(list)

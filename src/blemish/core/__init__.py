@@ -1,1 +1,1 @@
-"""Images, boxes, results and errors: what every other layer speaks."""
+"""The basics that every other layer uses: images, boxes, files, results and errors."""

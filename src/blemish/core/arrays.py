@@ -1,12 +1,13 @@
-"""Names for the NumPy arrays that cross module borders."""
+"""Type aliases for arrays, sizes and windows, and even sampling of a sequence."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]
-"""(height, width, 3), RGB."""
+"""An 8-bit image: (height, width, 3) in RGB, or (height, width) if it is grey."""
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
@@ -15,3 +16,10 @@ Size = tuple[int, int]
 """(width, height) in pixels."""
 Window = tuple[int, int, int, int]
 """x0, y0, x1, y1 in pixels."""
+
+_Item = TypeVar("_Item")
+
+
+def evenly_spaced(items: Sequence[_Item], count: int) -> Sequence[_Item]:
+    """Return at most `count` of the items at equal steps, starting with the first."""
+    return items[:: -(-len(items) // count) or 1]

@@ -24,15 +24,19 @@ _EXTRAS = {
 
 
 class BlemishError(Exception):
-    """A request that is refused. The message gives the cause and the remedy."""
+    """Blemish refused a request, because of its arguments, its data or its files.
+
+    The message names the cause and the remedy, and can be shown to an operator as it is.
+    """
 
 
 class UnreadableImageError(BlemishError):
-    """One image cannot be read. Batches record it and go on."""
+    """An image cannot be read. Batch prediction records this in the image's result and continues."""
 
 
 @contextmanager
 def naming_missing_extra() -> Iterator[None]:
+    """Turn the failed import of an optional package into a `BlemishError` that says which extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -29,28 +29,29 @@ _NUMBER = re.compile(r"([0-9]{1,100})")
 
 
 def natural_key(name: str) -> tuple[object, str]:
-    """Sorts `2.jpg` before `10.jpg`."""
+    """Return a sort key that ignores letter case and puts `2.jpg` before `10.jpg`."""
     pieces: list[Any] = _NUMBER.split(name.casefold())
     pieces[1::2] = map(int, pieces[1::2])
     return pieces, name
 
 
 def spelled(name: str) -> str:
-    """A file name that is not valid Unicode, with escapes for its stray bytes."""
+    """Return a file name as valid Unicode, with backslash escapes for any bytes that could not be decoded."""
     return name.encode("utf-8", "backslashreplace").decode()
 
 
 def is_image_name(name: str) -> bool:
+    """Say whether a name has an image's suffix, including those of formats that cannot be decoded."""
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def matched(pattern: str | None, path: str) -> str | None:
-    """Return what a regular expression, or its brackets, match in a file's name, or else in its path."""
+    """Return what a regular expression, or its groups, match in a file's name, or else in its path."""
     return (found := match_in_path(pattern, path)) and found[1]
 
 
 def match_in_path(pattern: str | None, path: str) -> tuple[str, str] | None:
-    """Return the folder in which the match of `matched` begins, and that match."""
+    """Return the folder in which the pattern's match begins, and the text that `matched` gives."""
     if pattern is None:
         return None
     path = path.replace("\\", "/")  # on any system: a Windows client may send it to a worker or a server
@@ -66,12 +67,13 @@ def match_in_path(pattern: str | None, path: str) -> tuple[str, str] | None:
 
 
 def check_outside(out: Path, inputs: str | os.PathLike[str], what: str = "the data folder") -> None:
+    """Refuse an output path that lies inside the folder `inputs`, which the message calls `what`."""
     if out.resolve().is_relative_to(Path(inputs).resolve()):
         raise BlemishError(f"{out} is inside {what}. Choose a folder outside it.")
 
 
 def check_replaceable(path: Path, what: str, mark: bytes, within: int = 0) -> None:
-    """Refuses a file that is not `what`, known by a `mark` that begins in its first `within` bytes."""
+    """Refuse to replace a file unless it is `what`, known by a `mark` that begins in its first `within` bytes."""
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -94,7 +96,7 @@ def _not_replaceable(path: Path, what: str) -> BlemishError:
 
 
 def walk(folder: str, in_order: bool = True, _ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Every file under a folder in natural order, without hidden files and other programs' litter."""
+    """Yield every file under a folder, skipping hidden files and system folders. `in_order` sorts them naturally."""
     real = os.path.realpath(folder)
     if real in _ancestors:  # a link back up the tree
         return
@@ -109,7 +111,7 @@ def walk(folder: str, in_order: bool = True, _ancestors: frozenset[str] = frozen
 
 
 def expand_wildcards(paths: list[str]) -> list[str]:
-    """Windows' shells leave `*` and `?` to the program. Brackets are common in names, so they stay literal."""
+    """Expand `*` and `?`, which Windows' shells leave to the program. Brackets are common in names and stay literal."""
 
     def matches(path: str) -> list[str]:
         if not {"*", "?"} & set(path) or os.path.lexists(path):
@@ -139,7 +141,7 @@ def find_images(paths: Iterable[str | os.PathLike[str]], skipped: list[str] | No
 
 
 def _holds_an_image(path: str) -> bool:
-    from blemish.core.images import has_image_header  # here, so that the command starts without NumPy
+    from blemish.core.image_files import has_image_header  # here, so that the command starts without NumPy
 
     return Path(path).is_file() and has_image_header(path)
 
@@ -153,8 +155,11 @@ def common_folder(paths: Iterable[str | os.PathLike[str]]) -> str:
         return ""
 
 
-def _patiently(change: Callable[..., object], *arguments: object) -> None:
-    """Windows refuses to move a file that is open, and virus scanners open every new one for a moment."""
+def _retrying(change: Callable[..., object], *arguments: object) -> None:
+    """Call `change`, and retry for a few seconds if permission is denied.
+
+    Windows refuses to move a file that is open, and virus scanners open every new one for a moment.
+    """
     for pause in _PAUSES_WHILE_IN_USE:
         with suppress(PermissionError):
             change(*arguments)
@@ -164,7 +169,7 @@ def _patiently(change: Callable[..., object], *arguments: object) -> None:
 
 
 def try_to_remove(path: Path) -> bool:
-    """False for a file that stays, as one that is open does on Windows."""
+    """Delete a file if it exists. Return False if that fails, as it does for an open file on Windows."""
     try:
         path.unlink(missing_ok=True)
     except OSError:
@@ -174,7 +179,10 @@ def try_to_remove(path: Path) -> bool:
 
 @contextmanager
 def replacing(target: Path, durable: bool = True) -> Iterator[Path]:
-    """Yields a path to write; it takes the target's place only once it is whole and, if `durable`, on disk."""
+    """Yield a temporary path to write, which replaces `target` atomically when the block succeeds.
+
+    With `durable`, the content is flushed to disk first.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.stem[:40]}.{os.getpid()}-{threading.get_ident()}.partial{target.suffix}")
     try:
@@ -182,24 +190,29 @@ def replacing(target: Path, durable: bool = True) -> Iterator[Path]:
         if durable:
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
-        _patiently(partial.replace, target)
+        _retrying(partial.replace, target)
     finally:
         try_to_remove(partial)
 
 
 def remove_partial_files(folder: Path) -> None:
+    """Delete the temporary files that interrupted calls of `replacing` left in a folder."""
     for path in folder.glob(".*.[0-9]*-[0-9]*.partial*"):
         try_to_remove(path)
 
 
 def write_file(target: Path, content: str | bytes) -> None:
+    """Write a file atomically, with text as UTF-8."""
     with replacing(target) as partial:
         partial.write_bytes(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
 
 
 @contextmanager
 def building(target: Path) -> Iterator[Path]:
-    """Yields a folder to fill; it becomes the target, which must be absent or empty, only once it is whole."""
+    """Yield a temporary folder to fill, which becomes `target` when the block succeeds.
+
+    The target must be absent or empty.
+    """
     target = target.resolve()
     partial = target.with_name(f".{target.name[:40]}.{os.getpid()}.partial")
     partial.mkdir(parents=True)
@@ -207,8 +220,8 @@ def building(target: Path) -> Iterator[Path]:
         yield partial
         if target.is_dir() and not any(target.iterdir()):  # it may be a terminal's current folder, and must stay
             for entry in list(partial.iterdir()):
-                _patiently(entry.rename, target / entry.name)
+                _retrying(entry.rename, target / entry.name)
         else:
-            _patiently(partial.rename, target)
+            _retrying(partial.rename, target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Decoding JPEG files with libjpeg-turbo directly, which is quicker than through Pillow or OpenCV, and sees damage."""
+"""Decoding JPEG files with libjpeg-turbo, which is quicker than Pillow or OpenCV, and reports damage."""
 
 from typing import cast
 
@@ -10,13 +10,13 @@ from blemish.core.errors import UnreadableImageError
 
 _START, _METADATA = b"\xff\xd8\xff", b"\xff\xe1"
 _REDUCTIONS = (8, 4, 2)
-"""Other eighths decode more slowly than the whole image."""
+"""The factors that save time. At other scales, decoding is slower than at full size."""
 _LOST_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
-"""In libjpeg's warnings. After these it makes up the rest of the picture; its others are about harmless quirks."""
+"""Words in those of libjpeg's warnings after which it makes up the rest of the picture. The others are harmless."""
 
 
 def stored_size(data: bytes) -> tuple[Size, bool] | None:
-    """With whether the file is grey. None for all but a usual JPEG."""
+    """Return a JPEG's size before any EXIF turn, and whether it is grey. Return None for other or unusual files."""
     if not data.startswith(_START):
         return None
     try:
@@ -27,12 +27,15 @@ def stored_size(data: bytes) -> tuple[Size, bool] | None:
 
 
 def has_metadata(data: bytes) -> bool:
-    """EXIF and XMP share a marker, which compressed pixels never hold."""
+    """Say whether a JPEG may hold EXIF or XMP data. They share a marker, which compressed pixels never contain."""
     return _METADATA in data
 
 
 def decode(data: bytes, size: Size, spare: float, grey: bool) -> Pixels | None:
-    """As stored, and up to `spare` times smaller than its `size`. None for a file with a quirk."""
+    """Decode a JPEG of `size` without turning it, and shrink it by a factor of at most `spare`.
+
+    Return (H, W, 3) pixels, or (H, W) with `grey`, or None if libjpeg warns of something harmless.
+    """
     factor = next((factor for factor in _REDUCTIONS if factor <= spare), 1)
     width, height = (-(-size[0] // factor), -(-size[1] // factor)) if factor > 1 else (0, 0)
     try:
@@ -45,6 +48,7 @@ def decode(data: bytes, size: Size, spare: float, grey: bool) -> Pixels | None:
 
 
 def saved_again(pixels: Pixels, quality: int) -> Pixels:
+    """Return (H, W, 3) pixels as they would be after saving them as a JPEG of this quality."""
     return cast(
         Pixels, cv2.imdecode(cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, quality))[1], cv2.IMREAD_COLOR)
     )

@@ -1,4 +1,4 @@
-"""From a detector's candidates to one box per defect."""
+"""Non-maximum suppression, which reduces a detector's candidates to one box for each defect."""
 
 import cv2
 import numpy as np
@@ -12,9 +12,10 @@ _MOST_DETECTIONS = 300
 
 
 def nms(corners: Floats, scores: Floats, size: Size, min_score: float, iou: float) -> Boxes:
-    """Greedy non-maximum suppression within each class, strongest first.
+    """Suppress, within each class, the boxes that overlap a stronger one by more than `iou`.
 
-    `corners` (N, 4) are fractions of the image and `scores` are (N, classes); the result is in pixels of `size`.
+    `corners` (N, 4) are fractions of the image, and `scores` are (N, classes). The result is in pixels of `size`,
+    with the strongest box first.
     """
     cells, classes = np.nonzero(scores >= min_score)
     if not len(cells):

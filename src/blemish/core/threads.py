@@ -1,4 +1,4 @@
-"""Ordered work on a few threads. Decoding and inference release the interpreter lock, so threads fill the cores."""
+"""Parallel maps that keep their order. Decoding and inference release the interpreter lock, so threads are enough."""
 
 import os
 from collections import deque
@@ -13,16 +13,17 @@ import cv2
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_LONGEST_RUN = 32
+_MAX_BATCH = 32
 
 
 def usable_cores() -> int:
+    """Return the number of CPU cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
 def opencv_on_one_thread() -> Iterator[None]:
-    """For while every core is busy anyway: OpenCV's own threads would only spin against the others."""
+    """Switch off OpenCV's own threads inside the block. When every core is busy, they would only compete."""
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
@@ -35,7 +36,11 @@ def opencv_on_one_thread() -> Iterator[None]:
 def map_ahead(
     work: Callable[[Item], Outcome], items: Iterable[Item], workers: int = 0, ahead: int = 8
 ) -> Iterator[Outcome]:
-    """Like `map`, with at most `ahead` items a worker in flight, so memory stays flat however long the input."""
+    """Apply `work` to the items on a thread pool, and yield the outcomes in order.
+
+    At most `ahead` items for each worker are pending, so memory stays flat however long the input is. By default there
+    is one worker for each core.
+    """
     workers = workers or usable_cores()
     pending: deque[Future[Outcome]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="blemish")
@@ -54,8 +59,12 @@ def map_ahead(
 def map_in_runs(
     work: Callable[[list[Item]], list[Outcome]], items: Iterable[Item], at_hand: bool = True
 ) -> Iterator[Outcome]:
-    """Runs of small items that are all `at_hand` save hand-overs. They grow, so that a short job still spreads."""
-    workers, remaining, longest = usable_cores(), iter(items), _LONGEST_RUN if at_hand else 1
+    """Apply `work` to batches of the items on a thread pool, and yield each item's outcome in order.
+
+    Batches start with one item and grow, so that a short job still uses every core. Set `at_hand` to False for items
+    that arrive over time: each is then a batch of its own, and never waits for the next.
+    """
+    workers, remaining, longest = usable_cores(), iter(items), _MAX_BATCH if at_hand else 1
     runs = (list(islice(remaining, min(longest, 1 + number // workers))) for number in count())
     for outcomes in map_ahead(work, takewhile(bool, runs), workers, ahead=3 if at_hand else 8):
         yield from outcomes

@@ -1,4 +1,4 @@
-"""One box for a defect that several tiles, or several frames, each see a piece of."""
+"""Merging the boxes of a defect that several tiles, or several frames, each show a piece of."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -11,7 +11,7 @@ from blemish.core.arrays import Flags, Floats
 from blemish.core.boxes import Boxes, areas, pairwise_iou, pairwise_overlap
 
 MERGED_FROM = 0.1
-"""Weaker boxes are never merge_views, so that clutter cannot stretch a real defect's box."""
+"""The lowest score of a box that is merged. Weaker boxes could stretch a real defect's box over clutter."""
 
 _EDGE = 0.03
 """A box within this share of the view from its edge may run on past it."""
@@ -22,22 +22,26 @@ _OUTWARD = np.array((-1, -1, 1, 1))
 
 
 class View(NamedTuple):
-    """Boxes and the window that they were found in, in shared coordinates."""
+    """The boxes found in one tile or frame, and its (4,) window, in coordinates that all views share."""
 
     boxes: Boxes
     window: Floats
 
     @property
     def margin(self) -> float:
+        """The distance from the window's edge within which a box counts as cut off."""
         return float(_EDGE * (self.window[2:] - self.window[:2]).min())
 
     def cut_sides(self) -> Flags:
-        """(N, 4)"""
+        """Return (N, 4) flags for the sides of each box that the window cuts off: left, top, right and bottom."""
         return cast(Flags, (self.window - self.boxes.corners) * _OUTWARD < self.margin)
 
 
 def same_defects(first: View, second: View) -> list[tuple[int, int, float]]:
-    """Pairs of boxes that show one defect, with how well they agree. No box is in two pairs."""
+    """Match the boxes of two views that show the same defect. No box is matched twice.
+
+    Return (index in the first view, index in the second, agreement) for each match. Higher agreement is better.
+    """
     margin = min(first.margin, second.margin)
     low, high = np.maximum(first.window[:2], second.window[:2]), np.minimum(first.window[2:], second.window[2:])
     if not len(first.boxes) or not len(second.boxes) or (low - high >= margin).any():
@@ -76,7 +80,7 @@ def same_defects(first: View, second: View) -> list[tuple[int, int, float]]:
 
 
 def merge_views(views: Sequence[View]) -> Boxes:
-    """All tiles' boxes as one image's, strongest first. Two boxes of one tile are never joined."""
+    """Merge all tiles' boxes into those of the whole image, strongest first. Two boxes of one tile are not merged."""
     strong = [View(view.boxes[view.boxes.scores >= MERGED_FROM], view.window) for view in views]
     starts = np.cumsum([0, *(len(view.boxes) for view in strong)]).tolist()
     occupied = [number for number, view in enumerate(strong) if len(view.boxes)]
@@ -98,17 +102,18 @@ def merge_views(views: Sequence[View]) -> Boxes:
     pieces = Boxes.together([view.boxes for view in strong])
     whole = [_enclosing(pieces[np.array([*d.values()])]) for index, d in enumerate(defects) if index == min(d.values())]
     weak = Boxes.together([view.boxes[view.boxes.scores < MERGED_FROM] for view in views]).strongest_first()
-    return _without_repeats(Boxes.together([*whole, weak[:_MOST_WEAK_BOXES]]).strongest_first())
+    return _suppress_nested(Boxes.together([*whole, weak[:_MOST_WEAK_BOXES]]).strongest_first())
 
 
 def _enclosing(pieces: Boxes) -> Boxes:
+    """Return one box around the pieces, with the class of the piece that has the most area times score."""
     corners = np.concatenate((pieces.corners[:, :2].min(0), pieces.corners[:, 2:].max(0)))
     own = pieces[pieces.classes == pieces.classes[(areas(pieces.corners) * pieces.scores).argmax()]]
     return Boxes(corners[None], own.classes[:1], own.scores.max(keepdims=True))
 
 
-def _without_repeats(boxes: Boxes) -> Boxes:
-    """Drops each box that lies mostly inside a stronger one of its class."""
+def _suppress_nested(boxes: Boxes) -> Boxes:
+    """Drop each box that lies mostly inside a stronger one of its class. The boxes must come strongest first."""
     kept = np.ones(len(boxes), bool)
     for index in np.unique(boxes.classes):
         members = np.flatnonzero(boxes.classes == index)

@@ -1,4 +1,4 @@
-"""Everything that can be said about a data set before training on it."""
+"""Checking a data set before training: its labels, duplicates, leaks, class balance and exposure."""
 
 import os
 from collections import defaultdict
@@ -24,37 +24,61 @@ _FEWEST_FOR_OUTLIERS = 8
 
 
 class Suspect(msgspec.Struct, frozen=True):
-    """A label that a model disagrees with."""
+    """A label that may be wrong, because a trained model disagrees with it."""
 
     kind: str
+    """`wrong-label` (it looks like another class), `missing-label` (a defect has no box) or `unseen-box`
+    (the model finds nothing in a box).
+    """
     file: str
+    """The image's path, relative to the data set."""
     score: float
+    """How strongly the model disagrees, from 0 to 1."""
     message: str
+    """What the label says, and what the model sees."""
     box: tuple[float, float, float, float] | None = None
+    """The corners `x0, y0, x1, y1` in pixels, or None if the label is the whole image's."""
 
 
 @dataclass
 class Audit:
+    """The findings of `blemish.audit` about one data set."""
+
     dataset: Dataset
+    """The data set, without its unreadable images, and with each image's group set."""
     input_size: Size | None
+    """The network's input (width, height) that box sizes are judged at, or None if no image is usable."""
     problems: list[Problem]
+    """Everything that is wrong or doubtful, each with its remedy."""
     duplicates: list[list[str]]
+    """The image names in each set of copies of one picture, or of shots of one part."""
     leaks: list[list[str]]
+    """The image names in each group that has members in more than one split."""
     suspects: list[Suspect] = field(default_factory=list)
-    """The likeliest first."""
+    """The doubtful labels, the likeliest mistake first. It is empty unless a model was given."""
 
     @property
     def has_unread_files(self) -> bool:
+        """Whether any image could not be read, or any labels were not understood."""
         return any(problem.kind in (UNREADABLE_IMAGE, *REFUSED) for problem in self.problems)
 
     def by_kind(self) -> dict[str, list[Problem]]:
+        """Sort the problems by their kind.
+
+        Returns:
+            The problems of each `Problem.kind` that occurs.
+        """
         kinds: dict[str, list[Problem]] = defaultdict(list)
         for problem in self.problems:
             kinds[problem.kind].append(problem)
         return kinds
 
     def counts(self) -> dict[str, dict[str, int]]:
-        """By split, then by class."""
+        """Count the images or boxes of each class, overall and in each split.
+
+        Returns:
+            The counts by class name under `All` and, if the data set is split, under `Train`, `Val` and `Test`.
+        """
         splits = SPLITS if is_split(self.dataset) else ()
         return {
             "All": self.dataset.counts(),
@@ -62,7 +86,12 @@ class Audit:
         }
 
     def box_sizes(self) -> dict[str, dict[str, float]]:
-        """For each class, the median box and the smallest box's longer side, in input pixels."""
+        """Measure each class's boxes as the network would see them, in pixels at `input_size`.
+
+        Returns:
+            For each class that has boxes, `median_width`, `median_height` and `smallest`, which is the longer side
+            of its smallest box.
+        """
         if self.input_size is None:
             return {}
         sides = {name: box_sides(self.dataset, self.input_size, name) for name in self.dataset.classes}
@@ -79,6 +108,11 @@ class Audit:
         }
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert the findings to built-in types.
+
+        Returns:
+            The document that `audit.json` holds.
+        """
         dataset = self.dataset
         document: dict[str, Any] = msgspec.to_builtins(
             {
@@ -110,6 +144,7 @@ def audit_folder(
     format: str | None = None,
     task: str | None = None,
 ) -> Audit:
+    """Read a data set and run every check that needs no model. `size` is the input size, or its longer side."""
     screening = screen(scan_dataset(data, bit_depth, format=format, task=task))
     dataset = with_groups(screening.dataset, screening.copies, group_pattern)
     if not dataset.samples:
@@ -125,7 +160,7 @@ def audit_folder(
     problems = [
         *dataset.problems,
         *(
-            _about(
+            _group_problem(
                 leak,
                 "leak",
                 f"it is in {leak[0].split or 'train'}, but is a copy or another shot of",
@@ -141,7 +176,8 @@ def audit_folder(
     return Audit(dataset, input_size, problems, screening.copies, [[sample.name for sample in leak] for leak in leaks])
 
 
-def _about(samples: Sequence[Sample], kind: str, relation: str, remedy: str) -> Problem:
+def _group_problem(samples: Sequence[Sample], kind: str, relation: str, remedy: str) -> Problem:
+    """Return a problem for the first sample, whose message is `relation` followed by the other samples' names."""
     others = ", ".join(sample.name for sample in samples[1:4]) + (
         f" and {len(samples) - 4} more" if samples[4:] else ""
     )
@@ -149,6 +185,7 @@ def _about(samples: Sequence[Sample], kind: str, relation: str, remedy: str) -> 
 
 
 def _leaks(dataset: Dataset) -> list[list[Sample]]:
+    """Return the groups that span several splits, each with its held-out images first."""
     members = by_group(dataset.samples if is_split(dataset) else ())
     leaking = [group for group in members.values() if len({sample.split or "train" for sample in group}) > 1]
     return [sorted(group, key=lambda sample: -SPLITS.index(sample.split or "train")) for group in leaking]
@@ -159,14 +196,17 @@ def _copy_problems(copies: Iterable[Sequence[Sample]]) -> Iterator[Problem]:
         first = set(samples[0].labels)
         if differing := [sample for sample in samples if set(sample.labels) != first]:
             relation = f"it is labelled {' and '.join(sorted(first)) or 'as good'}, unlike its copies"
-            yield _about([samples[0], *differing], "conflicting-labels", relation, "Correct the labels that are wrong.")
+            yield _group_problem(
+                [samples[0], *differing], "conflicting-labels", relation, "Correct the labels that are wrong."
+            )
         remedy = "Nothing is needed: they stay in one split and count once in intervals."
-        yield _about(samples, "duplicate", "it shows the same surface as", remedy)
+        yield _group_problem(samples, "duplicate", "it shows the same surface as", remedy)
 
 
 def _balance_problems(dataset: Dataset) -> Iterator[Problem]:
-    counts, unit = dataset.counts(), "images" if dataset.task == "classify" else "boxes"
-    if len(counts) < (2 if dataset.task == "classify" else 1):
+    counts = dataset.counts()
+    unit, fewest_classes = ("boxes", 1) if dataset.has_boxes else ("images", 2)
+    if len(counts) < fewest_classes:
         yield Problem("too-few-classes", "", f"there are {len(counts)} classes", "Label two classes, or some boxes.")
     largest = max(counts.values(), default=0)
     for name, count in counts.items():
@@ -178,8 +218,8 @@ def _balance_problems(dataset: Dataset) -> Iterator[Problem]:
             message = f"{name} has {count} {unit}, against {largest} in the largest class"
             yield Problem("class-imbalance", "", message, "Training draws it more often; more examples help most.")
     for split in SPLITS if is_split(dataset) else ():
-        part = dataset.subset(split)
-        for name in (name for name, count in part.counts().items() if part.samples and not count):
+        subset = dataset.subset(split)
+        for name in (name for name, count in subset.counts().items() if subset.samples and not count):
             yield Problem(
                 "missing-class", "", f"{name} is missing from {split}", f"Move some of its images to {split}."
             )
@@ -197,7 +237,7 @@ def _exposure_problems(screening: Screening) -> Iterator[Problem]:
     classes = np.unique([sample.label or "" for sample in samples], return_inverse=True)[1]
 
     def far_below(values: Floats, factor: float) -> Flags:
-        """Against the image's own class, since one kind of defect can be darker or smoother than the rest."""
+        """Flag the low outliers in each class, since one kind of defect can be darker or smoother than the rest."""
         logs, flags = np.log(values), np.zeros(len(values), bool)
         for own in (classes == index for index in range(classes.max() + 1)):
             peers = logs[own] if own.sum() >= _FEWEST_FOR_OUTLIERS else logs

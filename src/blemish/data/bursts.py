@@ -1,8 +1,8 @@
-"""Finding bursts: frames of one part that rested before the camera.
+"""Finding bursts: frames of one part that rested in front of the camera.
 
-Frames that differ only by noise, exposure and a shift show one scene. A scene that stays within the reach of vibration
-is one part. A scene that turns up in many places is a kind of part with nothing of its own to be known by, and there
-only position, order and capture time tell one part from the next.
+A scene is a set of frames that differ only by noise, exposure and a shift. A place is a set of its frames with no
+shift between them. A scene that moves no further than vibration explains is one part. A scene that turns up in many
+places shows parts with no texture of their own, which only position, order and capture time can tell apart.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from blemish.data.neighbours import nearest_points
 from blemish.data.texture import Texture, TextureMatch
 from blemish.data.union_find import UnionFind
 
-_OUTLINE_SIDE = 16
+_DESCRIPTOR_SIDE = 16
 _CANDIDATES = 3
 _MOST_ROUNDS = 12
 
@@ -34,17 +34,19 @@ _SHORTEST_PAUSE, _SHORTEST_PAUSE_IN_WHOLE_SECONDS, _LONGEST_INTERVAL = 0.3, 1.5,
 _NEARBY_PAUSES = 3
 _CHANGE_FACTOR = 2.5
 _LARGEST_CHANGE = 0.45
-"""The distance between two outlines that correlate by 0.9."""
+"""The distance between two descriptors that correlate by 0.9."""
 
 
 class _Clustering(NamedTuple):
+    """The settings of one attempt to cluster a scene's places by position."""
+
     step: float
     """The distance in pixels that links two places."""
     least_places: int
     widest: float
-    """In widths of the vibration."""
+    """The largest extent of a cluster, as a multiple of `_VIBRATION`."""
     least_share: float
-    """Of the scene's places, which the clusters must hold between them."""
+    """The share of the scene's places that the clusters must hold between them."""
 
 
 # Clusters that stand alone; dense ones, some of which overlap; and dense ones among scattered places.
@@ -52,9 +54,9 @@ _CLUSTERINGS = (_Clustering(4.0, 3, 1.0, 0.75), _Clustering(3.0, 8, 2.2, 0.85), 
 
 
 def bursts(frames: Frames, times: Sequence[float | None]) -> list[list[int]]:
-    """Divides the frames' indices into sets of one part each, most of which hold a single frame.
+    """Divide the frames' indices into one list for each part. Most lists hold a single frame.
 
-    The frames come in the order of their names. `times` gives their capture times in seconds, where known.
+    The frames must be in the order of their names. `times` gives their capture times in seconds, where known.
     """
     parts = UnionFind(range(len(times)))
     by_size = defaultdict(list)
@@ -73,9 +75,9 @@ def bursts(frames: Frames, times: Sequence[float | None]) -> list[list[int]]:
 
 
 class _Scenes:
-    """Sorts images of one size into scenes, and each scene into the places where it lay still.
+    """The images of one size, sorted into scenes (`sets`) and into the `places` where each scene lay still.
 
-    All indices count within `images`.
+    Frames are numbered by their position in `images`.
     """
 
     def __init__(self, frames: Frames, images: list[int]) -> None:
@@ -83,54 +85,62 @@ class _Scenes:
         count = len(images)
         self.sets, self.places = UnionFind(range(count)), UnionFind(range(count))
         self.positions = np.zeros((count, 2))
-        """In pixels, comparable within a scene."""
-        self.outlines = np.empty((count, _OUTLINE_SIDE**2), np.float32)
-        """Tiny pictures with a mean of zero and unit length."""
-        self._reach = np.empty(count)
+        """(N, 2): each frame's x and y in pixels, comparable only within a scene."""
+        self.descriptors = np.empty((count, _DESCRIPTOR_SIDE**2), np.float32)
+        """(N, 256): each frame at 16x16, with a mean of zero and unit length."""
+        self._radius = np.empty(count)
         for index, image in enumerate(images):
-            self.outlines[index], self._reach[index] = self._outline(image)
+            self.descriptors[index], self._radius[index] = self._descriptor(image)
         self._compared: set[tuple[int, int]] = set()
         for first, second in pairwise(range(count)):
-            if self.distance(first, second) <= self._reach[first]:
+            if self.distance(first, second) <= self._radius[first]:
                 self._compare(first, second)
         self._join_nearest(self.places)
         if len(self.sets.subsets()) < len(self.places.subsets()):
             self._join_nearest(self.sets)
 
     def match(self, first: int, second: int) -> TextureMatch:
+        """Compare the textures of two frames."""
         thumbnails, images = self.frames.thumbnails, self.images
         return TextureMatch(Texture(thumbnails[images[first]]), Texture(thumbnails[images[second]]))
 
     def distance(self, first: int, second: int) -> float:
-        return cv2.norm(self.outlines[first], self.outlines[second])
+        """Return the Euclidean distance between two frames' descriptors."""
+        return cv2.norm(self.descriptors[first], self.descriptors[second])
 
-    def _outline(self, image: int) -> tuple[Floats, float]:
-        """Also gives the distance within which noise and vibration keep the outlines of the same scene."""
+    def _descriptor(self, image: int) -> tuple[Floats, float]:
+        """Return an image's descriptor, and the distance by which noise and vibration could move it."""
         thumbnail = self.frames.thumbnails[image]
-        small = cv2.resize(thumbnail.astype(np.float32), (_OUTLINE_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+        small = cv2.resize(thumbnail.astype(np.float32), (_DESCRIPTOR_SIDE,) * 2, interpolation=cv2.INTER_AREA)
         small -= cv2.mean(small)[0]
         length = max(cv2.norm(small), 1e-9)
         slope = np.hypot(cv2.norm(small[1:], small[:-1]), cv2.norm(small[:, 1:], small[:, :-1]))
-        move = max(0.15, 1.5 * _VIBRATION * _OUTLINE_SIDE / min(self.frames.sizes[image]))
-        noise = _OUTLINE_SIDE * (0.3 + 0.5 * thumbnail_noise(thumbnail))
+        move = max(0.15, 1.5 * _VIBRATION * _DESCRIPTOR_SIDE / min(self.frames.sizes[image]))
+        noise = _DESCRIPTOR_SIDE * (0.3 + 0.5 * thumbnail_noise(thumbnail))
         return small.ravel() / length, min(0.8, float(np.hypot(noise, move * slope)) / length)
 
     def _join_nearest(self, sets: UnionFind[int]) -> None:
-        """Each round searches one frame of every set, so a long burst cannot fill its own list of neighbours."""
+        """Compare each set with its nearest neighbours, in rounds, until no more merge.
+
+        Each round searches one frame of every set, so a long burst cannot fill its own list of neighbours.
+        """
         idle_rounds = 0
         for number in range(_MOST_ROUNDS):
             subsets = sets.subsets()
             # Single frames have had their turn after the first round. Larger sets try again with another frame.
-            asking = [index for index, members in enumerate(subsets) if len(members) > 1 or number == 0]
-            if len(subsets) < 2 or not asking or idle_rounds == 2:
+            queries = [index for index, members in enumerate(subsets) if len(members) > 1 or number == 0]
+            if len(subsets) < 2 or not queries or idle_rounds == 2:
                 return
-            leaders = [members[number % len(members)] for members in subsets]
-            for first, second, distance in nearest_points(self.outlines[leaders], asking, _CANDIDATES):
-                if distance <= self._reach[leaders[first]] and not sets.connected(leaders[first], leaders[second]):
-                    self._compare(leaders[first], leaders[second])
+            representatives = [members[number % len(members)] for members in subsets]
+            for first, second, distance in nearest_points(self.descriptors[representatives], queries, _CANDIDATES):
+                if distance <= self._radius[representatives[first]] and not sets.connected(
+                    representatives[first], representatives[second]
+                ):
+                    self._compare(representatives[first], representatives[second])
             idle_rounds += len(sets.subsets()) == len(subsets)
 
     def _compare(self, first: int, second: int) -> None:
+        """Register two frames. Merge their scenes if they match, and their places too if there is no shift."""
         if (pair := (min(first, second), max(first, second))) in self._compared:
             return
         self._compared.add(pair)
@@ -149,24 +159,24 @@ class _Scenes:
                 self.positions[self.sets.members(second)] += correction
             self.sets.merge(first, second)
 
-    def only_shakes(self, members: Sequence[int], widths: float = 1.0) -> bool:
-        """Whether frames of one scene lie as close together as vibration leaves them."""
+    def within_vibration(self, members: Sequence[int], widths: float = 1.0) -> bool:
+        """Say whether frames of one scene lie within `widths` times the extent of vibration."""
         # A thumbnail of a large image cannot place it to a pixel.
         limit = max(_VIBRATION, 0.006 * max(self.frames.sizes[self.images[0]]))
         return bool(np.ptp(self.positions[list(members)], axis=0).max() <= widths * limit)
 
 
 def _shaken_parts(scenes: _Scenes, scene: list[int]) -> list[list[int]]:
-    """The sets of a scene's frames that show one part, moved by vibration."""
+    """Return the sets of a scene's frames that each show one part, moved by vibration."""
     places = sorted({scenes.places[frame] for frame in scene})
     if len(places) == 1:
         return []
     # Positions are measured from frame to frame, so their errors add up over a long burst.
     match = scenes.match(places[0], places[1])
-    if scenes.only_shakes(scene, 1.5) and (not match.is_mostly_edges or match.shares_grain):
+    if scenes.within_vibration(scene, 1.5) and (not match.is_mostly_edges or match.shares_grain):
         return [scene]
-    if scenes.only_shakes(scene):
-        if _fills_the_data(scenes, scene):
+    if scenes.within_vibration(scene):
+        if _dominates_dataset(scenes, scene):
             return []
         if not _lay_still(scenes, places):
             return [scene]
@@ -179,7 +189,7 @@ def _shaken_parts(scenes: _Scenes, scene: list[int]) -> list[list[int]]:
 
 
 def _sharing_grain(scenes: _Scenes, places: list[int]) -> list[list[int]]:
-    """Where positions say nothing, grain that is too faint to tell scenes apart may still tell parts apart."""
+    """Join nearby places whose grain matches. Grain too faint to separate scenes may still separate parts."""
     parts = UnionFind(places)
     for first, second, _ in nearest_points(scenes.positions[places], range(len(places)), _CANDIDATES + 1):
         pair = places[first], places[second]
@@ -189,7 +199,7 @@ def _sharing_grain(scenes: _Scenes, places: list[int]) -> list[list[int]]:
 
 
 def _clusters(scenes: _Scenes, places: list[int]) -> list[list[int]]:
-    """Where the names are in no useful order: places that lie closer together than parts dropped at random would."""
+    """Return the clusters of places that lie closer together than parts dropped at random would."""
     neighbours = list(nearest_points(scenes.positions[places], range(len(places)), 8))
     for step, least_places, widest, least_share in _CLUSTERINGS:
         clusters = UnionFind(places)
@@ -199,7 +209,9 @@ def _clusters(scenes: _Scenes, places: list[int]) -> list[list[int]]:
         found = [
             cluster
             for cluster in clusters.subsets()
-            if len(cluster) >= least_places and scenes.only_shakes(cluster, widest) and not _lay_still(scenes, cluster)
+            if len(cluster) >= least_places
+            and scenes.within_vibration(cluster, widest)
+            and not _lay_still(scenes, cluster)
         ]
         if len(found) > 1 and sum(map(len, found)) > least_share * len(places):
             return found
@@ -207,19 +219,22 @@ def _clusters(scenes: _Scenes, places: list[int]) -> list[list[int]]:
 
 
 def _lay_still(scenes: _Scenes, places: list[int]) -> bool:
-    """Vibration does not hold still in a few places for several frames each."""
+    """Say whether there are a few places with several frames each, which vibration would not produce."""
     return len(places) <= 3 and all(len(scenes.places.members(place)) >= 3 for place in places)
 
 
-def _fills_the_data(scenes: _Scenes, scene: list[int]) -> bool:
-    """A scene that makes up much of the data, with no burst like it, is how every good part looks in its fixture."""
+def _dominates_dataset(scenes: _Scenes, scene: list[int]) -> bool:
+    """Say whether a scene is much of the data, with no other burst of a similar size.
+
+    Such a scene is how every good part looks in its fixture, and not one part.
+    """
     if len(scene) <= _LARGEST_SHARE * len(scenes.frames.sizes):
         return False
     return sum(4 * len(other) >= len(scene) and len(other) > 1 for other in scenes.sets.subsets()) == 1
 
 
 def _runs_by_name(scenes: _Scenes, scene: list[int]) -> Iterator[list[int]]:
-    """Cuts a scene where other images come between, where it jumps, and where it goes from rest to rest."""
+    """Cut a scene into runs of frames where other images come between, where it jumps, or comes to rest anew."""
 
     def rests(*frames: int) -> bool:
         return all(frame in scenes.places and scenes.places.connected(frame, frames[0]) for frame in frames)
@@ -227,11 +242,11 @@ def _runs_by_name(scenes: _Scenes, scene: list[int]) -> Iterator[list[int]]:
     runs = [scene[:1]]
     for last, frame in pairwise(scene):
         is_moved = rests(last, last - 1, last - 2) and rests(frame, frame + 1, frame + 2) and not rests(last, frame)
-        if frame != last + 1 or is_moved or not scenes.only_shakes((last, frame)):
+        if frame != last + 1 or is_moved or not scenes.within_vibration((last, frame)):
             runs.append([])
         runs[-1].append(frame)
     while runs:
-        if scenes.only_shakes(run := runs.pop()):
+        if scenes.within_vibration(run := runs.pop()):
             yield run
             continue
         # Two parts that came to rest close together: cut where the mean position changes most.
@@ -242,7 +257,7 @@ def _runs_by_name(scenes: _Scenes, scene: list[int]) -> Iterator[list[int]]:
 
 
 def _timed_bursts(scenes: _Scenes, times: Sequence[float | None]) -> Iterator[Sequence[int]]:
-    """Between pauses, joins the shots that change far less from one to the next than they do across a pause.
+    """Yield the shots between two pauses that change far less from one to the next than they do across a pause.
 
     A line that runs without pauses gives no such evidence, and one that runs in batches changes as much within a
     batch as between two.
@@ -253,7 +268,7 @@ def _timed_bursts(scenes: _Scenes, times: Sequence[float | None]) -> Iterator[Se
         return
     across = [scenes.distance(before[-1], after[0]) for before, after in pairwise(runs)]
     for number, run in enumerate(runs):
-        if len({scenes.sets[frame] for frame in run}) == 1 and scenes.only_shakes(run):
+        if len({scenes.sets[frame] for frame in run}) == 1 and scenes.within_vibration(run):
             yield run
             continue
         usual = np.median(across[max(0, number - _NEARBY_PAUSES) : number + _NEARBY_PAUSES])
@@ -265,7 +280,7 @@ def _timed_bursts(scenes: _Scenes, times: Sequence[float | None]) -> Iterator[Se
 
 
 def _runs_by_time(times: dict[int, float]) -> list[list[int]]:
-    """Frames in the order of capture, cut where the camera waited much longer than its usual interval."""
+    """Sort frames by capture time, and cut them where the camera waited much longer than its usual interval."""
     if len(times) < 2:
         return []
     order = sorted(times, key=times.__getitem__)

@@ -19,7 +19,7 @@ _UNIX_TIME = re.compile(r"(?<![^\W_])(1[3-9]\d{8}|2[01]\d{8})(?:(\d{9}|\d{6}|\d{
 
 
 def capture_time(content: bytes, name: str) -> float | None:
-    """Seconds since 1970 by the camera's clock, or None. `content` is an image file that is known to decode."""
+    """Return the capture time in seconds since 1970, or None if unknown. `content` must be a readable image."""
     times = [time for time in (_exif_time(content), _time_in(name)) if time is not None]
     # Many cameras write whole seconds to EXIF, and milliseconds to the name.
     return next((time for time in times if time % 1), times[0] if times else None)
@@ -40,7 +40,7 @@ def _exif_time(content: bytes) -> float | None:
 
 
 def _time_in(text: str) -> float | None:
-    """Only dates that start with the year count, since day and month can be told apart in no others."""
+    """Find a Unix time or a year-first date and time in a text. In other dates, day and month are ambiguous."""
     if match := _DATE_AND_TIME.search(text):
         year, month, day, hour, minute, second = map(int, match.groups()[:6])
         try:

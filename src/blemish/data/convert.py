@@ -29,17 +29,18 @@ def convert(
     format: str | None = None,
     task: str | None = None,
 ) -> Dataset:
-    """Images are copied unchanged into `[split/]images/`. Returns the set as it was written."""
+    """Read a data set of boxes and write it to `out` in the format `to`. Return the set as it was written."""
     if to.lower() not in _BOX_WRITERS:
         raise BlemishError(f"Cannot write the format {to!r}. Choose from: {', '.join(_BOX_WRITERS)}.")
     check_outside(out, data)
     dataset = grouped(load_dataset(data, format=format, task=task), ())
-    if dataset.task != "detect":
+    if not dataset.has_boxes:
         raise BlemishError(f"{data} has one class for each image, and {to} holds boxes. It can be trained on as it is.")
     return write_dataset(dataset if classes is None else choose_classes(dataset, classes), to, out)
 
 
 def write_dataset(dataset: Dataset, to: str, out: Path) -> Dataset:
+    """Copy the images unchanged into `out/[split/]images/`, and write their labels and groups. Return the new set."""
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise BlemishError(f"{out} is not empty. Choose a new folder for --out.")
     write = {**_BOX_WRITERS, "csv": table.write}[to.lower()]
@@ -47,19 +48,21 @@ def write_dataset(dataset: Dataset, to: str, out: Path) -> Dataset:
     with building(out) as folder:
         for sample in dataset.samples:
             content, split = sample.content(), (sample.split or "train") if has_splits else None
-            name = f"{split + '/' if split else ''}images/{_free_name(sample, content, taken)}"
-            _put(folder / name, content)
+            name = f"{split + '/' if split else ''}images/{_unique_name(sample, content, taken)}"
+            _write(folder / name, content)
             samples.append(replace(sample, name=name, path=out / name, split=split))
         written = replace(dataset, root=out, format=to.lower(), samples=tuple(samples))
         for name, text in write(written):
-            _put(folder / name, text.encode())
+            _write(folder / name, text.encode())
         if len({sample.group for sample in samples}) < len(samples):
-            _put(folder / "groups.csv", csv_text([("image", "group"), *((s.name, s.group) for s in samples)]).encode())
+            _write(
+                folder / "groups.csv", csv_text([("image", "group"), *((s.name, s.group) for s in samples)]).encode()
+            )
     return written
 
 
-def _free_name(sample: Sample, content: bytes, taken: set[str]) -> str:
-    """Label files go by an image's stem, so stems must differ even where folders or suffixes told them apart."""
+def _unique_name(sample: Sample, content: bytes, taken: set[str]) -> str:
+    """Return a file name whose stem is not in `taken`, and add it there. Label files find their image by its stem."""
     path = Path(sample.name.replace("\\", "_"))
     suffix = (
         path.suffix
@@ -73,6 +76,6 @@ def _free_name(sample: Sample, content: bytes, taken: set[str]) -> str:
     return stem + suffix
 
 
-def _put(path: Path, content: bytes) -> None:
+def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)

@@ -15,7 +15,10 @@ _SMALLEST_SIDE = 32
 
 
 def write_crops(dataset: Dataset, out: Path) -> None:
-    """Crops keep their image's split and group, so two defects of one part stay on one side."""
+    """Write each box with a margin as a PNG file, and list them all in `labels.csv` and `groups.csv`.
+
+    Crops keep their image's split and group, so two defects of one part stay in one split.
+    """
     rows: list[tuple[str, ...]] = [("image", "label", "split", "group")]
     with building(out) as folder:
         for sample in (sample for sample in dataset.samples if sample.shapes):

@@ -1,4 +1,4 @@
-"""The one data set type, for classification and detection alike."""
+"""The data set and its samples, for every task."""
 
 import base64
 import hashlib
@@ -14,12 +14,15 @@ import numpy as np
 
 from blemish.core.arrays import Size, Window
 from blemish.core.boxes import Boxes
-from blemish.core.images import read_bytes
+from blemish.core.image_files import read_bytes
 from blemish.core.results import TaskName
 from blemish.data.documents import read_json
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+LEARNS_FROM_BOXES = {"classify": False, "detect": True}
+"""For each task, whether its labels are boxes."""
 
 FEW_EXAMPLES = 10
 """With fewer images or boxes than this, a class is learned poorly and its figures mean little."""
@@ -27,7 +30,7 @@ FEW_EXAMPLES = 10
 BROKEN_LABEL, UNUSED_LABEL, UNCLEAR_FOLDERS = "broken-label", "unused-label", "unclear-folders"
 UNREADABLE_IMAGE = "unreadable-image"
 REFUSED = (BROKEN_LABEL, UNCLEAR_FOLDERS, UNUSED_LABEL)
-"""The kinds of problem with which a set is not trained on, scored or converted."""
+"""The kinds of problem that stop a data set from being trained on, scored or converted."""
 LEFT_OUT = (UNREADABLE_IMAGE, "unlabelled", "label-disagrees", "several-pages")
 """The kinds of problem that keep an image out of the set."""
 
@@ -35,7 +38,7 @@ _CLASSES_NAMED = 8
 
 
 class Shape(NamedTuple):
-    """A labelled box. A `difficult` one is learned, and counts in every figure but the VOC ones."""
+    """A labelled box. A `difficult` one is trained on, and counts in every metric but Pascal VOC's."""
 
     label: str
     x0: float
@@ -50,11 +53,16 @@ class Shape(NamedTuple):
 
 
 class Problem(msgspec.Struct, frozen=True):
+    """Something that is wrong or doubtful in a data set. `str(problem)` gives it as one line."""
+
     kind: str
+    """A short, fixed name for this kind of problem, such as `unreadable-image`, `broken-label` or `leak`."""
     file: str
-    """Relative to the data set; empty where the problem is the whole set's."""
+    """The file's path, relative to the data set. It is empty if the problem concerns the whole set."""
     message: str
+    """What is wrong."""
     remedy: str
+    """What to do about it."""
 
     def __str__(self) -> str:
         return f"{self.file}{': ' if self.file else ''}{self.message}. {self.remedy}"
@@ -62,33 +70,39 @@ class Problem(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One image of a data set, with its class or its boxes."""
+
     name: str
     """The path relative to the data set, with forward slashes."""
     path: Path
     size: Size
     digest: str
-    """Identifies the file's content under any name."""
+    """A hash of the file's content, which identifies it under any name."""
     label: str | None = None
+    """The class of the whole image, or None in a data set of boxes."""
     shapes: tuple[Shape, ...] = ()
-    """In pixels of the upright image."""
+    """The labelled boxes, in pixels of the upright image."""
     split: Split | None = None
     group: str = ""
     """Images that are not independent of each other share a group."""
     has_dropped_shapes: bool = False
-    """It shows a defect of a class that was left out, so it is no good part even if `shapes` is empty."""
+    """Whether boxes of a class that was left out were removed. The image is then not good, even with no `shapes`."""
     render: Callable[[], bytes] | None = None
-    """Makes the content of an image that has no file of its own."""
+    """A function that returns the encoded image, for a sample that has no file of its own."""
     window: Window | None = None
-    """The part of the image that the network sees, if not all. `size` and `shapes` are then the window's."""
+    """The region that the network sees, if not the whole image. `size` and `shapes` then refer to this region."""
 
     @property
     def labels(self) -> list[str]:
+        """The image's class as a list of one, or else the class of each box."""
         return [self.label] if self.label is not None else [shape.label for shape in self.shapes]
 
     def content(self) -> bytes:
+        """Return the bytes of the encoded image."""
         return self.render() if self.render else image_content(self.path)
 
     def boxes(self, classes: Sequence[str]) -> Boxes:
+        """Return the shapes as arrays, with their classes as indices into `classes`."""
         corners = np.array([shape.corners for shape in self.shapes], np.float64).reshape(-1, 4)
         indices = np.array([classes.index(shape.label) for shape in self.shapes], np.int64)
         return Boxes(corners, indices, np.ones(len(indices)))
@@ -96,14 +110,22 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A folder of labelled images as Blemish understood it. It holds paths and labels, but no pixels."""
+
     root: Path
+    """The folder that the data set was read from."""
     task: TaskName
+    """What the labels teach: `classify` for one class for each image, or `detect` for boxes."""
     format: str
+    """The label format, such as `folders`, `voc` or `coco`. Several are joined with `+`."""
     classes: tuple[str, ...]
+    """The names of the classes."""
     samples: tuple[Sample, ...]
+    """One entry for each usable image, with its path, size, labels, split and group."""
     bit_depth: int | None = None
-    """Bits used by its 16-bit images, if it has any."""
+    """How many bits the 16-bit images use, or None if there are none and no depth was given."""
     problems: tuple[Problem, ...] = field(default=())
+    """The problems that were found while reading it."""
     masks: int = 0
     """How many of the folder's files are masks."""
     ignored: tuple[str, ...] = ()
@@ -112,10 +134,14 @@ class Dataset:
     @property
     def has_boxes(self) -> bool:
         """Whether the labels are boxes around defects, and not one class for each image."""
-        return self.task == "detect"
+        return LEARNS_FROM_BOXES[self.task]
 
     def summary(self) -> str:
-        """Says in one line what was understood of the folder."""
+        """Describe what was understood of the folder.
+
+        Returns:
+            One line with the number of images, the label format, the classes, the splits and what was left out.
+        """
         images = _counted(len(self.samples), "image")
         source = {"folders": "in class folders", "masks": ""}.get(self.format, f"labelled in {self.format}")
         masks = f"with {_counted(self.masks, 'mask')}" if self.masks else ""
@@ -138,13 +164,34 @@ class Dataset:
         return " ".join("; ".join(str(clause) for clause in clauses if clause).split())
 
     def with_samples(self, samples: Iterable[Sample], problems: Iterable[Problem] = ()) -> "Dataset":
+        """Copy the data set with other samples.
+
+        Args:
+            samples: The samples that replace the present ones.
+            problems: Problems to add to the present ones.
+
+        Returns:
+            The copy. Its classes are unchanged.
+        """
         return replace(self, samples=tuple(samples), problems=(*self.problems, *problems))
 
     def subset(self, split: Split) -> "Dataset":
+        """Select the samples of one split.
+
+        Args:
+            split: `train`, `val` or `test`.
+
+        Returns:
+            A copy that holds only those samples. It is empty if the data set has no such split.
+        """
         return self.with_samples(sample for sample in self.samples if sample.split == split)
 
     def counts(self) -> dict[str, int]:
-        """Images or boxes by class."""
+        """Count the examples of each class.
+
+        Returns:
+            The number of images, or of boxes in a data set of boxes, by class name.
+        """
         counted = Counter(label for sample in self.samples for label in sample.labels)
         return {name: counted[name] for name in self.classes}
 
@@ -158,16 +205,17 @@ class _Embedded(msgspec.Struct, rename="camel"):
 
 
 def content_digest(content: bytes) -> str:
+    """Return a hash of a file's content, as 16 hexadecimal digits."""
     return hashlib.sha256(content).hexdigest()[:16]
 
 
 def image_content(path: Path) -> bytes:
-    """An image file's bytes, or those of the image inside a LabelMe file."""
+    """Read the bytes of an image file, or of the image that is embedded in a LabelMe file."""
     if path.suffix.lower() == ".json":
         return base64.b64decode(read_json(path, _Embedded).image_data)
     return read_bytes(path)
 
 
 def class_key(name: str) -> str:
-    """Equal for spellings of one class, such as `Crack` and `crack `."""
+    """Return a key that is equal for all spellings of one class, such as `Crack` and `crack `."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,4 +1,4 @@
-"""Label files as people save them, within stated limits of size and nesting."""
+"""Reading text, JSON, YAML, TOML, XML and CSV files as people save them, within limits of size and nesting."""
 
 import csv
 import io
@@ -47,6 +47,7 @@ def _read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    """Read a text file of at most `limit` bytes, in any common encoding."""
     return _text(_read_bytes(path, limit))
 
 
@@ -56,7 +57,7 @@ def _text(data: bytes, declared: Sequence[str] = ()) -> str:
 
 
 def opening(path: Path) -> str:
-    """The ASCII in a file's first kilobytes, which is enough to tell label formats apart."""
+    """Return the ASCII characters in a file's first 8 KiB, which are enough to tell label formats apart."""
     try:
         with path.open("rb") as file:
             return file.read(8192).replace(b"\0", b"").decode("ascii", "ignore")
@@ -65,6 +66,7 @@ def opening(path: Path) -> str:
 
 
 def read_json(path: Path, kind: type[Document]) -> Document:
+    """Read a JSON file and validate it as `kind`. Raise `BrokenFileError` if it does not fit."""
     try:
         return msgspec.json.decode(read_text(path), type=kind, strict=False)
     except msgspec.DecodeError as error:
@@ -74,6 +76,7 @@ def read_json(path: Path, kind: type[Document]) -> Document:
 
 
 def read_yaml(path: Path, kind: type[Document]) -> Document:
+    """Read a YAML file and validate it as `kind`. Raise `BrokenFileError` if it does not fit."""
     text = read_text(path, MAX_SETTINGS_BYTES)
     try:
         depth = 0
@@ -88,6 +91,7 @@ def read_yaml(path: Path, kind: type[Document]) -> Document:
 
 
 def read_toml(path: Path, kind: type[Document]) -> Document:
+    """Read a TOML file and validate it as `kind`. Raise a `BlemishError` that names the file if it does not fit."""
     try:
         return msgspec.toml.decode(read_text(path, MAX_SETTINGS_BYTES), type=kind)
     except (msgspec.DecodeError, BrokenFileError) as error:
@@ -97,6 +101,8 @@ def read_toml(path: Path, kind: type[Document]) -> Document:
 
 
 class _ShallowTree(TreeBuilder):
+    """A tree builder that limits nesting, and strips namespaces and letter case from tags."""
+
     depth = 0
 
     def start(self, tag: str, attributes: dict[str, str], /) -> Element:
@@ -111,7 +117,7 @@ class _ShallowTree(TreeBuilder):
 
 
 def read_xml(path: Path) -> Element:
-    """Tags come in lower case and without namespace."""
+    """Read an XML file and return its root. Tags are in lower case and have no namespace."""
     parser = DefusedXMLParser(target=_ShallowTree())
     data = _read_bytes(path, MAX_DOCUMENT_BYTES)
     declared = EncodingDetector.find_declared_encoding(data) or "utf-8"
@@ -131,7 +137,7 @@ def _too_deep() -> BrokenFileError:
 
 
 def decimal_mark(cells: Iterable[str], default: str | None = None) -> str:
-    """Returns the decimal mark, "." or ",", of numbers that were written together, such as a table's column.
+    """Return the decimal mark, "." or ",", of numbers that were written together, such as a table's column.
 
     `1,250` alone could be either. If no other cell decides, the result is `default`, or without one an error.
     """
@@ -149,7 +155,10 @@ def decimal_mark(cells: Iterable[str], default: str | None = None) -> str:
 
 
 def number(text: str | None, what: str, mark: str = ",") -> float:
-    """Reads a finite number. A lone comma is a decimal comma unless `mark`, from `decimal_mark`, is a point."""
+    """Parse a finite number, or raise a `BrokenFileError` that calls it `what`.
+
+    A lone comma is a decimal comma unless `mark`, from `decimal_mark`, is a point.
+    """
     plain = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", unicodedata.normalize("NFKC", text or "").strip()).replace(
         "\u2212", "-"
     )
@@ -165,12 +174,15 @@ def number(text: str | None, what: str, mark: str = ",") -> float:
 
 
 def heading_key(cell: str) -> str:
-    """Equal for spellings of one heading, such as `File Name` and `file_name`."""
+    """Return a key that is equal for all spellings of one heading, such as `File Name` and `file_name`."""
     return re.sub(r"[\W_]", "", cell.casefold())
 
 
 def find_table(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[list[str], list[list[str]]] | None:
-    """Returns the first header whose `heading_key`s are accepted, and the rows under it, padded to its length."""
+    """Find the first row whose `heading_key`s satisfy `is_header`, with any separator.
+
+    Return that header and the rows under it, padded to its length, or None if there is no such row.
+    """
     text = read_text(path)
     for separator in _separators(text):
         rows = _rows(text, separator)
@@ -181,7 +193,7 @@ def find_table(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[list
 
 
 def column_places(headings: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """Returns the position of each role that has one of its headings in `headings`, preferring the earlier name."""
+    """Return the position of each role that has one of its headings in `headings`, preferring the earlier name."""
     return {
         role: headings.index(heading)
         for role, names in columns.items()
@@ -192,7 +204,10 @@ def column_places(headings: Sequence[str], columns: Mapping[str, Sequence[str]])
 def read_table(
     path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]
 ) -> list[dict[str, str]] | None:
-    """Rows by column role, or None if no header has the required roles. `columns` lists each role's headings."""
+    """Read a table's rows as dictionaries by role. `columns` lists the headings that each role can have.
+
+    Return None if no header has all the `required` roles.
+    """
     table = find_table(path, lambda headings: set(required) <= set(column_places(headings, columns)))
     if table is None:
         return None
@@ -201,14 +216,14 @@ def read_table(
 
 
 def read_pairs(path: Path) -> list[list[str]]:
-    """The rows of a table with two columns and no header; empty if it is not one."""
+    """Read a table that has two columns and no header. Return no rows if the file is anything else."""
     text = read_text(path)
     tables = ([row for row in _rows(text, separator) if any(row)] for separator in _separators(text))
     return next((rows for rows in tables if all(len(row) == 2 for row in rows)), [])
 
 
 def _separators(text: str) -> list[str]:
-    """Spaces separate the columns only in a file that has none of the usual separators."""
+    """Return the separators to try. A space is one only in a file that has none of the usual ones."""
     return [separator for separator in _SEPARATORS if separator in text] or [" "]
 
 

@@ -11,7 +11,7 @@ from statistics import median
 
 import numpy as np
 
-from blemish.core.arrays import Floats
+from blemish.core.arrays import Floats, evenly_spaced
 from blemish.data.frames import Frames, Offset
 from blemish.data.neighbours import nearest_signatures
 from blemish.data.texture import Texture, TextureMatch, signature
@@ -37,7 +37,13 @@ def near_duplicates(frames: Frames, bursts: Sequence[Sequence[int]]) -> list[lis
     neighbours, but several frames of each burst are looked up, since any of them may be the closest to another shot.
     """
     thumbnails = frames.thumbnails
-    sampled = [burst[:: -(-len(burst) // _QUERIES_PER_BURST)] for burst in bursts]
+    textures = lru_cache(_CACHED_TEXTURES)(lambda image: Texture(thumbnails[image]))
+    # More frames of a whole part would only give its outline more chances to match another part's.
+    sampled = [
+        evenly_spaced(burst, 1 if len(burst) > 1 and textures(burst[0]).is_enclosed else _QUERIES_PER_BURST)
+        for burst in bursts
+    ]
+    in_burst = {burst[0] for burst in bursts if len(burst) > 1}
     signatures = {image: signature(thumbnails[image]) for burst in sampled for image in burst}
     sampled = [burst for burst in sampled if signatures[burst[0]].any()]  # a blank frame has nothing to be known by
     count = len(sampled)
@@ -54,7 +60,6 @@ def near_duplicates(frames: Frames, bursts: Sequence[Sequence[int]]) -> list[lis
     baseline = neighbours.similarities[:, ranks[-1:]].clip(0) if ranks else np.zeros((len(queries), 1))
     nearest = neighbours.similarities[:, :_CANDIDATES]
     is_candidate = (_margin(nearest, baseline) >= _MIN_MARGIN_COARSE) | (nearest >= _IDENTICAL)
-    textures = lru_cache(_CACHED_TEXTURES)(lambda image: Texture(thumbnails[image]))
 
     def match(query: int, rank: int) -> TextureMatch:
         other = sampled[neighbours.indices[query, rank]][0]
@@ -73,7 +78,7 @@ def near_duplicates(frames: Frames, bursts: Sequence[Sequence[int]]) -> list[lis
                 is_copy = _is_resized_copy(pair, look_alikes)
             else:
                 # A burst already holds its other shots, so even its close neighbours are look-alikes.
-                are_bursts = len(own) > 1 and len(other) > 1
+                are_bursts = {own[0], other[0]} <= in_burst
                 near = [match(query, min(_LOOK_ALIKE_RANK_OF_BURST, width - 1))] if are_bursts else []
                 offset = partial(frames.offset, image, other[0], pair.orientation)
                 is_copy = _is_same_size_copy(pair, look_alikes + near, are_bursts, offset)
@@ -99,7 +104,7 @@ def _is_same_size_copy(
     if _stands_out(pair, look_alikes, _MIN_MARGIN_FROM_ONE_CAMERA):
         if not (needs_grain or _may_be_outline(pair, look_alikes)) or pair.shares_grain:
             return True
-    elif pair.high_pass < _IDENTICAL and not _matches_throughout(pair):
+    elif not (_stands_out(pair, look_alikes, _MIN_MARGIN_IN_FIXTURE) or _matches_throughout(pair)):
         return False
     return (found := offset()) is not None and found.is_still
 

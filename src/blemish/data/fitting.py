@@ -1,10 +1,10 @@
-"""Bringing labelled shapes into the pixels of the upright image as it is now."""
+"""Converting labelled boxes to pixels of the upright image, which may have been resized since it was labelled."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from blemish.core.arrays import Size
-from blemish.core.images import Header
+from blemish.core.image_files import Header
 from blemish.data.dataset import BROKEN_LABEL, Problem, Shape
 from blemish.data.formats.annotation import Annotation
 
@@ -14,7 +14,7 @@ _FEWEST_FOR_A_BATCH = 3
 
 
 def _drawn_on(annotation: Annotation, header: Header) -> tuple[Size, bool]:
-    """Returns the upright size that a label was made for, and whether it was drawn on the unturned pixels."""
+    """Return the upright size that a label was made for, and whether it was drawn on the unturned pixels."""
     size = annotation.declared_size or header.size
     is_unturned = header.orientation >= 5 and size != header.size and _same_shape(size[::-1], header.size)
     is_unturned = is_unturned and size[0] != size[1]
@@ -26,10 +26,10 @@ def _same_shape(first: Size, second: Size) -> bool:
 
 
 def resizings(labelled: Sequence[tuple[Annotation, Header]]) -> set[tuple[Size, Size]]:
-    """Returns the pairs of declared and real size where the images were resized after labelling.
+    """Return the pairs of declared and real size where the images were resized after labelling.
 
-    The other reason for such a pair is a label file with a wrong size. The boxes tell where they fit only one of the
-    two. Otherwise a resize is known by keeping the shape, or by having been done to most of the set.
+    The other reason for such a pair is a label file with a wrong size. Boxes that fit only one of the two sizes decide.
+    Otherwise it is a resize if the aspect ratio is kept, or if most of the set has such a pair.
     """
     shapes: dict[tuple[Size, Size], list[Shape]] = defaultdict(list)
     differing = declaring = 0
@@ -57,7 +57,7 @@ def resizings(labelled: Sequence[tuple[Annotation, Header]]) -> set[tuple[Size, 
 def fitted(
     annotation: Annotation, header: Header, resized: set[tuple[Size, Size]], label_file: str, problems: list[Problem]
 ) -> tuple[Shape, ...]:
-    """Returns the shapes in pixels of the upright image, clipped to it, each once. Adds to `problems`."""
+    """Return the shapes in pixels of the upright image, clipped to it and without repeats. Add to `problems`."""
     width, height = header.size
     size, is_unturned = _drawn_on(annotation, header)
     is_scaled = annotation.is_mask or (size, header.size) in resized

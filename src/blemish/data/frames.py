@@ -20,10 +20,10 @@ _MARGIN = 4
 """The largest shift that is looked for, in thumbnail pixels."""
 _SMOOTHING = 0.8
 _SMOOTHED_NOISE = 0.5
-"""What is left in the smoothed difference of two thumbnails whose noise has a deviation of 1."""
+"""The deviation of the smoothed difference between two thumbnails whose noise has a deviation of 1."""
 _ROUNDING_NOISE = 0.4
 _COMPRESSION_NOISE = 4.0
-"""JPEG hides slight noise from single pixels and leaves it in the means of blocks, so this much is always allowed."""
+"""Noise that is always allowed, since JPEG hides it from single pixels and leaves it in the means of blocks."""
 _NOISE_SLACK = 1.8
 _LARGEST_GAIN = 2.0
 _SPOT_DEVIATIONS, _REGION_EXCESS = 5.0, 3.0
@@ -38,7 +38,7 @@ class Offset(NamedTuple):
     x: float
     y: float
     is_still: bool
-    """The move is too small to be told from none."""
+    """Whether the move is too small to be told from none."""
 
 
 class Frames:
@@ -54,12 +54,12 @@ class Frames:
         self._noise: dict[int, float] = {}
         self._smoothed = lru_cache(_CACHED_FRAMES)(lambda image, turn: _smoothed(oriented(thumbnails[image], turn)))
 
-    def offset(self, first: int, second: int, turn: int = 0) -> Offset | None:
-        """None unless `first`, in the orientation `turn`, shows the same scene as `second`."""
+    def offset(self, first: int, second: int, orientation: int = 0) -> Offset | None:
+        """Return the shift from image `first`, in `orientation`, to image `second`, or None if their scenes differ."""
         width, height = self.sizes[second]
-        if self.sizes[first] != ((height, width) if turn & 4 else (width, height)):
+        if self.sizes[first] != ((height, width) if orientation & 4 else (width, height)):
             return None
-        if (fit := _register(self._smoothed(first, turn), self._smoothed(second, 0))) is None:
+        if (fit := _register(self._smoothed(first, orientation), self._smoothed(second, 0))) is None:
             return None
         pixels_across = np.sqrt(width * height) / SIDE
         if not fit.is_noise(_COMPRESSION_NOISE / pixels_across):
@@ -72,14 +72,14 @@ class Frames:
         return Offset(x, y, np.hypot(x, y) <= max(0.1, 4 * fit.shift_error * pixels_across))
 
     def _pixel_noise(self, first: int, second: int) -> float:
-        """Frames this much alike have the same noise, so one measurement serves both."""
+        """Return the noise of two similar frames. One measurement serves both."""
         if first not in self._noise:
             self._noise[first] = self._noise[second] if second in self._noise else self._measure_noise(first)
         return self._noise.setdefault(second, self._noise[first])
 
 
 def pixel_noise(grey: Pixels) -> float:
-    """An upper estimate of the sensor noise's deviation, from how single pixels differ from those around them."""
+    """Return an upper estimate of the noise's deviation in (H, W) pixels, from how each differs from its neighbours."""
     around = cv2.boxFilter(grey, cv2.CV_32F, (3, 3))
     step = max(1, min(grey.shape) // 100) | 1  # odd, so that it does not keep to one place in JPEG's blocks
     around, excess = around[::step, ::step], np.abs(grey[::step, ::step] - around[::step, ::step])
@@ -89,23 +89,24 @@ def pixel_noise(grey: Pixels) -> float:
 
 
 def thumbnail_noise(thumbnail: Pixels) -> float:
-    """The most noise that a thumbnail can hold: all of its finest detail."""
+    """Return an upper bound on a thumbnail's noise, by taking all of its finest detail for noise."""
     finest = cv2.Sobel(thumbnail, cv2.CV_16S, 2, 2)
     return float(cv2.norm(finest, cv2.NORM_L1)) / thumbnail.size / 4
 
 
 def oriented(values: np.ndarray, orientation: int) -> np.ndarray:
-    """One of the eight flips and quarter turns of the last two axes."""
+    """Apply one of the eight flips and quarter turns, numbered 0 to 7, to the last two axes."""
     values = values.swapaxes(-1, -2) if orientation & 4 else values
     return values[..., :: -1 if orientation & 2 else 1, :: -1 if orientation & 1 else 1]
 
 
 def blurred(values: Floats, sigma: float) -> Floats:
+    """Apply a Gaussian blur to (H, W) values."""
     return cast(Floats, cv2.GaussianBlur(values, (0, 0), sigma, borderType=cv2.BORDER_REFLECT))
 
 
 def correlation(first: Floats, second: Floats) -> float:
-    """Of two arrays whose means are zero."""
+    """Return the correlation of two arrays of one shape, whose means must be zero."""
     return float(np.vdot(first, second)) / max(float(np.linalg.norm(first) * np.linalg.norm(second)), 1e-9)
 
 
@@ -115,17 +116,19 @@ class _Smoothed(NamedTuple):
     """The local strength of what the smoothing took away."""
 
 
-class _Fit(NamedTuple):
+class _Registration(NamedTuple):
+    """The shift that aligns two thumbnails, and the difference that remains after it."""
+
     shift: Floats
     """(2,): x and y in thumbnail pixels."""
     shift_error: float
     residual: Floats
-    leeway: Floats
+    tolerance: Floats
     """How much of the residual, at each pixel, resampling and clipping can explain."""
 
     def is_noise(self, noise: float) -> bool:
-        """Whether thumbnail noise of this deviation explains the residual: overall, by region and by spot."""
-        allowed = np.hypot(_SMOOTHED_NOISE * float(np.hypot(noise, _ROUNDING_NOISE)), self.leeway)
+        """Say whether thumbnail noise of this deviation explains the residual: overall, by region and by spot."""
+        allowed = np.hypot(_SMOOTHED_NOISE * float(np.hypot(noise, _ROUNDING_NOISE)), self.tolerance)
         excess = (self.residual / allowed) ** 2
         # Quiet areas weigh most, since edges would drown a faint texture.
         if np.average(excess, weights=allowed**-2) > 1 or excess.max() > _SPOT_DEVIATIONS**2:
@@ -142,8 +145,8 @@ def _smoothed(thumbnail: Pixels) -> _Smoothed:
     return _Smoothed(grey, np.sqrt(blurred((values - grey) ** 2, 1.2)))
 
 
-def _register(first: _Smoothed, second: _Smoothed) -> _Fit | None:
-    """Fits a shift and a tone curve by Gauss-Newton steps. None if the frames share no structure to fit."""
+def _register(first: _Smoothed, second: _Smoothed) -> _Registration | None:
+    """Fit a shift and a tone curve by Gauss-Newton steps. Return None if the frames share no structure to fit."""
     middle = first.grey[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
     _, score, _, place = cv2.minMaxLoc(cv2.matchTemplate(second.grey, middle, cv2.TM_CCOEFF_NORMED))
     if score < _LEAST_SHARED_STRUCTURE:
@@ -181,11 +184,11 @@ def _register(first: _Smoothed, second: _Smoothed) -> _Fit | None:
     clipping = (brightest > 240) * np.float32(100 * abs(np.log(gain)))
     # Smoothing makes neighbouring residuals alike, which leaves about a ninth of them independent.
     error = 3 * float(residual.std()) * np.sqrt(max(inverse[0, 0], inverse[1, 1]))
-    return _Fit(shift, error, residual, share * detail + clipping)
+    return _Registration(shift, error, residual, share * detail + clipping)
 
 
 def _moved(values: Floats, shift: Floats) -> Floats:
-    """Each pixel takes the value that lies `shift` further on."""
+    """Shift (H, W) values, so that each pixel takes the value that lies (x, y) = `shift` further on."""
     # Lanczos, since cubic misplaces an edge and linear blurs it. As a filter it takes a third of `warpAffine`'s time.
     reach = _LANCZOS_LOBES + int(np.abs(shift).max())
     distances = np.arange(-reach, reach + 1) - shift[:, None]

@@ -10,19 +10,22 @@ from blemish.data.dataset import Dataset, Problem, class_key
 from blemish.data.documents import BrokenFileError, read_table
 from blemish.data.formats.table import IMAGE_HEADINGS
 from blemish.data.inventory import Inventory
-from blemish.data.labels import broken_label
-from blemish.data.loading import refuse_broken_labels
+from blemish.data.problems import broken_label, refuse_broken_labels
 from blemish.data.union_find import UnionFind
 
 _COLUMNS = {"image": IMAGE_HEADINGS, "group": ("group", "groupid", "part", "partid")}
 
 
 def grouped(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str | None = None) -> Dataset:
+    """Set every sample's group as `with_groups` does, and refuse a `groups.csv` that was not understood."""
     return refuse_broken_labels(with_groups(dataset, copies, pattern))
 
 
 def with_groups(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str | None) -> Dataset:
-    """Sets every sample's group. Files whose paths give one match for `pattern` (or for its brackets) share one."""
+    """Set every sample's group, from `groups.csv`, the sets of `copies` and a regular expression.
+
+    Files whose paths give the same match for `pattern` share a group. A broken `groups.csv` is listed as a problem.
+    """
     from_file, problems = _listed_groups(dataset)
     members: dict[str, list[str]] = defaultdict(list)
     title = {}
@@ -43,6 +46,7 @@ def with_groups(dataset: Dataset, copies: Iterable[Sequence[str]], pattern: str 
 
 
 def _listed_groups(dataset: Dataset) -> tuple[dict[str, list[str]], list[Problem]]:
+    """Read `groups.csv`, if there is one. Return each image's groups, and the file's problems."""
     path = next((path for path in dataset.root.iterdir() if path.name.lower() == "groups.csv"), None)
     if path is None:
         return {}, []
@@ -68,7 +72,7 @@ def _listed_groups(dataset: Dataset) -> tuple[dict[str, list[str]], list[Problem
 
 
 def _filled(rows: list[dict[str, str]]) -> list[dict[str, str]]:
-    """The rows that put an image in a group. An unfinished file is refused, or its groups would be split unnoticed."""
+    """Return the rows that put an image in a group. Refuse an unfinished file, or groups would be split unnoticed."""
     filled = [row for row in rows if row["image"] and row["group"]]
     if not filled:
         raise BrokenFileError("it has a header, but no row with both an image and a group")

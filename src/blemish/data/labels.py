@@ -6,15 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from blemish.core.errors import BlemishError
-from blemish.core.results import TaskName
 from blemish.data.classes import sounds_good
-from blemish.data.dataset import BROKEN_LABEL, UNUSED_LABEL, Problem, Split
-from blemish.data.documents import BrokenFileError, read_text
+from blemish.data.dataset import UNUSED_LABEL, Problem
+from blemish.data.documents import BrokenFileError
 from blemish.data.formats import coco, cvat, folders, label_studio, labelme, mask_boxes, table, voc, yolo
 from blemish.data.formats.annotation import Annotation
-from blemish.data.inventory import Inventory, closeness, split_named, split_of, stem
-from blemish.data.leftovers import unused_label
+from blemish.data.inventory import Inventory, closeness, split_of, stem
 from blemish.data.mask_pairs import find_masks
+from blemish.data.problems import broken_label, unused_label
 
 # Where two formats label one image from equally near, the earlier one wins.
 _READERS = {
@@ -29,12 +28,10 @@ _READERS = {
 FORMATS = ("folders", "masks", *_READERS)
 
 
-def broken_label(name: str, cause: object) -> Problem:
-    return Problem(BROKEN_LABEL, name, str(cause), "Correct the file or remove it.")
-
-
 @dataclass
 class Labels:
+    """Everything that was read from a folder's labels, before any image is opened."""
+
     formats: list[str] = field(default_factory=list)
     by_image: dict[str, Annotation] = field(default_factory=dict)
     source: dict[str, str] = field(default_factory=dict)
@@ -47,9 +44,11 @@ class Labels:
 
     @property
     def has_boxes(self) -> bool:
+        """Whether any annotation holds a box."""
         return any(annotation.shapes for annotation in self.by_image.values())
 
     def add(self, annotation: Annotation, label_file: str) -> None:
+        """Record an annotation. If its image has one already, keep that of the nearer label file."""
         image = annotation.image
         if image is None:
             message = f"its image {annotation.written_image or stem(label_file)!r} is not in the data set"
@@ -67,8 +66,11 @@ class Labels:
         self.by_image[image], self.source[image] = annotation, label_file
 
 
-def read_labels(files: Inventory, only: str | None = None, task: TaskName | None = None) -> Labels:
-    """Reads every format that is found, or `only` one. Masks are taken out of `files.images` in any case."""
+def read_labels(files: Inventory, only: str | None = None, wants_boxes: bool | None = None) -> Labels:
+    """Read every label format that is found, or `only` one. Masks are removed from `files.images` in any case.
+
+    `wants_boxes` says whether the task needs boxes or classes, and is None if no task was asked for.
+    """
     labels = Labels(masks=find_masks(files))
     files.set_aside(labels.masks)
     _read_label_files(files, labels, only)
@@ -79,15 +81,19 @@ def read_labels(files: Inventory, only: str | None = None, task: TaskName | None
     if not labels.formats:
         classes, doubt = folders.read(files.images)
         labels.problems += [doubt] if doubt and only is None else []
-        if paired and only != "folders" and _masks_give_boxes(paired, classes, "detect" if only and not task else task):
+        if (
+            paired
+            and only != "folders"
+            and _masks_give_boxes(paired, classes, True if only and wants_boxes is None else wants_boxes)
+        ):
             _read_masks(files, labels, paired, classes)
         else:
             labels.formats.append("folders")
             labels.by_image = {image: Annotation(image, label=label) for image, label in classes.items()}
-    elif paired and only is None and has_classes and not labels.has_boxes and task != "classify":
+    elif paired and only is None and has_classes and not labels.has_boxes and wants_boxes is not False:
         # A table's classes name the masks' regions, as class folders do.
         classes = {image: annotation.label for image, annotation in labels.by_image.items() if annotation.label}
-        if _masks_give_boxes(paired, classes, task):
+        if _masks_give_boxes(paired, classes, wants_boxes):
             splits = {image: annotation.split for image, annotation in labels.by_image.items()}
             _read_masks(files, labels, paired, classes)
             labels.by_image = {name: replace(a, split=splits.get(name)) for name, a in labels.by_image.items()}
@@ -118,11 +124,14 @@ def _read_label_files(files: Inventory, labels: Labels, only: str | None) -> Non
         labels.used.update(yolo.settings_files(files))
 
 
-def _masks_give_boxes(masks: Mapping[str, str], classes: Mapping[str, str], task: TaskName | None) -> bool:
-    """Without a task, they do unless a detector would have nothing to learn from, as in MVTec AD's layout."""
+def _masks_give_boxes(masks: Mapping[str, str], classes: Mapping[str, str], wants_boxes: bool | None) -> bool:
+    """Say whether to take boxes from the masks, and not the classes of their images.
+
+    If no task was asked for, boxes are taken unless a detector would have nothing to learn from, as in MVTec AD.
+    """
     has_good = any(map(sounds_good, set(classes.values())))
-    if task is not None:
-        return task == "detect" or not (has_good or mask_boxes.could_be_classes(set(classes.values())))
+    if wants_boxes is not None:
+        return wants_boxes or not (has_good or mask_boxes.could_be_classes(set(classes.values())))
     training = [label for image, label in classes.items() if split_of(image) == "train"]
     if training and all(map(sounds_good, set(training))):
         return False
@@ -140,7 +149,7 @@ def _read_masks(files: Inventory, labels: Labels, masks: Mapping[str, str], clas
 
 
 def _unused_masks(labels: Labels) -> list[Problem]:
-    """Masks beside other labels are accounted for where those label the same photograph."""
+    """Return a problem for each mask that has no image, or whose image the other labels leave out."""
     by_folder: dict[str, list[bool]] = defaultdict(list)
     for mask, photo in labels.masks.items():
         by_folder[posixpath.dirname(mask)].append(photo is not None)
@@ -159,35 +168,3 @@ def _unused_masks(labels: Labels) -> list[Problem]:
             remedy = "If these are two data sets, move one out of the folder."
             problems.append(unused_label(mask, message, remedy))
     return problems
-
-
-def listed_splits(files: Inventory, labels: Labels) -> tuple[dict[str, Split], list[Problem]]:
-    """Splits from lists of images such as VOC's `ImageSets/Main/val.txt` and Darknet's `train.txt`, or `data.yaml`.
-
-    The lists that name an image are added to `labels.used`.
-    """
-    splits: dict[str, Split] = {}
-    problems, empty = [], []
-    for name in files.ending(".txt"):
-        split = split_named(stem(name)) or yolo.split_in_settings(files, name)
-        is_other_challenge = posixpath.dirname(name).endswith(("Segmentation", "Layout", "Action"))
-        if split is None or is_other_challenge or files.has_namesake(name):
-            continue
-        try:
-            lines = list(filter(str.strip, read_text(files.root / name).splitlines()))
-            empty += [] if lines else [name]
-            for line in lines:
-                # An image listed on both sides is held out.
-                if (image := files.image_at(line, name)) and splits.get(image, "train") == "train":
-                    splits[image] = split
-                labels.used.update([name] if image else [])
-        except BrokenFileError as error:
-            problems.append(broken_label(name, error))
-    by_folder = {name: split for name in files.images if (split := yolo.split_in_settings(files, name))}
-    splits = by_folder | splits
-    found = {split_of(name) or splits.get(name) for name in files.images}
-    if None in found:
-        problems += [broken_label(name, "the list is empty, and some images are in no split") for name in empty]
-    if "yolo" in labels.formats:
-        problems += [broken_label(name, cause) for name, cause in yolo.lost_splits(files, found)]
-    return splits, problems

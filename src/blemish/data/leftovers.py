@@ -1,4 +1,4 @@
-"""Sorting the files that no reader used into litter and labels that were not understood."""
+"""Sorting the files that no reader used into harmless ones and labels that were not understood."""
 
 import posixpath
 import re
@@ -8,9 +8,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from blemish.core.files import is_image_name
-from blemish.data.dataset import UNUSED_LABEL, Problem
+from blemish.data.dataset import Problem
 from blemish.data.documents import opening
 from blemish.data.inventory import Inventory, split_in_file_name, stem
+from blemish.data.problems import unused_label
 
 _LITTER_NAME = re.compile(
     r"(read ?me|licen[sc]e|copying|citation|changelog|notice|authors|requirements|manifest\.in|\w*sums?\b).*"
@@ -32,7 +33,7 @@ _FEW = 3
 
 
 def sort_leftovers(files: Inventory, used: Collection[str]) -> tuple[list[str], list[Problem]]:
-    """Returns the litter, and a problem for each other file that is neither an image nor in `used`."""
+    """Return the harmless files, and a problem for each other file that is neither an image nor in `used`."""
     litter, problems = [], []
     for name in files.names:
         if name in used or is_image_name(name) or name.lower() == "groups.csv":
@@ -53,12 +54,8 @@ def sort_leftovers(files: Inventory, used: Collection[str]) -> tuple[list[str], 
     return litter, problems
 
 
-def unused_label(name: str, message: str, remedy: str) -> Problem:
-    return Problem(UNUSED_LABEL, name, message, f"{remedy} To ignore it, name the labels to use with --format.")
-
-
 def _sign_of_labels(files: Inventory, name: str) -> str | None:
-    """Returns what makes a file look like labels, or None for litter."""
+    """Return, in words for a message, what makes a file look like labels. Return None if nothing does."""
     file_name = posixpath.basename(name).lower()
     if _LITTER_NAME.fullmatch(file_name) or file_name.endswith(_LITTER_SUFFIXES) or "ImageSets/" in name:
         return None
@@ -91,11 +88,11 @@ def _sign_of_labels(files: Inventory, name: str) -> str | None:
 
 
 def _workbook_text(path: Path) -> str:
-    """The start of the text in a spreadsheet, which is a ZIP file of XML."""
+    """Return the start of the text in a spreadsheet, which is a ZIP file of XML."""
     try:
         with zipfile.ZipFile(path) as workbook:
-            parts = [n for n in workbook.namelist() if n.endswith(("sharedStrings.xml", "sheet1.xml", "content.xml"))]
-            text = b"".join(workbook.open(part).read(2**16) for part in parts[:3]).decode("utf-8", "ignore")
+            members = [n for n in workbook.namelist() if n.endswith(("sharedStrings.xml", "sheet1.xml", "content.xml"))]
+            text = b"".join(workbook.open(member).read(2**16) for member in members[:3]).decode("utf-8", "ignore")
     except (OSError, zipfile.BadZipFile, zlib.error, RuntimeError):
         return ""
     return re.sub(r"<[^<>]*>", " ", re.sub(r"<(row|table:table-row)\b", r"\n<", text))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
+from blemish.core.arrays import evenly_spaced
 from blemish.core.errors import UnreadableImageError
 from blemish.data.classes import sounds_good
 from blemish.data.dataset import class_key
@@ -31,17 +32,12 @@ def _says_mask(text: str) -> bool:
 
 
 def own_folders(mask: str) -> list[str]:
-    """A mask's folders, without those that say only that they hold masks or a split."""
-    return [part for part in mask.split("/")[:-1] if not _says_mask(part) and not is_container(part)]
-
-
-def spread(names: Sequence[str], count: int) -> Sequence[str]:
-    """At most `count` of the names, evenly spaced."""
-    return names[:: -(-len(names) // count) or 1]
+    """Return a mask's folders, without those that say only that they hold masks or a split."""
+    return [name for name in mask.split("/")[:-1] if not _says_mask(name) and not is_container(name)]
 
 
 def find_masks(files: Inventory) -> dict[str, str | None]:
-    """Returns each mask with its photograph, or with None if it has none.
+    """Return each mask with its photograph, or with None if it has none.
 
     Files are judged in batches of one folder, file type and name ending. A batch is masks if it looks drawn, and
     either pairs with pictures that do not or is called masks.
@@ -55,7 +51,7 @@ def find_masks(files: Inventory) -> dict[str, str | None]:
             return None
 
     def are_drawn(names: Sequence[str]) -> bool:
-        sample, photographs = spread(names, _SAMPLED), 0
+        sample, photographs = evenly_spaced(names, _SAMPLED), 0
         for name in sample:
             photographs += is_drawn(name) is False
             if 3 * photographs > len(sample):
@@ -69,7 +65,9 @@ def find_masks(files: Inventory) -> dict[str, str | None]:
     called, drawn = [], []
     for (folder, _, ending), names in batches.items():
         own = set(names)
-        is_paired = any(other not in own for name in spread(names, _SAMPLED) for other in everything.named_like(name))
+        is_paired = any(
+            other not in own for name in evenly_spaced(names, _SAMPLED) for other in everything.named_like(name)
+        )
         # These are never photographs, even if they are too soft or noisy to look drawn.
         is_only_masks = not _ONLY_FOR_MASKS.isdisjoint(folder.lower().split("/")) or (
             is_paired and any(_SURE_NAME.fullmatch(" ".join(_words(text))) for text in (ending, *folder.split("/")))
@@ -97,7 +95,7 @@ def find_masks(files: Inventory) -> dict[str, str | None]:
 
 
 def _ending(files: Inventory, name: str) -> str:
-    """The word that sets a file's name apart from its photograph's, such as `mask` in `7_mask.png`."""
+    """Return the word that sets a file's name apart from its photograph's, such as `mask` in `7_mask.png`."""
     if word := next(filter(_MASK_WORD.fullmatch, _words(stem(name))), None):
         return word
     last = _LAST_WORD.search(stem(name))
@@ -105,7 +103,7 @@ def _ending(files: Inventory, name: str) -> str:
 
 
 class _Photographs:
-    """Pictures by the words and numbers in their names."""
+    """An index of pictures by the words and numbers in their names."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
@@ -122,7 +120,7 @@ class _Photographs:
                     self._but_one[(*words[:place], "", *words[place + 1 :])].append(name)
 
     def named_like(self, mask: str) -> list[str]:
-        """The pictures with the mask's name, or else with that name less a word, or with another in its place."""
+        """Return the pictures with the mask's name, or else with one word of that name removed or replaced."""
         words = _words(stem(mask))
         found = [self._whole.get(tuple(words), [])]
         letters = [place for place, word in enumerate(words) if not word.isdigit()]
@@ -138,7 +136,7 @@ class _Photographs:
         return next((names for names in found if names not in ([], [mask])), [])
 
     def of(self, mask: str) -> str | None:
-        """The one picture that a mask belongs to."""
+        """Return the picture that a mask belongs to, or None if none or several fit best."""
         split, folders = split_of(mask), set(own_folders(mask))
         if (folder := posixpath.dirname(mask)) not in self._nearby:
             self._nearby[folder] = _Photographs(self._by_folder[folder])
@@ -146,8 +144,8 @@ class _Photographs:
         candidates = [name for name in named if split is None or split_of(name) in (None, split)]
 
         def fit(name: str) -> tuple[object, ...]:
-            parts = name.split("/")[:-1]
-            could_be_marked = not folders.issubset(parts) or not any(map(sounds_good, parts))
+            above = name.split("/")[:-1]
+            could_be_marked = not folders.issubset(above) or not any(map(sounds_good, above))
             return closeness(name, mask)[0], split_of(name) == split is not None, could_be_marked
 
         ranked = sorted(candidates, key=fit, reverse=True)

@@ -31,13 +31,15 @@ _SQUARE = np.ones((3, 3), np.uint8)
 
 @dataclass(frozen=True)
 class MaskImage:
+    """A decoded mask, and whether its file format has lossy compression."""
+
     pixels: Pixels
-    """Upright: (H, W) for grey levels and palette indices, otherwise (H, W, 3)."""
+    """The upright values: (H, W) for grey levels and palette indices, otherwise (H, W, 3)."""
     is_lossy: bool
 
 
 def read_mask(path: Path) -> MaskImage:
-    """Decodes a mask without blending its values. Raises `UnreadableImageError`."""
+    """Decode a mask without blending its values. Raise `UnreadableImageError` if that fails."""
     content = read_bytes(path)
     read_header(content)  # refuses unknown formats and too many pixels
     try:
@@ -73,6 +75,7 @@ def _grey_if_so(colours: Pixels) -> Pixels:
 
 
 def _packed(pixels: NDArray[Any]) -> Codes:
+    """Turn (H, W) or (H, W, 3) pixels into one code for each pixel."""
     values = pixels.astype(np.int32)
     if pixels.ndim == 2:
         return values
@@ -85,17 +88,17 @@ def _strongest(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _contrast(pixels: Pixels) -> NDArray[Any]:
-    """(H, W): the range of values around each pixel."""
+    """Return the range of values around each pixel, as (H, W)."""
     return _strongest(cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, _SQUARE))
 
 
 def is_shaded(mask: MaskImage) -> bool:
-    """Whether too little of a picture is flat, so that it cannot be a mask."""
+    """Say whether too little of a picture is flat for it to be a mask."""
     return bool((_contrast(mask.pixels) <= mask.is_lossy * 4).mean() < 0.3)
 
 
 def looks_drawn(mask: MaskImage) -> bool:
-    """Whether a picture is a few flat colours that vary only along their outlines, as no photograph is."""
+    """Say whether a picture is a few flat colours that vary only along their outlines, as no photograph is."""
     contrast = _contrast(mask.pixels)
     flat = contrast == 0
     if flat.mean() < 0.2:
@@ -112,7 +115,7 @@ def looks_drawn(mask: MaskImage) -> bool:
 
 
 def background_of(masks: Iterable[MaskImage]) -> int:
-    """Returns the code that stands for sound surface: the commonest along the masks' borders."""
+    """Return the code that stands for sound surface: the commonest along the masks' borders."""
     votes: Counter[int] = Counter()
     for mask in masks:
         rim = np.concatenate([mask.pixels[0], mask.pixels[-1], mask.pixels[:, 0], mask.pixels[:, -1]])
@@ -123,7 +126,7 @@ def background_of(masks: Iterable[MaskImage]) -> int:
 
 
 def marked(mask: MaskImage, background: int = 0) -> Codes:
-    """Returns each pixel's code, without JPEG noise and the blended pixels of smoothed outlines."""
+    """Return each pixel's code, without JPEG noise and the blended pixels of smoothed outlines."""
     codes = _packed(mask.pixels)
     if mask.is_lossy:
         return _thresholded(mask, background)
@@ -144,7 +147,7 @@ def marked(mask: MaskImage, background: int = 0) -> Codes:
 
 
 def _thresholded(mask: MaskImage, background: int) -> Codes:
-    """Marks what is nearer to the paint than to the background. Each region takes the nearest pure colour."""
+    """Mark the pixels that are nearer to the paint than to the background, each region in its nearest pure colour."""
     ground = (
         [background >> 16 & _WHITE, background >> 8 & _WHITE, background & _WHITE]
         if background >= COLOUR
@@ -164,14 +167,14 @@ def _thresholded(mask: MaskImage, background: int) -> Codes:
     inside |= (faint > 0) & ~np.isin(patches, patches[inside])
     if pixels.ndim == 2:
         return np.where(inside, _WHITE, 0).astype(np.int32)
-    count, parts = cv2.connectedComponents(inside.view(np.uint8))
-    sums = np.stack([np.bincount(parts[inside], pixels[..., c][inside], count) for c in range(3)], -1)
+    count, components = cv2.connectedComponents(inside.view(np.uint8))
+    sums = np.stack([np.bincount(components[inside], pixels[..., c][inside], count) for c in range(3)], -1)
     pure = _packed((sums * 2 >= sums.max(-1, keepdims=True))[None] * _WHITE)[0]
-    return np.where(inside, pure[parts], 0).astype(np.int32)
+    return np.where(inside, pure[components], 0).astype(np.int32)
 
 
 def regions(codes: Codes) -> Iterator[tuple[int, Window]]:
-    """Yields the code and the box of each connected region. Pixels that touch at a corner are connected."""
+    """Yield the code and the box of each connected region. Pixels that touch at a corner are connected."""
     for code in np.unique(codes[codes != 0]).tolist():
         own: Flags = codes == code
         for x, y, width, height, _ in cv2.connectedComponentsWithStats(own.view(np.uint8))[2][1:].tolist():

@@ -1,4 +1,4 @@
-"""One look at every image's pixels: whether it decodes, how it is exposed, and which others it copies."""
+"""Decoding every image once, to find those that are unreadable, badly exposed or duplicates."""
 
 import time
 from collections import defaultdict
@@ -16,58 +16,66 @@ from blemish.data.capture_times import capture_time
 from blemish.data.dataset import Dataset, Problem
 from blemish.data.duplicates import near_duplicates
 from blemish.data.frames import SIDE, Frames, pixel_noise
-from blemish.data.loading import unreadable
+from blemish.data.problems import unreadable
 from blemish.data.union_find import UnionFind
 
-_LOOKED_AT = (2 * SIDE, 2 * SIDE)
+_DECODED_SIZE = (2 * SIDE, 2 * SIDE)
 _CHUNK = 32
 
 
 @dataclass(frozen=True)
 class Screening:
+    """What decoding every image of a data set showed."""
+
     dataset: Dataset
-    """Without the images that cannot be decoded."""
+    """The data set without the images that cannot be decoded."""
     copies: list[list[str]]
     """The names in each set of copies of one picture, or shots of one part."""
     brightness: Floats
     """(images,): the mean grey level."""
     sharpness: Floats
-    """(images,): fine detail over coarser detail, which exposure and contrast leave alone."""
+    """(images,): the ratio of fine to coarser detail, which exposure and contrast do not change."""
     seconds_per_image: float
 
 
 def screen(dataset: Dataset) -> Screening:
+    """Decode every image at a small size, measure its brightness and sharpness, and find the duplicates."""
     samples, started = dataset.samples, time.monotonic()
     thumbnails = np.empty((len(samples), SIDE, SIDE), np.uint8)
     brightness, sharpness = np.empty((2, len(samples)))
     times: list[float | None] = [None] * len(samples)
     failures: dict[int, Problem] = {}
 
-    def look(start: int) -> None:
+    def measure(start: int) -> None:
         for index, sample in enumerate(samples[start : start + _CHUNK], start):
             try:
                 content = sample.content()
-                grey = read_image(content, _LOOKED_AT, dataset.bit_depth, grey=True).pixels
+                grey = read_image(content, _DECODED_SIZE, dataset.bit_depth, grey=True).pixels
             except UnreadableImageError as error:
                 failures[index] = unreadable(sample.name, error)
                 continue
             times[index] = capture_time(content, sample.name)
             thumbnails[index] = small = resize(grey, (SIDE, SIDE))
             brightness[index] = cv2.mean(small)[0]
-            sharpness[index] = _roughness(grey) / max(_roughness(resize(small, (SIDE // 2, SIDE // 2))), 0.5)
+            sharpness[index] = _laplacian_energy(grey) / max(
+                _laplacian_energy(resize(small, (SIDE // 2, SIDE // 2))), 0.5
+            )
 
-    list(map_ahead(look, range(0, len(samples), _CHUNK)))
+    list(map_ahead(measure, range(0, len(samples), _CHUNK)))
     pace = (time.monotonic() - started) / max(1, len(samples))
     kept = [index for index in range(len(samples)) if index not in failures]
     dataset = dataset.with_samples((samples[index] for index in kept), (failures[index] for index in sorted(failures)))
     if failures:
         thumbnails = thumbnails[kept]
-    copies = _copies(dataset, thumbnails, [times[index] for index in kept])
+    copies = _duplicate_sets(dataset, thumbnails, [times[index] for index in kept])
     return Screening(dataset, copies, brightness[kept], sharpness[kept], pace)
 
 
-def _copies(dataset: Dataset, thumbnails: Pixels, times: list[float | None]) -> list[list[str]]:
-    """Identical files, and then bursts, are searched as one image, so they cannot crowd out its other neighbours."""
+def _duplicate_sets(dataset: Dataset, thumbnails: Pixels, times: list[float | None]) -> list[list[str]]:
+    """Return the names in each set of identical files, frames of one burst and near-duplicates.
+
+    Identical files are searched as one image, so that they cannot crowd out its other neighbours.
+    """
     by_content: dict[str, list[int]] = defaultdict(list)
     for index, sample in enumerate(dataset.samples):
         by_content[sample.digest].append(index)
@@ -90,5 +98,5 @@ def _copies(dataset: Dataset, thumbnails: Pixels, times: list[float | None]) -> 
     return [[dataset.samples[index].name for index in members] for members in found]
 
 
-def _roughness(grey: Pixels) -> float:
+def _laplacian_energy(grey: Pixels) -> float:
     return float(cv2.norm(cv2.Laplacian(grey, cv2.CV_16S), cv2.NORM_L2)) / len(grey)

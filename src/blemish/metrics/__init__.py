@@ -1,1 +1,1 @@
-"""Pure functions on arrays."""
+"""Metrics, confidence intervals, thresholds and anchor clustering, as pure functions on arrays."""

@@ -16,20 +16,23 @@ _COCO_MOST_PER_CLASS = 100
 
 @dataclass(frozen=True)
 class Ranking:
-    """One class's detections over all images, strongest first."""
+    """The N detections of one class over all images, strongest first, and whether each is correct."""
 
     scores: Floats
-    """(N,)"""
+    """(N,): each detection's score."""
     images: Ints
-    """(N,)"""
+    """(N,): the index of each detection's image."""
     hits: Flags
-    """(N, IoU thresholds)"""
+    """(N, IoU thresholds): whether each detection is a true positive."""
     truths: Ints
-    """(images,): labelled boxes in each."""
+    """(images,): the number of labelled boxes in each image."""
 
 
 def match_coco(found: Floats, truth: Floats, thresholds: Floats = COCO_IOUS) -> Ints:
-    """(N, thresholds): the truth that each detection takes, or -1. Strongest first, each takes the best unused one."""
+    """Match (N, 4) detections, sorted strongest first, to (M, 4) labelled boxes by COCO's rule.
+
+    Each detection takes the best box that is still free. Return that box's index, or -1, as (N, thresholds).
+    """
     taken_by = np.full((len(found), len(thresholds)), -1)
     if not len(found) or not len(truth):
         return taken_by
@@ -46,6 +49,7 @@ def match_coco(found: Floats, truth: Floats, thresholds: Floats = COCO_IOUS) -> 
 
 
 def rank_coco(found: Sequence[Boxes], truth: Sequence[Boxes], class_count: int) -> list[Ranking]:
+    """Match each image's detections to its labelled boxes by COCO's rules, and return a ranking for each class."""
     rankings = []
     for index in range(class_count):
         kept = [boxes[boxes.classes == index].strongest_first()[:_COCO_MOST_PER_CLASS] for boxes in found]
@@ -58,7 +62,11 @@ def rank_coco(found: Sequence[Boxes], truth: Sequence[Boxes], class_count: int) 
 def rank_voc(
     found: Sequence[Boxes], truth: Sequence[Boxes], difficult: Sequence[Flags], class_count: int
 ) -> list[Ranking]:
-    """At IoU 0.5 with inclusive pixel corners. A detection has one try, at its best truth, even if that is used."""
+    """Match each image's detections to its labelled boxes by Pascal VOC's rules, and return a ranking for each class.
+
+    The IoU threshold is 0.5, with inclusive pixel corners. A detection is compared only with the box that it overlaps
+    most, and is wrong if that box is taken. Difficult boxes, and detections of them, are not counted.
+    """
     inclusive = np.array([0, 0, 1, 1])
     rankings = []
     for index in range(class_count):
@@ -81,12 +89,12 @@ def rank_voc(
 def _ranking(scores: Sequence[Floats], hits: Sequence[Flags], truths: Sequence[int]) -> Ranking:
     joined = np.concatenate(scores)
     order = np.argsort(-joined, kind="stable")
-    images = np.repeat(np.arange(len(scores)), [len(part) for part in scores])
+    images = np.repeat(np.arange(len(scores)), [len(own) for own in scores])
     return Ranking(joined[order], images[order], np.concatenate(hits)[order], np.array(truths))
 
 
-def _envelope(ranking: Ranking, threshold: int, weights: Floats) -> tuple[Floats, Floats]:
-    """Recall at each hit, and the best precision at that recall or beyond."""
+def _precision_envelope(ranking: Ranking, threshold: int, weights: Floats) -> tuple[Floats, Floats]:
+    """Return the recall at each true positive, and the best precision at that recall or beyond."""
     at_hits = np.flatnonzero(ranking.hits[:, threshold])
     counted = weights[ranking.images[: at_hits.max(initial=0) + 1]]
     found = counted[at_hits].cumsum()
@@ -95,18 +103,24 @@ def _envelope(ranking: Ranking, threshold: int, weights: Floats) -> tuple[Floats
 
 
 def precision_curve(ranking: Ranking, threshold: int = 0, weights: Floats | None = None) -> Floats:
-    """Precision at `RECALL_STEPS`, whose mean is COCO's average precision. `weights` count each image."""
-    recall, precision = _envelope(ranking, threshold, np.ones(len(ranking.truths)) if weights is None else weights)
+    """Return the (101,) precisions at `RECALL_STEPS`, whose mean is COCO's average precision.
+
+    `threshold` is an index into the IoU thresholds. `weights` (images,) say how often each image counts.
+    """
+    recall, precision = _precision_envelope(
+        ranking, threshold, np.ones(len(ranking.truths)) if weights is None else weights
+    )
     return np.append(precision, 0.0)[np.searchsorted(recall, RECALL_STEPS)]
 
 
 def all_point_ap(ranking: Ranking) -> float:
-    recall, precision = _envelope(ranking, 0, np.ones(len(ranking.truths)))
+    """Return the area under the whole precision-recall curve, which is Pascal VOC's average precision since 2010."""
+    recall, precision = _precision_envelope(ranking, 0, np.ones(len(ranking.truths)))
     return float(np.diff(recall, prepend=0) @ precision)
 
 
 def _means_at(rankings: Sequence[Ranking], score: float, weights: Floats) -> dict[str, float]:
-    """At IoU 0.5, for detections of at least `score`; each figure is a mean over the classes."""
+    """Return precision, recall and F1 at IoU 0.5 for detections of at least `score`, as means over the classes."""
     counts = []
     for ranking in rankings:
         counted = weights[ranking.images] * (ranking.scores >= score)
@@ -116,7 +130,10 @@ def _means_at(rankings: Sequence[Ranking], score: float, weights: Floats) -> dic
 
 
 def coco_figures(rankings: Sequence[Ranking], score: float, weights: Floats | None = None) -> dict[str, float]:
-    """Means over the classes that have labelled boxes; empty if none has."""
+    """Return mAP50, mAP50-95, and the precision, recall and F1 of the detections of at least `score`.
+
+    Each is a mean over the classes that have labelled boxes. The result is empty if none has.
+    """
     weights = np.ones(len(rankings[0].truths)) if weights is None else weights
     present = [ranking for ranking in rankings if weights @ ranking.truths > 0]
     if not present:
@@ -126,7 +143,7 @@ def coco_figures(rankings: Sequence[Ranking], score: float, weights: Floats | No
 
 
 def voc_figures(rankings: Sequence[Ranking], score: float) -> dict[str, float]:
-    """As `coco_figures`, with the area under the whole curve as average precision."""
+    """Return Pascal VOC's mAP, with precision, recall and F1 as `coco_figures` gives them."""
     present = [ranking for ranking in rankings if ranking.truths.any()]
     if not present:
         return {}
@@ -135,7 +152,10 @@ def voc_figures(rankings: Sequence[Ranking], score: float) -> dict[str, float]:
 
 
 def best_f1_score(rankings: Sequence[Ranking], fallback: float = 0.25) -> float:
-    """The score threshold with the best F1 over all boxes; of those within a point of it, the middle one."""
+    """Return the score threshold with the best F1 over all boxes, or `fallback` if no detection is correct.
+
+    Of the thresholds whose F1 is within 0.01 of the best, the middle one is chosen.
+    """
     scores = np.concatenate([ranking.scores for ranking in rankings])
     hits = np.concatenate([ranking.hits[:, 0] for ranking in rankings])
     candidates = np.arange(2, 96) / 100

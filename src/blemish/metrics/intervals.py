@@ -17,6 +17,7 @@ _RESAMPLES = 300
 
 
 def wilson(rate: float, count: int) -> Interval:
+    """Return Wilson's 95% interval for a rate that was observed in `count` independent trials."""
     centre = rate + _Z**2 / (2 * count)
     spread = _Z * math.sqrt(max(0.0, rate * (1 - rate)) / count + _Z**2 / (4 * count**2))
     scale = 1 + _Z**2 / count
@@ -24,8 +25,9 @@ def wilson(rate: float, count: int) -> Interval:
 
 
 def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, count: int) -> dict[str, Interval]:
-    """Resamples whole groups; `figures` takes how often each image was drawn.
+    """Return a 95% interval for each figure, by resampling whole groups of images.
 
+    `groups` (images,) numbers each image's group. `figures` takes (images,) counts of how often each was drawn.
     Resampling a flawless result gives an interval of no width, so each is at least Wilson's for `count` observations.
     """
     rng = np.random.default_rng(0)

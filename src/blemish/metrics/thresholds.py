@@ -9,6 +9,8 @@ from blemish.metrics.intervals import exact_bound
 
 
 class Cut(NamedTuple):
+    """A threshold on the risk, and the error rate that it guarantees."""
+
     threshold: float
     ceiling: float
     """With 95% confidence, at most this share of new parts falls on the wrong side of the threshold."""

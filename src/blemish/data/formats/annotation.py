@@ -9,25 +9,30 @@ from blemish.data.dataset import Shape, Split
 from blemish.data.documents import BrokenFileError
 
 LINE_THICKNESS = 4.0
-"""Pixels given to a line or point, which would otherwise have no area."""
+"""The thickness in pixels of a line or point, which would otherwise have no area."""
 
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
+    """One image's labels, as a label file gives them."""
+
     image: str | None
-    """From the inventory; None if the image is missing."""
+    """The image's name in the inventory, or None if it is missing."""
     written_image: str = ""
+    """The image's name as the label file has it."""
     shapes: Sequence[Shape] = ()
     label: str | None = None
     declared_size: Size | None = None
+    """The image's size as the label file has it."""
     in_fractions: bool = False
+    """Whether the shapes are in fractions of the image, and not in pixels."""
     split: Split | None = None
     is_mask: bool = False
-    """Its shapes come from a mask, which always covers the whole image, whatever its size."""
+    """Whether the shapes come from a mask, which always covers the whole image, whatever its size."""
 
 
 def enclosing(label: str, points: Sequence[Sequence[float]], thickness: float = 0.0, difficult: bool = False) -> Shape:
-    """The box around points in any order, at least `thickness` wide and high."""
+    """Return the box around (x, y) points in any order, at least `thickness` wide and high."""
     if not label.strip():
         raise BrokenFileError("a shape has no class name")
     if not points or not all(len(point) == 2 and math.isfinite(sum(point)) for point in points):
@@ -38,7 +43,7 @@ def enclosing(label: str, points: Sequence[Sequence[float]], thickness: float = 
 
 
 def turned(shape: Shape, degrees: float, is_ellipse: bool = False) -> Shape:
-    """The box around a rectangle, or the ellipse inside it, once that is turned about its centre."""
+    """Return the box around a rectangle, or around the ellipse inside it, after a rotation about its centre."""
     if not math.isfinite(degrees):
         raise BrokenFileError("a rotation is not finite")
     if not degrees:
@@ -54,11 +59,12 @@ def turned(shape: Shape, degrees: float, is_ellipse: bool = False) -> Shape:
 
 
 def pairs(values: Sequence[float]) -> list[Sequence[float]]:
+    """Split `[x0, y0, x1, y1, ...]` into (x, y) points."""
     return [values[start : start + 2] for start in range(0, len(values), 2)]
 
 
 def declared(width: str | float | None, height: str | float | None) -> Size | None:
-    """A size is only ever a hint, so one that makes no sense is none."""
+    """Parse the image size that a label file states. It is only a hint, so one that makes no sense gives None."""
     try:
         size = round(float(width or 0)), round(float(height or 0))
     except (ValueError, OverflowError):
@@ -67,6 +73,6 @@ def declared(width: str | float | None, height: str | float | None) -> Size | No
 
 
 def label_path(image: str, folder: str, suffix: str) -> str:
-    """Where a writer puts the label file of `[split/]images/name.jpg`."""
+    """Return the path `[split/]folder/name.suffix` for the label file of `[split/]images/name.jpg`."""
     parent, _, file_name = image.rpartition("images/")
     return f"{parent}{folder}/{file_name.rpartition('.')[0]}{suffix}"

@@ -10,7 +10,7 @@ import msgspec
 
 from blemish.core.arrays import Size
 from blemish.core.errors import UnreadableImageError
-from blemish.core.images import read_bytes, read_header
+from blemish.core.image_files import read_bytes, read_header
 from blemish.data.dataset import Dataset, Sample
 from blemish.data.documents import BrokenFileError, number, opening, read_json
 from blemish.data.formats.annotation import Annotation, declared, enclosing, pairs, turned
@@ -47,17 +47,19 @@ class _File(msgspec.Struct):
 
 
 def claims(files: Inventory) -> list[str]:
+    """Return the JSON files that begin as COCO files do."""
     others = (name for name in files.ending(".json") if not files.has_namesake(name) and "captions_" not in name)
     return [name for name in others if _is_coco(name, opening(files.root / name))]
 
 
 def _is_coco(name: str, start: str) -> bool:
     keys = set(_COCO_KEY.findall(start))
-    is_class_list = keys == {"categories"} and name.endswith("notes.json")  # part of Label Studio's YOLO export
+    is_class_list = keys == {"categories"} and name.endswith("notes.json")  # from Label Studio's YOLO export
     return bool(keys) and not is_class_list and not start.lstrip().startswith("[")
 
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    """Yield an annotation for each image that a COCO file lists."""
     document = read_json(files.root / name, _File)
     # Ids mean nothing outside their own file, so classes go by name.
     names = {str(category.id): str(category.name) for category in document.categories}
@@ -93,7 +95,7 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
 
 
 def _holds_corners(document: _File) -> bool:
-    """Hand-written exports sometimes give two corners. Then every box fits as corners, and many cannot as sizes."""
+    """Say whether each `bbox` holds two corners, as in some hand-written exports, and not a corner and a size."""
     sizes = {str(image.id): declared(image.width, image.height) for image in document.images}
     overhanging = 0
     for item in document.annotations:
@@ -119,7 +121,7 @@ def _has_outline(item: _Object) -> bool:
 
 
 def _rotation(item: _Object) -> float:
-    """CVAT writes a rotated box as it was before the turn. The box of an outline or a mask has the turn in it."""
+    """Return the degrees by which CVAT's box must still be turned. The box of an outline has the turn in it."""
     degrees = item.attributes.get("rotation") if isinstance(item.attributes, dict) else None
     return number(str(degrees), "a rotation") if degrees and not _has_outline(item) else 0
 
@@ -136,6 +138,7 @@ def _points(item: _Object) -> list[Any]:
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Yield the path and the text of one COCO file for each split."""
     by_folder: dict[str, list[Sample]] = defaultdict(list)
     for sample in dataset.samples:
         by_folder[f"{sample.split}/" if sample.split else ""].append(sample)

@@ -11,11 +11,13 @@ from blemish.data.inventory import Inventory, split_named
 
 
 def claims(files: Inventory) -> list[str]:
+    """Return the XML files whose root is CVAT's `<annotations>`."""
     others = (name for name in files.ending(".xml") if not files.has_namesake(name))
     return [name for name in others if "<annotations" in opening(files.root / name)]
 
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    """Yield an annotation for each image in a CVAT file. Tags give classes if the file has no shapes."""
     root = read_xml(files.root / name)
     if root.find("track") is not None:
         raise BrokenFileError("this is a video export with tracks; export it as 'CVAT for images'")

@@ -19,35 +19,37 @@ _OCCASION = re.compile(
 
 
 class ClassFolders(NamedTuple):
+    """The class that each image's folders give it."""
+
     by_image: dict[str, str]
     doubt: Problem | None
     """Why the folders may not be one product's classes."""
 
 
 def is_occasion(folder: str) -> bool:
-    """Whether a folder's name says where or when its pictures were taken, as `cam2` and `2024-05-01` do."""
+    """Say whether a folder's name tells where or when its pictures were taken, as `cam2` and `2024-05-01` do."""
     return bool(_OCCASION.fullmatch(re.sub(r"[\W_]+", " ", class_key(folder))))
 
 
 def is_container(folder: str) -> bool:
-    """Whether a folder's name says only that it holds pictures, or which split they are in."""
+    """Say whether a folder's name tells only that it holds pictures, or which split they are in."""
     return bool(split_named(folder) or _CONTAINER.fullmatch(class_key(folder)))
 
 
 def read(images: Iterable[str]) -> ClassFolders:
-    """Takes each image's class from the highest level of folders that tells kinds of surface apart."""
+    """Take each image's class from the highest level of folders that tells kinds of surface apart."""
     paths = {name: name.split("/")[:-1] for name in images}
-    folders = {name: [part for part in parts if not is_container(part)] for name, parts in paths.items()}
+    folders = {name: [level for level in levels if not is_container(level)] for name, levels in paths.items()}
     if not any(folders.values()):
-        folders = {name: [part for part in parts if not split_named(part)] for name, parts in paths.items()}
+        folders = {name: [level for level in levels if not split_named(level)] for name, levels in paths.items()}
     doubt = None
-    while folders := {name: parts for name, parts in folders.items() if parts}:
+    while folders := {name: levels for name, levels in folders.items() if levels}:
         below: dict[str, set[str]] = defaultdict(set)
-        for parts in folders.values():
-            below[parts[0]].update(class_key(part) for part in parts[1:] if not is_occasion(part))
+        for levels in folders.values():
+            below[levels[0]].update(class_key(level) for level in levels[1:] if not is_occasion(level))
         if any(map(sounds_good, below)) or not any(below.values()):
             break
-        holds_all = len(below) == 1 and all(len(parts) > 1 for parts in folders.values())
+        holds_all = len(below) == 1 and all(len(levels) > 1 for levels in folders.values())
         holds_good = [top for top, inner in below.items() if any(map(sounds_good, inner))]
         are_occasions = all(map(is_occasion, below))
         if not (holds_all or are_occasions):
@@ -62,5 +64,5 @@ def read(images: Iterable[str]) -> ClassFolders:
                 doubt = Problem(UNCLEAR_FOLDERS, "", message, remedy)
             if not holds_good:
                 break
-        folders = {name: parts[1:] for name, parts in folders.items()}
-    return ClassFolders({name: parts[0] for name, parts in folders.items()}, doubt)
+        folders = {name: levels[1:] for name, levels in folders.items()}
+    return ClassFolders({name: levels[0] for name, levels in folders.items()}, doubt)

@@ -37,7 +37,7 @@ class _Region(msgspec.Struct):
     rle: Any = None
 
 
-class _Work(msgspec.Struct):
+class _Completion(msgspec.Struct):
     """One annotator's answer to one task."""
 
     result: list[dict[str, Any]] = []
@@ -47,6 +47,8 @@ class _Work(msgspec.Struct):
 
 
 def claims(files: Inventory) -> list[str]:
+    """Return the JSON, CSV and TSV files that begin as Label Studio's exports do."""
+
     def is_export(name: str) -> bool:
         start = opening(files.root / name).lstrip()
         if name.lower().endswith(".json"):
@@ -57,7 +59,7 @@ def claims(files: Inventory) -> list[str]:
 
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
-    """Yields the tasks that someone has answered. The others' images have no label."""
+    """Yield an annotation for each task that someone has answered. The other tasks' images have no label."""
     try:
         for task in _tasks(files.root / name):
             is_full = isinstance(task.get("data"), dict)
@@ -104,7 +106,7 @@ def _tasks(path: Path) -> list[dict[str, Any]]:
 
 
 def _image_path(value: object) -> str | None:
-    """The path in an upload's address, in a local file's (`?d=path`), or in a signed one of a cloud store."""
+    """Return the image path in the URL of an upload, a local file (`?d=path`) or a cloud store, if it is one."""
     if not isinstance(value, str):
         return None
     path = unquote(value.partition("?d=")[2]) or value.partition("?")[0]
@@ -112,15 +114,22 @@ def _image_path(value: object) -> str | None:
 
 
 def _full_values(task: dict[str, Any]) -> list[dict[str, Any]] | None:
-    works = msgspec.convert(task.get("annotations") or task.get("completions") or [], list[_Work], strict=False)
-    if not (works := [work for work in works if not work.was_cancelled and not work.skipped]):
+    """Return the regions and choices of a task's latest answer in a full export, or None if it has no answer."""
+    completions = msgspec.convert(
+        task.get("annotations") or task.get("completions") or [], list[_Completion], strict=False
+    )
+    if not (
+        completions := [
+            completion for completion in completions if not completion.was_cancelled and not completion.skipped
+        ]
+    ):
         return None
-    latest = max(reversed(works), key=lambda work: work.updated_at or "")
+    latest = max(reversed(completions), key=lambda completion: completion.updated_at or "")
     return [item | item["value"] for item in latest.result if isinstance(item.get("value"), dict)]
 
 
 def _short_values(task: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """JSON-MIN and CSV put the answers among the task's own fields, and write a single choice as bare text."""
+    """Return the same from JSON-MIN or CSV, which put them among the task's fields, and a single choice as text."""
     if task.get("annotation_id", 0) in (None, ""):
         return None
     answers = {key: value for key, value in task.items() if key not in _BOOKKEEPING and not _image_path(value)}
@@ -137,7 +146,7 @@ def _class_of(value: dict[str, Any]) -> str:
 
 
 def _shape(label: str, region: _Region) -> Shape:
-    """Returns the box around a region, in fractions of the image. Turns are worked out in pixels."""
+    """Return the box around a region, in fractions of the image. Rotations are worked out in pixels."""
     if region.rle:
         raise BrokenFileError("brush strokes are not read; draw boxes or polygons, or save the strokes as masks")
     if region.rotation and not (region.original_width and region.original_height):

@@ -31,6 +31,8 @@ class _File(msgspec.Struct, rename="camel"):
 
 
 def claims(files: Inventory) -> list[str]:
+    """Return the LabelMe files. If there are any, every JSON file that is named after an image counts as one."""
+
     def is_labelme(name: str) -> bool:
         return bool(_LABELME_KEY.search(opening(files.root / name)))
 
@@ -41,6 +43,7 @@ def claims(files: Inventory) -> list[str]:
 
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    """Yield the one annotation in a LabelMe file. A single ticked flag gives the image's class."""
     document = read_json(files.root / name, _File)
     image = files.namesake(name) or files.image_at(document.image_path or "", name)
     ticked = (
@@ -72,6 +75,7 @@ def _shape(drawing: _Drawing) -> Shape:
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Yield the path and the text of a LabelMe file for each image."""
     for sample in dataset.samples:
         shapes: list[dict[str, object]] = [
             {

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from blemish.core.arrays import Size, Window
+from blemish.core.arrays import Size, Window, evenly_spaced
 from blemish.core.errors import UnreadableImageError
 from blemish.data.classes import DEFECT, GOOD, sounds_defective, sounds_good
 from blemish.data.dataset import BROKEN_LABEL, Problem, Shape
@@ -15,7 +15,7 @@ from blemish.data.documents import BrokenFileError, read_text
 from blemish.data.formats.annotation import Annotation
 from blemish.data.formats.folders import is_container, is_occasion
 from blemish.data.inventory import Inventory
-from blemish.data.mask_pairs import own_folders, spread
+from blemish.data.mask_pairs import own_folders
 from blemish.data.masks import COLOUR, MaskImage, background_of, is_shaded, marked, read_mask, regions
 
 _NAME_LISTS = ("labelmap.txt", "classes.txt", "class_names.txt", "labels.txt", "label_names.txt")
@@ -32,6 +32,8 @@ class _Region(NamedTuple):
 
 
 class MaskLabels(NamedTuple):
+    """The boxes that a data set's masks give, and the problems found in reading them."""
+
     annotations: list[Annotation]
     problems: list[Problem]
     name_list: str | None
@@ -39,7 +41,7 @@ class MaskLabels(NamedTuple):
 
 
 def read(files: Inventory, masks: Mapping[str, str], folders: Mapping[str, str]) -> MaskLabels:
-    """`masks` gives each mask's photograph, and `folders` each photograph's class folder."""
+    """Turn masks into boxes. `masks` gives each mask's photograph, and `folders` each photograph's class folder."""
     found, sizes, problems = _regions(files, masks)
     name_list = next((name for name in files.names if posixpath.basename(name).lower() in _NAME_LISTS), None)
     codes = {region.code for own in found.values() for region in own}
@@ -52,7 +54,7 @@ def read(files: Inventory, masks: Mapping[str, str], folders: Mapping[str, str])
     by_folder = len(defects) > 1 or (len(defects) == 1 and len(set(names.values())) == 1 and not name_list)
     # Masks can be sorted into class folders of their own.
     sorted_as = {
-        mask: next((part for part in reversed(own_folders(mask)) if part not in photo.split("/")), "")
+        mask: next((name for name in reversed(own_folders(mask)) if name not in photo.split("/")), "")
         for mask, photo in masks.items()
     }
     by_mask_folder = len(set(sorted_as.values())) > 1 and all(sorted_as.values())
@@ -85,9 +87,9 @@ def read(files: Inventory, masks: Mapping[str, str], folders: Mapping[str, str])
 def _regions(
     files: Inventory, masks: Mapping[str, str]
 ) -> tuple[dict[str, list[_Region]], dict[str, Size], list[Problem]]:
-    """Returns the regions and the size of the masks of each photograph, and the masks that cannot be read."""
+    """Return the regions and the size of the masks of each photograph, and the masks that cannot be read."""
     sample: list[MaskImage] = []
-    for name in spread(list(masks), _SAMPLED):
+    for name in evenly_spaced(list(masks), _SAMPLED):
         with suppress(UnreadableImageError):
             sample.append(read_mask(files.root / name))
     background = background_of(sample)
@@ -112,11 +114,12 @@ def _regions(
 
 
 def could_be_classes(folders: set[str]) -> bool:
+    """Say whether there are several folders, and none is named like a camera, a batch, a date or a split."""
     return len(folders) > 1 and not any(is_occasion(name) or is_container(name) for name in folders)
 
 
 def _classes_among(folders: Mapping[str, str], found: Mapping[str, list[_Region]]) -> Mapping[str, str]:
-    """Returns the folders if they are classes. Batches and cameras, which mix good and defective parts, are not."""
+    """Return the folders if they are classes. Batches and cameras, which mix good and defective parts, are not."""
     names = set(folders.values())
     if any(sounds_good(name) or sounds_defective(name) for name in names):
         return folders
@@ -130,7 +133,7 @@ def _classes_among(folders: Mapping[str, str], found: Mapping[str, list[_Region]
 
 
 def _value_names(codes: set[int], listed: str) -> dict[int, str]:
-    """Names each value from a list of classes, in which CVAT also gives colours; or else by the value itself."""
+    """Name each mask value from a list of classes, in which CVAT also gives colours, or else by the value itself."""
     lines = [line.strip() for line in listed.splitlines() if line.strip() and not line.startswith(("#", "__ignore__"))]
     names = [line.partition(":")[0] for line in lines]
     if names and not ("background" in names[0].lower() or sounds_good(names[0])):

@@ -62,6 +62,8 @@ Row = dict[str, str]
 
 
 def claims(files: Inventory) -> list[str]:
+    """Return the CSV and TSV files that label at least one of the images, or that cannot be parsed."""
+
     def is_labels(name: str) -> bool:
         try:
             return any(row["image"] and files.image_at(row["image"], name) for row in _rows(files.root / name))
@@ -73,7 +75,7 @@ def claims(files: Inventory) -> list[str]:
 
 
 def _rows(path: Path) -> list[Row]:
-    """The rows by column role; none if the table holds no labels."""
+    """Read the rows as dictionaries by column role. Return none if the table holds no labels."""
 
     def has(*roles: str) -> tuple[list[str], list[list[str]]] | None:
         return find_table(path, lambda cells: len(cells) > 1 and set(roles) <= set(column_places(cells, _COLUMNS)))
@@ -109,6 +111,7 @@ def _rows(path: Path) -> list[Row]:
 
 
 def _box_columns(rows: list[Row]) -> tuple[str, ...]:
+    """Return the roles of the four columns that hold a box, or none if the table has no boxes."""
     present = {role for role in _GEOMETRY if any(row.get(role) for row in rows)}
     if "x3" not in present and (columns := next((c for c in _BOX_COLUMNS if set(c) <= set(rows[0])), None)):
         return columns
@@ -119,7 +122,7 @@ def _box_columns(rows: list[Row]) -> tuple[str, ...]:
 
 
 def _corners(rows: list[Row], columns: tuple[str, ...]) -> tuple[dict[int, list[float]], bool]:
-    """Returns the corners by row number, and whether they are fractions of the image."""
+    """Return the corners by row number, and whether they are fractions of the image."""
     mark = decimal_mark(row[column] for row in rows for column in columns)
     boxes = {
         index: [number(row[column], f"{column} of {row['image']}", mark) for column in columns]
@@ -152,6 +155,7 @@ def _refuse_unknown_splits(rows: list[Row]) -> None:
 
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    """Yield an annotation for each image in a table, with its class or its boxes."""
     table = [row for row in _rows(files.root / name) if row["image"]]
     _refuse_unknown_splits(table)
     columns = _box_columns(table) if table else ()
@@ -177,7 +181,7 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
 
 
 def _image_size(row: Row, columns: tuple[str, ...]) -> tuple[int, int] | None:
-    """Beside four corners, `width` and `height` are the image's, unless they are the box's own."""
+    """Return the image's size from `width` and `height` beside four corners, unless they are the box's own."""
     size = None if "width" in columns else declared(row.get("width"), row.get("height"))
     if size is None or not row[columns[0]]:
         return None
@@ -186,5 +190,5 @@ def _image_size(row: Row, columns: tuple[str, ...]) -> tuple[int, int] | None:
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    """For classes. Unlike class folders, a table holds any name."""
+    """Yield the path and the text of a table of classes. Unlike a folder's name, a cell can hold any class name."""
     yield "labels.csv", csv_text([("image", "label"), *((sample.name, sample.label) for sample in dataset.samples)])

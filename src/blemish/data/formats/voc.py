@@ -14,6 +14,8 @@ _ROOT_TAG = re.compile(r"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
 
 
 def claims(files: Inventory) -> list[str]:
+    """Return the XML files that are Pascal VOC annotations."""
+
     def is_voc(name: str) -> bool:
         start = opening(files.root / name)
         return bool(_ROOT_TAG.search(start)) and "<annotations" not in start
@@ -24,6 +26,7 @@ def claims(files: Inventory) -> list[str]:
 
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
+    """Yield the one annotation in a VOC file."""
     root = read_xml(files.root / name)
     if root.tag != "annotation":
         raise BrokenFileError(f"the root element is <{root.tag}>, not <annotation>")
@@ -46,6 +49,8 @@ def _shape(element: Element) -> Shape:
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Yield the path and the text of a VOC file for each image."""
+
     def add(parent: Element, **children: object) -> None:
         for tag, value in children.items():
             SubElement(parent, tag).text = str(value)

@@ -32,7 +32,7 @@ class _Settings(msgspec.Struct):
     kpt_shape: str | list[str] = ""
 
 
-class _Legend(msgspec.Struct):
+class _Metadata(msgspec.Struct):
     """What one settings file or name list says about the label files near it."""
 
     names: dict[int, str]
@@ -41,10 +41,11 @@ class _Legend(msgspec.Struct):
     has_keypoints: bool = False
 
 
-_legends: WeakKeyDictionary[Inventory, dict[str, _Legend | BrokenFileError]] = WeakKeyDictionary()
+_metadata_cache: WeakKeyDictionary[Inventory, dict[str, _Metadata | BrokenFileError]] = WeakKeyDictionary()
 
 
 def claims(files: Inventory) -> list[str]:
+    """Return the YOLO label files. If there are any, every text file that is named after an image counts as one."""
     texts = [name for name in files.ending(".txt") if posixpath.basename(name).lower() not in _NAME_LISTS]
 
     def has_rows(name: str) -> bool:
@@ -56,45 +57,46 @@ def claims(files: Inventory) -> list[str]:
 
 
 def read(files: Inventory, name: str) -> Iterator[Annotation]:
-    legend = _nearest_legend(files, name)
-    if isinstance(legend, BrokenFileError):
-        legend = None  # `lost_splits` reports it
+    """Yield the one annotation in a YOLO file, with class names from the nearest settings file or list of names."""
+    metadata = _nearest_metadata(files, name)
+    if isinstance(metadata, BrokenFileError):
+        metadata = None  # `lost_splits` reports it
     rows = enumerate(read_text(files.root / name).splitlines(), 1)
-    shapes = [_shape(row, line, legend) for line, row in rows if row.strip(" \t,;\x1a") and not row.startswith("#")]
+    shapes = [_shape(row, line, metadata) for line, row in rows if row.strip(" \t,;\x1a") and not row.startswith("#")]
     yield Annotation(files.namesake(name), "", shapes, in_fractions=True)
 
 
 def settings_files(files: Inventory) -> list[str]:
-    """The files that give class names and splits."""
-    return list(_legends_of(files))
+    """Return the files that give class names and splits."""
+    return list(_metadata_of(files))
 
 
 def lost_splits(files: Inventory, found: Collection[Split | None]) -> Iterator[tuple[str, str]]:
-    """Yields each settings file that cannot give its splits, and why. `found` has the images' splits."""
-    for name, legend in _legends_of(files).items():
-        if isinstance(legend, BrokenFileError):
-            yield name, str(legend)
+    """Yield each settings file that cannot give its splits, and why. `found` has the images' splits."""
+    for name, metadata in _metadata_of(files).items():
+        if isinstance(metadata, BrokenFileError):
+            yield name, str(metadata)
         elif None in found and len(found) > 1:
-            for place, split in legend.places:
+            for place, split in metadata.places:
                 if split not in found:
                     yield name, f"it gives {place} as {split}, where there is no image, and some images are in no split"
 
 
 def split_in_settings(files: Inventory, name: str) -> Split | None:
-    """The split that `data.yaml` gives to an image by its folder, or to a list of images."""
-    legend = _nearest_legend(files, name)
-    places = legend.places if isinstance(legend, _Legend) else []
+    """Return the split that `data.yaml` gives to an image by its folder, or to a list of images."""
+    metadata = _nearest_metadata(files, name)
+    places = metadata.places if isinstance(metadata, _Metadata) else []
     folder = f"/{posixpath.dirname(name)}/" if is_image_name(name) else ""
     return next((split for place, split in places if f"/{place}/" in folder or f"/{name}".endswith(f"/{place}")), None)
 
 
-def _shape(row: str, line: int, legend: _Legend | None) -> Shape:
+def _shape(row: str, line: int, metadata: _Metadata | None) -> Shape:
     cells = row.replace(";", " ").split()
     # With five or more words, a comma inside one is a decimal comma; otherwise commas separate the numbers.
     cells = [cell.strip(",") for cell in cells if cell != ","] if len(cells) >= 5 else row.replace(",", " ").split()
     index, *values = (number(cell, f"a value on line {line}") for cell in cells)
     # A confidence or keypoints can follow a box.
-    if len(values) in (4, 5) or (len(values) > 5 and legend and legend.has_keypoints):
+    if len(values) in (4, 5) or (len(values) > 5 and metadata and metadata.has_keypoints):
         x, y, width, height = values = values[:4]
         points = pairs([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
     elif len(values) >= 6 and len(values) % 2 == 0:
@@ -103,51 +105,51 @@ def _shape(row: str, line: int, legend: _Legend | None) -> Shape:
         raise BrokenFileError(f"line {line} has {len(cells)} values; a box has 5 and a polygon 7, 9 or more")
     if max(map(abs, values)) > _LARGEST_FRACTION:
         raise BrokenFileError(f"line {line} is in pixels; YOLO rows hold fractions of the image")
-    names = legend.names if legend else {}
+    names = metadata.names if metadata else {}
     if not index.is_integer() or index < 0 or (names and int(index) not in names):
         raise BrokenFileError(f"line {line} has class {cells[0]}, which is not in the list of class names")
     return enclosing(names.get(int(index), str(int(index))), points)
 
 
-def _legends_of(files: Inventory) -> dict[str, _Legend | BrokenFileError]:
-    if files not in _legends:
-        _legends[files] = _read_legends(files)
-    return _legends[files]
+def _metadata_of(files: Inventory) -> dict[str, _Metadata | BrokenFileError]:
+    if files not in _metadata_cache:
+        _metadata_cache[files] = _read_metadata(files)
+    return _metadata_cache[files]
 
 
-def _nearest_legend(files: Inventory, near: str) -> _Legend | BrokenFileError | None:
-    legends = _legends_of(files)
-    return legends[max(legends, key=lambda name: closeness(name, near))] if legends else None
+def _nearest_metadata(files: Inventory, near: str) -> _Metadata | BrokenFileError | None:
+    by_file = _metadata_of(files)
+    return by_file[max(by_file, key=lambda name: closeness(name, near))] if by_file else None
 
 
-def _read_legends(files: Inventory) -> dict[str, _Legend | BrokenFileError]:
+def _read_metadata(files: Inventory) -> dict[str, _Metadata | BrokenFileError]:
     settings = [
         name
         for name in files.ending(".yaml", ".yml")
         if stem(name).lower() in _SETTINGS_NAMES or _SETTINGS_KEY.search(opening(files.root / name))
     ]
     lists = [name for name in files.names if name.endswith(".names") or posixpath.basename(name).lower() in _NAME_LISTS]
-    legends: dict[str, _Legend | BrokenFileError] = {}
+    by_file: dict[str, _Metadata | BrokenFileError] = {}
     for name in (*settings, *lists):
         try:
             if name in settings:
-                legends[name] = _from_settings(files.root / name)
+                by_file[name] = _from_settings(files.root / name)
             elif names := read_text(files.root / name).strip().splitlines():
-                legends[name] = _Legend(dict(enumerate(names)))
+                by_file[name] = _Metadata(dict(enumerate(names)))
             else:
                 raise BrokenFileError("the file is empty")
         except BrokenFileError as error:
-            legends[name] = error
+            by_file[name] = error
     for name in settings:
-        if isinstance(legend := legends[name], _Legend) and not legend.names and lists:
-            listed = legends[max(lists, key=lambda other: closeness(other, name))]
-            legends[name] = (
-                msgspec.structs.replace(legend, names=listed.names) if isinstance(listed, _Legend) else listed
+        if isinstance(metadata := by_file[name], _Metadata) and not metadata.names and lists:
+            listed = by_file[max(lists, key=lambda other: closeness(other, name))]
+            by_file[name] = (
+                msgspec.structs.replace(metadata, names=listed.names) if isinstance(listed, _Metadata) else listed
             )
-    return legends
+    return by_file
 
 
-def _from_settings(path: Path) -> _Legend:
+def _from_settings(path: Path) -> _Metadata:
     settings = read_yaml(path, _Settings)
     if settings == _Settings():
         raise BrokenFileError("the file is empty, or has none of names, train and val")
@@ -164,10 +166,11 @@ def _from_settings(path: Path) -> _Legend:
     folders = [(folder, split) for folder, split in folders if all(f != folder or s == split for f, s in folders)]
     folders.sort(key=lambda entry: -len(entry[0]))
     names = settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names))
-    return _Legend(names, folders, bool(settings.kpt_shape))
+    return _Metadata(names, folders, bool(settings.kpt_shape))
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Yield the path and the text of a YOLO file for each image, and of `data.yaml`."""
     for sample in dataset.samples:
         width, height = sample.size
         rows = (
