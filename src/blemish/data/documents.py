@@ -24,7 +24,7 @@ MAX_DOCUMENT_BYTES = 512 * 2**20
 MAX_SETTINGS_BYTES = 2**20
 MAX_NESTING = 64
 
-# The strictest first. GB2312 is the everyday part of GBK: all of GBK would also accept most Windows-1252 text.
+# The strictest first. GB2312 is the everyday subset of GBK: all of GBK would also accept most Windows-1252 text.
 _ENCODINGS = ("utf-8", "gb2312", "windows-1252", "gb18030")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SEPARATORS = ",;\t|"

@@ -114,7 +114,7 @@ def _may_be_outline(pair: TextureMatch, look_alikes: Sequence[TextureMatch]) -> 
 
     Edges that run out of the frame, and that no look-alike has, belong to the surface, as a kerb or a crack does.
     """
-    return pair.is_mostly_edges and (pair.is_enclosed or not _is_chance(_baseline(look_alikes)))
+    return pair.is_mostly_edges and (pair.is_enclosed or not look_alikes or not _is_chance(_baseline(look_alikes)))
 
 
 def _matches_throughout(pair: TextureMatch) -> bool:
