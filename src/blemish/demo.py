@@ -1,4 +1,4 @@
-"""The whole product on generated images: both tasks trained, used and reported."""
+"""The demo: training a classifier and a detector on generated images, and predicting with them."""
 
 from collections.abc import Callable
 from itertools import count
@@ -24,6 +24,7 @@ _DEMOS: dict[str, tuple[Callable[..., None], int, int, float]] = {
 
 
 def run_demo(out: Path | None, minutes: float = 1.8) -> dict[str, Run]:
+    """Generate images, train and predict for each task within `minutes` in all, and return the runs by task."""
     if out is None:
         out = next(path for n in count(1) if not (path := Path(_FOLDER if n == 1 else f"{_FOLDER}-{n}")).exists())
     if out.is_file() or any((out / task).exists() for task in _DEMOS):

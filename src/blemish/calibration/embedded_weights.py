@@ -26,7 +26,7 @@ def with_weights(graph: bytes, source: Path) -> bytes:
 
 
 def _without_notes(weights: bytes) -> bytes:
-    """A run's notes name the user's files, and a model file holds no names."""
+    """Remove a run's notes and its lists of images from a weights file, since a model file holds no file names."""
     end = _LENGTH_BYTES + int.from_bytes(weights[:_LENGTH_BYTES], "little")
     header = json.loads(weights[_LENGTH_BYTES:end])
     metadata = header["__metadata__"]

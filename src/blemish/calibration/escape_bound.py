@@ -66,8 +66,8 @@ def score_verdicts(
     `unread` parts go to review. They count wherever that makes a figure worse, and nowhere else.
     A `caveat` says why these parts cannot vouch for new ones, and takes the place of any claim about the target.
     """
-    if strange := sum(not part.is_familiar for part in parts):
-        scores.notes.append(f"{strange} of {len(parts)} are unlike the training images, and go to review for that.")
+    if ood_count := sum(not part.is_in_distribution for part in parts):
+        scores.notes.append(f"{ood_count} of {len(parts)} are unlike the training images, and go to review for that.")
     if not task_for(card).can_pass:
         return None
     good, defective = good_and_defective(parts)
@@ -93,6 +93,7 @@ def score_verdicts(
 def _escape_bound(
     target: float, escapes: _Count, good: int, good_pass_rate: float | None, caveat: str | None
 ) -> EscapeBound:
+    """Compute the exact bound on the escape rate, and state in words whether it meets the target."""
     bound, more = exact_bound(*escapes) if escapes.total else None, parts_to_promise(target, *escapes)
     aim, seen = f"{100 * target:g}%", f"{escapes.hits} of {escapes.total} independent defective parts escaped"
     is_met = False

@@ -1,4 +1,4 @@
-"""Learning what the training images look like, so that others can be told apart."""
+"""Fitting the statistics of the training images that the out-of-distribution check compares with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class TrainingViews:
 
 
 def fit_ood_statistics(engine: Engine, training: TrainingViews) -> OodStatistics:
-    """A Gaussian over the views' features. Its limit comes from groups that were held out of the fit in turn."""
+    """Fit a Gaussian to the views' features, and set its limit by cross-validation over their groups."""
     views, groups = training.pixels, training.groups
     rng, varied = np.random.default_rng(0), slice(len(views) // 3 + 1)
     shown = [*views, *(_harmlessly_changed(view, rng) for view in views[varied])]
@@ -70,12 +70,13 @@ def blank_limits(views: Sequence[Pixels]) -> tuple[float, float, float, float]:
 
 
 def _harmlessly_changed(view: Pixels, rng: np.random.Generator) -> Pixels:
-    """A lamp ages and a file is saved again. A line whose images hardly vary must not stop for that."""
+    """Relight a view and perhaps recompress it, so that an ageing lamp or a saved file is not out of distribution."""
     relit = cast(Pixels, cv2.convertScaleAbs(view, alpha=rng.uniform(0.8, 1.2)))
     return relit if rng.random() < 0.5 else saved_again(relit, int(rng.integers(70, 96)))
 
 
 def _gaussian(features: Floats) -> tuple[Floats, Floats]:
+    """Return the mean, (F,), and the whitening matrix, (F, F), of features, (N, F)."""
     mean, spread = features.mean(0), np.hypot(features.std(0), _LEAST_SPREAD)
     standard = (features - mean) / spread
     correlation = standard.T @ standard / len(features) + _RIDGE * np.eye(len(mean))

@@ -27,7 +27,8 @@ class JudgedPart:
     is_defective: bool
     risk: float
     verdict: Verdict
-    is_familiar: bool
+    is_in_distribution: bool
+    """Whether all of its shots passed the out-of-distribution check."""
     group: str
 
 
@@ -60,6 +61,7 @@ def shots_of_parts(dataset: Dataset, pattern: str | None, data_classes: Iterable
 
 
 def has_known_defect(card: Card, sample: Sample) -> bool:
+    """Return whether a sample has a label other than the model's good class."""
     return any(label != card.good_class for label in sample.labels)
 
 
@@ -76,7 +78,7 @@ def judged_parts(
             is_defective=any(sample.has_dropped_shapes or has_known_defect(card, sample) for sample, _ in seen),
             risk=max(task.risk(finding.prediction) for _, finding in seen),
             verdict=worst(*(judge(task, finding, None).verdict for _, finding in seen)),
-            is_familiar=not any(finding.ood_reason for _, finding in seen),
+            is_in_distribution=not any(finding.ood_reason for _, finding in seen),
             group=seen[0][0].group or seen[0][0].name,
         )
         for seen in shots.values()
@@ -84,6 +86,7 @@ def judged_parts(
 
 
 def good_and_defective(parts: Sequence[JudgedPart]) -> tuple[list[JudgedPart], list[JudgedPart]]:
+    """Return the good parts and the defective parts, as two lists."""
     return [part for part in parts if not part.is_defective], [part for part in parts if part.is_defective]
 
 

@@ -32,7 +32,10 @@ def recalibrate(
     rules: Mapping[str, Any],
     format: str | None = None,
 ) -> Model:
-    """Without `data`, the thresholds come from the validation risks that the model file holds."""
+    """Write a copy of the model to `out` with new rules and thresholds, and return it loaded.
+
+    Without `data`, the thresholds come from the validation risks that the model file holds.
+    """
     graph = model.content[: model.card.graph_bytes]
     _check_out(out, model.path, graph)
     card, known = model.card, dict(model.known_images)

@@ -20,7 +20,6 @@ from blemish.tasks import task_for
 
 logger = get_logger(__name__)
 
-
 _SAME_FOLDER_SHARE = 0.5
 
 
@@ -73,7 +72,7 @@ def labelled_images(
 
 
 def name_in_model(name: str, card: Card) -> str | None:
-    """What a class of the data became in training, or the model's class that it spells."""
+    """Return the model's name for a class of the data, allowing for renaming in training, or None if it has none."""
     source = named(name, card.source_classes)
     return card.source_classes[source] if source else named(name, card.classes)
 
@@ -140,6 +139,10 @@ def _target(name: str, chosen: Mapping[str, str], card: Card) -> str | None:
 def _chosen_split(
     dataset: Dataset, model: Model, wanted: str | None, preferred: Split, notes: list[str]
 ) -> tuple[Dataset, str]:
+    """Return the images to score and the name of their split, and add any notes for the user to `notes`.
+
+    An unsplit folder that the model trained on gets the run's own split back.
+    """
     known = model.known_images
     trained = {digest for digest, split in known.items() if split == "train"}
     present = {sample.digest for sample in dataset.samples}

@@ -43,7 +43,7 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 def main() -> None:
-    """Exits with 0 when done, 1 when some inputs could not be read, and 2 when refused."""
+    """Run the command. Exit with 0 when done, 1 when some inputs could not be read, and 2 when refused."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # work is spread over images; its threads would only compete
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]

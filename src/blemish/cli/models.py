@@ -4,9 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from blemish.cli.options import (
-    Json,
-)
+from blemish.cli.options import Json
 from blemish.cli.output import print_json, print_table
 
 

@@ -43,7 +43,7 @@ MaxEscape = Annotated[
 MaxOverkill = Annotated[
     float | None, Option(metavar="RATE", help="The share of good parts that may fail. By default 0.02.")
 ]
-Region = Annotated[str | None, Option(metavar="X0,Y0,X1,Y1", help="Only this part of each image counts.")]
+Region = Annotated[str | None, Option(metavar="X0,Y0,X1,Y1", help="Only this area of each image counts.")]
 MinSize = Annotated[
     str | None, Option(metavar="LIST", help="The shortest box that counts, in pixels, as in pit=6,scratch=40.")
 ]
@@ -53,7 +53,7 @@ PartPattern = Annotated[
 
 
 def rules_from(region: str | None, min_size: str | None, part_pattern: str | None) -> dict[str, Any]:
-    """Only those that were given. An empty one removes the rule."""
+    """Parse the rule options that were given, by field name. An empty option removes its rule."""
     rules: dict[str, Any] = {} if part_pattern is None else {"part_pattern": part_pattern or None}
     try:
         if region is not None:

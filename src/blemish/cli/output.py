@@ -9,6 +9,7 @@ from blemish.report.names import BOUNDED_RATES, FIGURE_NAMES
 
 
 def say(line: str = "") -> None:
+    """Print a line of results to standard output, with control characters spelled out."""
     print(printable(line), flush=True)
 
 
@@ -30,6 +31,7 @@ def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> None
 
 
 def print_figures(metrics: Mapping[str, Any], by_class: bool = True) -> None:
+    """Print an evaluation's figures, as `Evaluation.to_dict` gives them. `by_class` adds a table of classes."""
     say(f"{metrics['images']} images ({metrics['split']}), with 95% intervals:")
     print_table(
         [
@@ -41,9 +43,9 @@ def print_figures(metrics: Mapping[str, Any], by_class: bool = True) -> None:
             for name, (low, high) in metrics["intervals"].items()
         ]
     )
-    if promise := metrics.get("promise"):
-        passing = promise["good_pass_rate"]
-        say(promise["statement"] + ("" if passing is None else f" {passing:.1%} of good parts pass without review."))
+    if bound := metrics.get("promise"):
+        passing = bound["good_pass_rate"]
+        say(bound["statement"] + ("" if passing is None else f" {passing:.1%} of good parts pass without review."))
     if not (by_class and (rows := metrics["per_class"])):
         return
     count, *figures = (key for key in next(iter(rows.values())) if not key.startswith("voc_"))

@@ -54,7 +54,7 @@ def predict(
         )
         done += 1
         if out is not None:
-            if time.monotonic() - started > 2:  # a short job is over before counting its files would pay
+            if time.monotonic() - started > 2:  # a short prediction is over before counting its files would pay
                 total = total or sum(1 for _ in find_images(paths))
                 advance(done / total, f"{done} images")
         elif is_terminal:

@@ -6,11 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import blemish
-from blemish.cli.options import (
-    BitDepth,
-    ModelPath,
-    Tile,
-)
+from blemish.cli.options import BitDepth, ModelPath, Tile
 from blemish.cli.output import say
 from blemish.serve.settings import Settings
 

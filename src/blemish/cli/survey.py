@@ -39,7 +39,7 @@ def survey(
     scheduler: Scheduler = None,
     bit_depth: BitDepth = None,
 ) -> None:
-    """From a vehicle's frames to each distress, the condition of each section, a map and a report."""
+    """Find each distress in a vehicle's frames, grade each section of road, and write a map and a report."""
     found = blemish.survey(
         blemish.load(model, bit_depth=bit_depth, tile=tile),
         frames,

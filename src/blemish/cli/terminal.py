@@ -9,12 +9,12 @@ from blemish.core.logs import Advance, printable, show_progress_with
 
 
 def note(message: str) -> None:
-    """Tell the user something that is no part of the result."""
+    """Print a message to standard error, apart from the results."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
 class _NoteHandler(logging.Handler):
-    """Looks up standard error for each record, since a progress bar redirects it."""
+    """A log handler that looks up standard error for each record, since a progress bar redirects it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         note(self.format(record))
@@ -36,7 +36,7 @@ def _bar_on_demand(title: str) -> Iterator[Advance]:
 
         def advance(done: float, status: str) -> None:
             nonlocal bar
-            bar = bar or stack.enter_context(_bar(title))  # only now, so that a job with no progress shows no bar
+            bar = bar or stack.enter_context(_bar(title))  # only now, so that work with no progress shows no bar
             bar(done, status)
 
         yield advance

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, contextmanager
 _SECONDS_BETWEEN_LOG_LINES = 15.0
 
 Advance = Callable[[float, str], None]
-"""Takes the fraction of a job that is done, and a short status."""
+"""Takes the fraction of the work that is done, and a short status."""
 ProgressDisplay = Callable[[str], AbstractContextManager[Advance]]
-"""Takes a job's title, and shows its progress for as long as the context lasts."""
+"""Takes a title, and shows progress under it for as long as the context lasts."""
 
 
 def printable(text: str) -> str:
@@ -52,10 +52,10 @@ _displays: list[ProgressDisplay] = [_logged_progress]
 
 
 def show_progress_with(display: ProgressDisplay) -> None:
-    """Use this display for all later jobs, in place of occasional lines in the log."""
+    """Use this display for all later progress, in place of occasional lines in the log."""
     _displays[0] = display
 
 
 def progress(title: str) -> AbstractContextManager[Advance]:
-    """Report a long job's progress. The context gives a function to call as the job advances."""
+    """Report the progress of slow work. The context gives a function to call as the work advances."""
     return _displays[0](title)

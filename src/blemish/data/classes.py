@@ -27,11 +27,12 @@ _SET_INITIALS = re.compile(r"^(?!no |un |ab |ng )[a-z]{2} ")
 
 
 def parse_classes(choice: ClassChoice) -> dict[str, str]:
+    """Return a choice of classes as a mapping from each kept name to its new name."""
     if isinstance(choice, Mapping):
         return dict(choice)
     names = {}
     for entry in filter(str.strip, choice.split(",") if isinstance(choice, str) else choice):
-        old, equals, new = (part.strip() for part in entry.partition("="))
+        old, equals, new = (text.strip() for text in entry.partition("="))
         if not old or (equals and not new):
             raise BlemishError(f"Cannot read {entry!r} in the class list. Write NAME or NAME=NEW_NAME.")
         names[old] = new or old
@@ -41,18 +42,19 @@ def parse_classes(choice: ClassChoice) -> dict[str, str]:
 
 
 def named(wanted: str, classes: Iterable[str]) -> str | None:
-    """The class that `wanted` spells."""
+    """Return the class that `wanted` names, ignoring differences such as letter case, or None if there is none."""
     return next((name for name in classes if class_key(name) == class_key(wanted)), None)
 
 
 def model_class(wanted: str, classes: Sequence[str]) -> str:
-    """As the model spells it."""
+    """Return a class name as the model spells it, or raise a `BlemishError` if the model lacks it."""
     if (own := named(wanted, classes)) is None:
         raise BlemishError(f"The model has no class {wanted!r}. Its classes are: {', '.join(classes)}.")
     return own
 
 
 def choose_classes(dataset: Dataset, choice: ClassChoice) -> Dataset:
+    """Return the data set with only the chosen classes, renamed. Refuse a class that the data lacks."""
     names = {}
     for old, new in parse_classes(choice).items():
         if (found := named(old, dataset.classes)) is None:
@@ -62,7 +64,7 @@ def choose_classes(dataset: Dataset, choice: ClassChoice) -> Dataset:
 
 
 def renamed(dataset: Dataset, names: Mapping[str, str]) -> Dataset:
-    """Classes missing from `names` are dropped: their images in classification, their boxes in detection."""
+    """Rename classes by `names`, and drop the others: their images in classification, their boxes in detection."""
 
     def rename(sample: Sample) -> Sample:
         if sample.label is not None:
@@ -80,18 +82,18 @@ def _words(name: str) -> str:
 
 
 def sounds_good(name: str) -> bool:
-    """Whether a name says that its parts have no defect, as `OK`, `MT_Free` and `NODefect_images` do."""
+    """Return whether a name says that its parts have no defect, as `OK`, `MT_Free` and `NODefect_images` do."""
     words = _words(name)
     return bool(_GOOD_NAME.fullmatch(words) or _GOOD_NAME.fullmatch(_SET_INITIALS.sub("", words)))
 
 
 def sounds_defective(name: str) -> bool:
-    """Whether a name says that its parts have a defect, as `NG` and `Defect_images` do."""
+    """Return whether a name says that its parts have a defect, as `NG` and `Defect_images` do."""
     return bool(_DEFECTIVE_NAME.fullmatch(_words(name)))
 
 
 def good_class(dataset: Dataset, wanted: str | None) -> str | None:
-    """The class of parts without defects: the one asked for, or else the one whose name says so."""
+    """Return the class of good parts: the one asked for, or else the only one whose name says so, or else None."""
     if wanted is None:
         likely = [name for name in dataset.classes if sounds_good(name)]
         return likely[0] if len(likely) == 1 else None

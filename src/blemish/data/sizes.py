@@ -1,4 +1,4 @@
-"""What the images and boxes say about the size that a network should see them at."""
+"""Choosing a network's input size, tiles and strides from the sizes of the images and their boxes."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,7 @@ _FEWEST_BOXES_TO_JUDGE = 5
 
 
 def sides_in(sample: Sample, size: Size, label: str | None = None) -> list[tuple[float, float]]:
-    """Each box's width and height once the image is stretched to `size`."""
+    """Return each box's width and height once the image is stretched to `size`. `label` keeps one class."""
     return [
         ((shape.x1 - shape.x0) * size[0] / sample.size[0], (shape.y1 - shape.y0) * size[1] / sample.size[1])
         for shape in sample.shapes
@@ -29,12 +29,12 @@ def sides_in(sample: Sample, size: Size, label: str | None = None) -> list[tuple
 
 
 def box_sides(dataset: Dataset, size: Size, label: str | None = None) -> Floats:
-    """(N, 2): `sides_in` over every image."""
+    """Return the width and height of every box in a data set, (N, 2), once its image is stretched to `size`."""
     return np.array([sides for sample in dataset.samples for sides in sides_in(sample, size, label)]).reshape(-1, 2)
 
 
 def smallest_defect(dataset: Dataset, size: Size) -> float:
-    """The median box's root area in input pixels, for the class where that is least."""
+    """Return the square root of the median box's area, in input pixels, for the class where that is least."""
     return _least_by_class(dataset, size, lambda sides: np.sqrt(sides.prod(1)))
 
 
@@ -45,12 +45,13 @@ def _least_by_class(dataset: Dataset, size: Size, measure: Callable[[Floats], Fl
 
 
 def typical_size(dataset: Dataset) -> Size:
+    """Return the median width and the median height of the images."""
     width, height = np.median([sample.size for sample in dataset.samples], 0).round().astype(int).tolist()
     return width, height
 
 
 def with_long_side(dataset: Dataset, side: float) -> Size:
-    """The images' usual shape, in steps of 32 pixels."""
+    """Return an input size with this long side and the images' median aspect ratio, in steps of 32 pixels."""
     aspect = float(np.median([sample.size[0] / sample.size[1] for sample in dataset.samples]))
     width, height = (side, side / aspect) if aspect >= 1 else (side * aspect, side)
     return stepped(width), stepped(height)
@@ -66,7 +67,7 @@ def natural_size(dataset: Dataset, usual: int) -> Size:
 
 
 def natural_tile(dataset: Dataset, usual: int) -> int:
-    """A tile's side if, even at the largest input, some class of defect would shrink out of sight; else 0."""
+    """Return a tile's side if some class of defect would shrink out of sight even at the largest input, else 0."""
     size = natural_size(dataset, usual)
     shrinking = float(np.median([max(sample.size) for sample in dataset.samples])) / max(size)
     # A long crack is lost by its width.
@@ -77,10 +78,11 @@ def natural_tile(dataset: Dataset, usual: int) -> int:
 
 
 def head_strides(dataset: Dataset, size: Size) -> tuple[int, ...]:
-    """A finer head is added only where boxes are too small for the one above it."""
+    """Return the strides of a detector's heads. A finer head is added only where boxes are too small for 16."""
     smallest = smallest_defect(dataset, size)
     return (16,) if smallest >= 24 else (8, 16) if smallest >= 5 else (4, 16)
 
 
 def stepped(side: float) -> int:
+    """Round a side to a multiple of 32 pixels, and to 64 at the least."""
     return max(_SMALLEST_SIDE, round(side / SIZE_STEP) * SIZE_STEP)

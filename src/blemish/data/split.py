@@ -14,11 +14,12 @@ _MOST_VALIDATION_IMAGES = 1000
 
 
 def is_split(dataset: Dataset) -> bool:
-    """A set with nothing but a `train` folder is not split."""
+    """Return whether a data set has validation or test images. A lone `train` folder is no split."""
     return any(sample.split in ("val", "test") for sample in dataset.samples)
 
 
 def by_group(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    """Return the samples of each group, by the group's name."""
     groups: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         groups[sample.group].append(sample)
@@ -26,9 +27,10 @@ def by_group(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
 
 
 def split_dataset(dataset: Dataset, seed: int, earlier: Mapping[str, Split] | None = None) -> Dataset:
-    """The user's split, with validation taken from training if it lacks one; otherwise 70/15/15 within each class.
+    """Give every sample a split: 70/15/15 within each class, unless the data set has splits of its own.
 
-    `earlier` gives, by digest, the splits of a model that training starts from. Its images keep them.
+    Its own splits are kept, with validation taken from training if it lacks that. `earlier` gives, by digest, the
+    splits of a model that training starts from. Its images keep them.
     """
     has_own_split = is_split(dataset)
     samples = [replace(s, split=(has_own_split and s.split) or "train") for s in dataset.samples]
@@ -38,7 +40,7 @@ def split_dataset(dataset: Dataset, seed: int, earlier: Mapping[str, Split] | No
     groups = by_group(sample for sample in samples if sample.group not in tested)
     chosen: dict[str, Split] = {}
     for names in _strata(groups):
-        chosen |= _deal({name: len(groups[name]) for name in names}, seed, with_test=not has_own_split)
+        chosen |= _assign_splits({name: len(groups[name]) for name in names}, seed, with_test=not has_own_split)
     for name, members in groups.items():
         before = {split for sample in members if (split := (earlier or {}).get(sample.digest))}
         if "train" in before:
@@ -49,7 +51,7 @@ def split_dataset(dataset: Dataset, seed: int, earlier: Mapping[str, Split] | No
 
 
 def _strata(groups: Mapping[str, list[Sample]]) -> list[list[str]]:
-    """Groups by the rarest class in each."""
+    """Sort the groups' names into strata, by the rarest class in each group."""
     labels = {name: {label for sample in members for label in sample.labels} for name, members in groups.items()}
     frequency = Counter(label for present in labels.values() for label in present)
     strata: dict[str, list[str]] = defaultdict(list)
@@ -59,13 +61,13 @@ def _strata(groups: Mapping[str, list[Sample]]) -> list[list[str]]:
 
 
 def lot(name: str, seed: int) -> float:
-    """A number in 0..1 that depends on nothing but the name and the seed."""
+    """Return a pseudo-random number in 0..1 that depends on nothing but the name and the seed."""
     digest = hashlib.sha256(f"{seed}:{name}".encode()).digest()
     return int.from_bytes(digest[:8]) / 2**64
 
 
-def _deal(sizes: Mapping[str, int], seed: int, with_test: bool) -> dict[str, Split]:
-    """Low lots go to test and high lots to validation.
+def _assign_splits(sizes: Mapping[str, int], seed: int, with_test: bool) -> dict[str, Split]:
+    """Give a split to each group of one stratum: those with low lots go to test, and high ones to validation.
 
     A lot ignores the other images, so adding some moves none, except where the cut has to shift
     to keep a small class's share within the tolerance.
@@ -93,7 +95,7 @@ def _deal(sizes: Mapping[str, int], seed: int, with_test: bool) -> dict[str, Spl
 
 
 def without_leaks(dataset: Dataset) -> tuple[Dataset, list[Sample]]:
-    """Drops the training images that share a group with a held-out image, and returns those too."""
+    """Drop the training images that share a group with a held-out image. Return the rest, and those dropped."""
     held_out = {sample.group for sample in dataset.samples if sample.split != "train"}
 
     def leaks(sample: Sample) -> bool:
@@ -121,10 +123,10 @@ def split_as_paper(dataset: Dataset, seed: int, test_one_in: int, val_one_in: in
 
 
 def some(dataset: Dataset, count: int) -> Dataset:
-    """A fixed, evenly drawn part of a data set."""
+    """Return a random subset of at most `count` samples, which is the same on every call."""
     return dataset.with_samples(sorted(dataset.samples, key=lambda sample: lot(sample.name, -1))[: max(0, count)])
 
 
 def for_validation(dataset: Dataset) -> Dataset:
-    """As much of the validation split as is worth scoring again and again."""
+    """Return the validation split, cut down to a size that is quick to score repeatedly."""
     return some(dataset.subset("val"), _MOST_VALIDATION_IMAGES)

@@ -73,12 +73,12 @@ def float_graph(network: Network, size: Size) -> bytes:
 
 
 def _mish(x: Any) -> Any:
-    """Opset 17 has no Mish."""
+    """Express Mish in simpler operators, since opset 17 lacks it."""
     return opset18.Mul(x, opset18.Tanh(opset18.Softplus(x)))
 
 
 def _stack(tensors: Sequence[Any], dim: int = 0) -> Any:
-    """PyTorch stacks integers and floats as floats. The exporter's own translation leaves their types mixed."""
+    """Stack tensors, casting mixed types to float as PyTorch does. The exporter's own translation leaves them mixed."""
     if len({tensor.dtype for tensor in tensors}) > 1:
         tensors = [opset18.Cast(tensor, to=onnx.TensorProto.FLOAT) for tensor in tensors]
     axes: Any = [dim]

@@ -27,7 +27,7 @@ from blemish.tasks import task_for
 
 CALIBRATION_IMAGES = 96
 COMPARED_IMAGES = 400
-"""Training images make up this number where validation has fewer."""
+"""How many images INT8 and float are compared on. Training images are added where validation has fewer."""
 
 _FLOAT_TAILS = (0, 2)
 """How many of the last inner layers stay in float, on the first try and on the second."""
@@ -52,7 +52,7 @@ class _Candidate:
     engine: OpenVinoEngine
     card: Card
     findings: list[Finding]
-    """Before calibration: on the validation images, then on the training images that are compared."""
+    """The uncalibrated findings on the validation images, then on the training images that are compared."""
 
 
 def export_without_data(network: Network, card: Card) -> Exported:
@@ -115,7 +115,7 @@ def _compare(exact: _Candidate, fast: _Candidate, speed_up: float) -> tuple[bool
 
 
 def _speed_up(slow: OpenVinoEngine, fast: OpenVinoEngine, image: Pixels) -> float:
-    """By each one's best time, taken in turns, which other work on the machine disturbs least."""
+    """Return how many times faster `fast` is. Each one's best time counts, since other work disturbs that least."""
     best = [float("inf")] * 2
     for turn in range(40):
         started = time.perf_counter()

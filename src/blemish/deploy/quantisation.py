@@ -26,7 +26,10 @@ class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def int8_graph(graph: bytes, images: Iterable[Pixels], float_tail: int = 0) -> bytes | None:
-    """Standard QDQ ONNX, or None if no layer would gain. The last `float_tail` inner layers stay in float."""
+    """Quantise a graph to standard QDQ ONNX, with ranges from `images`, or return None if no layer would gain.
+
+    The last `float_tail` inner layers stay in float.
+    """
     model = onnx.load_from_string(graph)
     if not (layers := _inner_convolutions(model)[float_tail:]):
         return None
@@ -59,7 +62,7 @@ def int8_graph(graph: bytes, images: Iterable[Pixels], float_tail: int = 0) -> b
 
 
 def _pool_quantised_maps(model: onnx.ModelProto) -> None:
-    """A second reader of a float map would keep OpenVINO from writing that map as bytes in the first place."""
+    """Make average pools read the quantised maps. A reader of the float map would stop OpenVINO storing it as bytes."""
     nodes = list(model.graph.node)
     sources = {node.output[0]: node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
     restorers = {sources[n.input[0]]: n for n in nodes if n.op_type == "DequantizeLinear" and n.input[0] in sources}
@@ -75,7 +78,7 @@ def _pool_quantised_maps(model: onnx.ModelProto) -> None:
 
 
 def snapped(kernel: Floats) -> Floats:
-    """(out, in, k, k) weights on the quantiser's grid, rounded so that each k x k window keeps its sum.
+    """Round a kernel, (out, in, k, k), to the quantiser's grid so that each k x k window keeps its sum.
 
     Neighbouring pixels are alike, so errors that cancel within a window cancel in the output (SQuant, 2022).
     """
@@ -89,7 +92,10 @@ def snapped(kernel: Floats) -> Floats:
 
 
 def _inner_convolutions(model: onnx.ModelProto) -> list[str]:
-    """Last first, all but those that INT8 hurts: the ones that read the image or a gate's two maps, and the outputs."""
+    """Name the convolutions to quantise, last first.
+
+    Those that INT8 hurts are left out: the output layers, and those that read the image or a gate's two maps.
+    """
     shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
     leads_to_convolution: set[str] = set()
     inner = []

@@ -14,15 +14,15 @@ _IMAGES_AT_ONCE = 4
 
 
 def torch_engine(network: Network, size: Size, device: torch.device) -> Engine:
-    """The fused network, in half precision on a GPU. Safe to call from many threads."""
+    """Return an engine that runs the fused network, in half precision on a GPU. Threads may share it."""
     deployed = DeployedNetwork(network.fused(), size).eval()
     deployed.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if device.type == "cuda" and network.is_static:
-        return _Turns([_Replay(deployed, device) for _ in range(_IMAGES_AT_ONCE)])
-    return _Turns([_Call(deployed, device)])
+        return _RunnerPool([_CudaGraphRunner(deployed, device) for _ in range(_IMAGES_AT_ONCE)])
+    return _RunnerPool([_Runner(deployed, device)])
 
 
-class _Call:
+class _Runner:
     def __init__(self, deployed: DeployedNetwork, device: torch.device) -> None:
         self._deployed, self._device = deployed, device
 
@@ -35,8 +35,8 @@ class _Call:
         return [output.cpu().numpy() for output in self._outputs(torch.tensor(pixels))]
 
 
-class _Replay(_Call):
-    """One CUDA graph from pixels to results. Asking for its layers one by one would take longer than they run."""
+class _CudaGraphRunner(_Runner):
+    """A runner that replays one CUDA graph, since launching the layers one by one takes longer than they run."""
 
     def __init__(self, deployed: DeployedNetwork, device: torch.device) -> None:
         super().__init__(deployed, device)
@@ -58,15 +58,17 @@ class _Replay(_Call):
         return [result.copy() for result in self._results]
 
 
-class _Turns:
-    def __init__(self, calls: list[_Call]) -> None:
-        self._free: SimpleQueue[_Call] = SimpleQueue()
-        for call in calls:
-            self._free.put(call)
+class _RunnerPool:
+    """An engine that lends each of its runners to one thread at a time."""
+
+    def __init__(self, runners: list[_Runner]) -> None:
+        self._free: SimpleQueue[_Runner] = SimpleQueue()
+        for runner in runners:
+            self._free.put(runner)
 
     def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]:
-        call = self._free.get()
+        runner = self._free.get()
         try:
-            return call.run(pixels)
+            return runner.run(pixels)
         finally:
-            self._free.put(call)
+            self._free.put(runner)

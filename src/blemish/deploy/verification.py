@@ -16,7 +16,7 @@ _TOLERANCE = 5e-3
 
 
 def check_graph(engine: OpenVinoEngine, network: Network, card: Card, images: Sequence[Pixels]) -> None:
-    """The fused graph in OpenVINO against the unfused network in PyTorch."""
+    """Raise a `BlemishError` if the fused graph in OpenVINO differs from the unfused network in PyTorch."""
     trained, names = DeployedNetwork(network, card.input_size), (*network.output_names, FEATURES_NAME)
     for image in images:
         with torch.no_grad():

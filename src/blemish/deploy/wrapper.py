@@ -17,7 +17,7 @@ _PATCH_STRIDE = 8
 
 
 class DeployedNetwork(nn.Module):
-    """(B, H, W, 3) uint8 RGB to the model file's outputs.
+    """A network with the model file's interface: (B, H, W, 3) uint8 RGB in, and decoded outputs out.
 
     The last output is the mean of each channel just before each halving of the map, which describes the surface.
     """
@@ -31,6 +31,7 @@ class DeployedNetwork(nn.Module):
         }
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        """Return the network's decoded outputs, followed by the features, (B, F)."""
         maps: list[Tensor] = []
 
         def tap(module: nn.Conv2d | nn.MaxPool2d, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -51,5 +52,5 @@ class DeployedNetwork(nn.Module):
 
 
 def _channel_means(features: Tensor) -> Tensor:
-    """Row by row first: for one mean of the whole map, OpenVINO would transpose it, which is slow."""
+    """Average a map, (B, C, H, W), to (B, C). Rows go first, since for one mean OpenVINO would slowly transpose it."""
     return functional.avg_pool2d(features, (1, int(features.shape[3]))).mean((2, 3))

@@ -2,9 +2,7 @@
 
 import os
 
-from blemish.calibration.selection import (
-    labelled_images,
-)
+from blemish.calibration.selection import labelled_images
 from blemish.data.classes import ClassChoice
 from blemish.data.loading import UNREADABLE_IMAGE, problem_notes
 from blemish.evaluation.result import Evaluation

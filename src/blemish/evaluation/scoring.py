@@ -68,7 +68,7 @@ def _caveat(evaluation: Evaluation, selection: Selection) -> str | None:
 
 
 def _unread_parts(card: Card, selection: Selection) -> list[JudgedPart]:
-    """An unreadable image sends its part to review. It is taken for a good one unless its folder names a defect."""
+    """Return a part in review for each unreadable image. It is taken as good unless its folder names a defect."""
     if not selection.unreadable:
         return []
     groups = {part_name(card, s.name, selection.data_classes): s.group for s in selection.dataset.samples}

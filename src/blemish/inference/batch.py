@@ -25,7 +25,10 @@ _PART_COLUMNS = ("part", "verdict", "shots")
 
 
 def require_images(paths: Sequence[str], skipped: list[str] | None = None) -> Iterator[str]:
-    """Refuses at once if there is nothing to read. Among other inputs, a missing file only gets an error row."""
+    """Return the images under the paths, or raise a `BlemishError` at once if there are none.
+
+    A missing file among other inputs is passed on, to get an error row. Other kinds of file are added to `skipped`.
+    """
     if not any(Path(path).exists() for path in paths):
         raise BlemishError(f"{paths[0]} does not exist. Give image files or folders of them.")
     images = find_images(paths, skipped)
@@ -46,7 +49,11 @@ def predict_files(
     resume: bool = False,
     scheduler: str | None = None,
 ) -> Tally:
-    """The tally includes the rows that a resumed file already had."""
+    """Inspect image files and folders, and call `on_result` with each new result, in order.
+
+    Rows go to the file `out`, pictures to the folder `draw`, and a verdict for each part to the file `parts`.
+    The tally that is returned includes the rows that a resumed file already had.
+    """
     if resume and out is None:
         raise BlemishError("--resume goes on with a file of rows. Name it with --out.")
     if parts is not None:
@@ -74,8 +81,8 @@ def predict_files(
                 places.extend([place] if place else [])
                 yield image
 
-    job = partial(_inspect_files, min_score=checked_score(min_score))
-    results = spread(model, job, ((image, image) for image in remaining()), scheduler)
+    inspect = partial(_inspect_files, min_score=checked_score(min_score))
+    results = spread(model, inspect, ((image, image) for image in remaining()), scheduler)
     if draw is not None:
         results = map_ahead(lambda pair: _draw(model, *pair), ((r, places.popleft()) for r in results), ahead=2)
     with ExitStack() as stack:
@@ -93,6 +100,7 @@ def predict_files(
 
 
 def _signature(model: Model) -> str:
+    """Name the model file, and any option that changes what the model sees."""
     options = {"tile": model.tile, "bit-depth": None if model.bit_depth == model.card.bit_depth else model.bit_depth}
     return " ".join((model.checksum, *(f"{name}={value}" for name, value in options.items() if value is not None)))
 
@@ -102,7 +110,7 @@ def _digest(source: Source) -> str | None:
 
 
 def _inspect_files(model: Model, run: list[tuple[str, Source]], min_score: float | None) -> list[Row]:
-    """Each file is read once, so its digest is that of the very bytes that were inspected."""
+    """Inspect a batch of files. Each is read once, so its digest is that of the very bytes that were inspected."""
     digests: list[str | None] = []
 
     def contents() -> Iterator[Source]:

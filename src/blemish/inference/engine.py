@@ -16,11 +16,14 @@ _KEPT_MEMORY = 24 * 2**20
 
 
 class NotAModelError(Exception):
-    pass
+    """The bytes are not an ONNX model that can safely be loaded."""
 
 
 class Engine(Protocol):
-    def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]: ...
+    """Anything that runs a network on one image."""
+
+    def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]:
+        """Return the network's outputs, without their batch axis, for one (height, width, 3) image."""
 
 
 class _Request:
@@ -44,7 +47,7 @@ class _Slot:
 
 
 class OpenVinoEngine:
-    """Safe to call from many threads."""
+    """An ONNX model that OpenVINO runs on the CPU. Threads may share one."""
 
     def __init__(self, content: bytes) -> None:
         import openvino  # here, so that a machine that only trains can do without it
@@ -62,6 +65,7 @@ class OpenVinoEngine:
         bytes(_KEPT_MEMORY)
 
     def metadata(self, key: str) -> str | None:
+        """Return an entry of the model's metadata: None if it is missing, and "" if it is not text."""
         place = ["framework", key]
         try:
             return str(self._graph.get_rt_info(place).astype(str)) if self._graph.has_rt_info(place) else None
@@ -69,7 +73,7 @@ class OpenVinoEngine:
             return ""
 
     def run(self, pixels: Pixels, one_core: bool = False) -> list[Floats]:
-        """The outputs for one image, without their batch axis.
+        """Return the outputs for one (height, width, 3) image, without their batch axis.
 
         All cores on one image give the soonest answer; one core each on several images gives the most answers.
         """
@@ -89,7 +93,7 @@ class OpenVinoEngine:
                 return slot.request.run(pixels)
 
     def _compile(self, one_core: bool) -> Any:
-        """A copy for each core runs in its caller's thread, where streams of one copy would hand the work over."""
+        """Compile the graph. Each core gets its own copy, since streams of one copy would hand work between threads."""
         settings = {
             # Left alone, OpenVINO computes in bfloat16 where it can, which shifts boxes by whole pixels.
             "INFERENCE_PRECISION_HINT": "f32",

@@ -189,7 +189,7 @@ class Model:
     def inspect_run(
         self, run: Sequence[tuple[str | None, ImageSource]], min_score: float | None, root: str = ""
     ) -> list[Result]:
-        """Inspect each (name, image) pair in order, using one CPU core."""
+        """Inspect each (name, image) pair in order, using one CPU core. Parts are named relative to `root`."""
         decoded = self.predictor.read_in_stages(image for _, image in run)
         return [self.inspect(each, name, min_score, True, root) for (name, _), each in zip(run, decoded, strict=True)]
 
@@ -221,6 +221,7 @@ class Model:
         return list(map_in_runs(find_run, samples))
 
     def _root(self, images: Iterable[object]) -> str:
+        """Return the folder that parts are named relative to, or "" if the model has no part pattern."""
         return common_folder(filter(None, map(name_of, images))) if self.card.rules.part_pattern else ""
 
 

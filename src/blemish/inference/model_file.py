@@ -8,10 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from blemish.core.card import (
-    FORMAT_VERSION,
-    Card,
-)
+from blemish.core.card import FORMAT_VERSION, Card
 from blemish.core.errors import BlemishError
 
 MODEL_FILE = "model.onnx"
@@ -34,14 +31,14 @@ class _Versioned(msgspec.Struct):
 
 
 def located(model: str | os.PathLike[str]) -> Path:
-    """A bundled model's name means that model, unless a run of the user's own has the name."""
+    """Return the folder of a bundled model's name, unless a run has that name. Return any other path as it is."""
     path = Path(model)
     is_own = any((path / name).is_file() for name in (MODEL_FILE, WEIGHTS_FILE))
     return SHIPPED_WEIGHTS / path if str(path) in BUNDLED and not is_own else path
 
 
 def model_path(model: str | os.PathLike[str]) -> Path:
-    """The model file that a run folder, a path or a bundled model's name means."""
+    """Return the model file that a run folder, a path or a bundled model's name refers to."""
     path = located(model)
     if path.is_file():
         return path
@@ -54,7 +51,7 @@ def model_path(model: str | os.PathLike[str]) -> Path:
 
 
 def check_target(out: Path) -> None:
-    """For a copy of a model, which must not take the place of a run's own."""
+    """Raise a `BlemishError` unless `out` suits a copy of a model: an `.onnx` file that is not a run's own."""
     if out.suffix.lower() != ".onnx":
         raise BlemishError(f"{out} does not end in .onnx. Name the model file to write.")
     if out.name.lower() == MODEL_FILE and out.with_name(WEIGHTS_FILE).exists():
@@ -62,6 +59,7 @@ def check_target(out: Path) -> None:
 
 
 def parse_metadata(text: str | None, origin: Path, kind: type[Metadata]) -> Metadata:
+    """Decode JSON metadata from the file `origin` as `kind`. Refuse it if it is missing, damaged or too new."""
     if text is None:
         raise BlemishError(f"{origin} was not made by Blemish. Give a model from `blemish train` or `blemish export`.")
     try:
@@ -79,17 +77,18 @@ def _checksum(content: bytes) -> bytes:
 
 
 def checksum(content: bytes) -> str:
-    """The file's last bytes. They tell one model, with its thresholds and rules, from another."""
+    """Return the checksum that ends a model file. It differs whenever the graph, thresholds or rules do."""
     return content[-_CHECKSUM_DIGITS:].decode("ascii", "replace")
 
 
 def check_intact(content: bytes, origin: Path) -> None:
+    """Raise a `BlemishError` if a model file's checksum does not match its content."""
     if not content.endswith(_checksum(content)):
         raise BlemishError(f"{origin} is damaged or was edited: its checksum is wrong. Copy or export it again.")
 
 
 def with_metadata(graph: bytes, card: Card, images: Mapping[str, str]) -> bytes:
-    """A model file from a serialised ONNX model without metadata. `images` gives the split of each digest."""
+    """Return a model file's bytes, from a serialised ONNX graph, its card, and the split of each image's digest."""
     entries = {
         CARD_KEY: msgspec.json.encode(card.changed(graph_bytes=len(graph))).replace(OUTSIDE_WEIGHTS, rb"\u006cocation"),
         IMAGES_KEY: msgspec.json.encode(images),
@@ -106,6 +105,7 @@ def metadata_entry(key: str, value: bytes) -> bytes:
 
 
 def _field(number: int, content: bytes) -> bytes:
+    """Encode one length-delimited protocol buffer field."""
     length, rest = bytearray(), len(content)
     while rest >= 0x80:
         length.append(rest & 0x7F | 0x80)

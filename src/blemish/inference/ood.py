@@ -1,4 +1,4 @@
-"""How unlike the training images a view is, from the network's own mean features and the view's brightness."""
+"""The out-of-distribution check: whether a view is unlike the training images, or partly blank."""
 
 from typing import NamedTuple, cast
 
@@ -23,16 +23,17 @@ class Blank(NamedTuple):
 
 
 def compressed(features: Floats) -> Floats:
-    """Nearly logarithms: blur and contrast scale the features, and become shifts."""
+    """Put features on a nearly logarithmic scale, where blur and contrast shift them instead of scaling them."""
     return cast(Floats, np.arcsinh(features / _QUIET))
 
 
 def brightness(pixels: Pixels) -> float:
+    """Return the mean level of an RGB image, from 0 to 255, estimated from every 16th row."""
     return sum(cv2.mean(pixels[::16])) / 3
 
 
 def sharpness(pixels: Pixels) -> float:
-    """Fine detail for its brightness."""
+    """Return the mean absolute Laplacian of an image, relative to its brightness."""
     return float(cv2.norm(cv2.Laplacian(pixels, cv2.CV_16S), cv2.NORM_L1)) / pixels.size / (brightness(pixels) + 1)
 
 
@@ -49,30 +50,34 @@ def blank_cells(pixels: Pixels) -> list[Pixels]:
 
 
 class OodDetector:
-    def __init__(self, familiar: OodStatistics) -> None:
-        self._familiar = familiar
-        self._mean, self._whitening = (np.array(values, np.float32) for values in (familiar.mean, familiar.whitening))
+    """A check of views against the statistics of a model's training images."""
+
+    def __init__(self, statistics: OodStatistics) -> None:
+        self._statistics = statistics
+        self._mean, self._whitening = (
+            np.array(values, np.float32) for values in (statistics.mean, statistics.whitening)
+        )
 
     def novelty(self, features: Floats) -> float:
-        """Above 1, a view is unfamiliar."""
+        """Return the squared Mahalanobis distance of a view's features, (F,). Above 1, it is out of distribution."""
         whitened = self._whitening @ (compressed(features) - self._mean)
         return float(whitened @ whitened)
 
     def ood_reason(self, novelty: float, pixels: Pixels) -> str | None:
         """Say why the view as a whole cannot be judged, or return None if it can."""
-        level, (darkest, brightest) = brightness(pixels), self._familiar.brightness
+        level, (darkest, brightest) = brightness(pixels), self._statistics.brightness
         if not darkest <= level <= brightest:
             return f"{'darker' if level < darkest else 'brighter'} than the training images"
         if novelty <= 1:
             return None
-        is_soft = sharpness(pixels) < self._familiar.least_sharpness
+        is_soft = sharpness(pixels) < self._statistics.least_sharpness
         return "blurred or blank" if is_soft else "unlike the training images"
 
     def blank_area(self, pixels: Pixels) -> Blank | None:
         """Find an area that is covered, dazzled or smeared. Mean features hardly change when a quarter of a view is."""
-        if self._familiar.most_blank is None or min(pixels.shape[:2]) < 2:
+        if self._statistics.most_blank is None or min(pixels.shape[:2]) < 2:
             return None
-        for cause, cells, most in zip(_BLANK_KINDS, blank_cells(pixels), self._familiar.most_blank, strict=True):
+        for cause, cells, most in zip(_BLANK_KINDS, blank_cells(pixels), self._statistics.most_blank, strict=True):
             if np.count_nonzero(cells) > most * cells.size:
                 x, y, width, height = cv2.boundingRect(cv2.dilate(cells, _NEIGHBOURS))
                 scale = np.divide(pixels.shape[1::-1], cells.shape[::-1])

@@ -26,7 +26,7 @@ def draw_result(task: Task[Any], pixels: Pixels, result: Result, with_verdict: b
 
 
 class PictureFolder:
-    """Gives each input image its own place under an output folder, mirroring the folders that were given."""
+    """An output folder with a path for each input image's picture, which mirrors the input folders."""
 
     def __init__(self, folder: Path, inputs: Iterable[str]) -> None:
         self.folder = folder
@@ -39,7 +39,10 @@ class PictureFolder:
             raise BlemishError(f"{folder} overlaps the input images. Choose a separate folder for the pictures.")
 
     def place(self, image: str) -> Path:
-        """Call once for every input, in order, so that namesakes are numbered alike in every run."""
+        """Return the path for an image's picture.
+
+        Call it once for every input, in order, so that files with the same name are numbered alike each time.
+        """
         path = Path(image)
         root = next(
             (root for root in self._roots if path.is_relative_to(root) and ".." not in path.relative_to(root).parts),
@@ -56,6 +59,7 @@ class PictureFolder:
 
 
 def save_picture(image: Image.Image, path: Path) -> None:
+    """Save a picture as JPEG. An existing file is replaced only if Blemish drew it."""
     check_replaceable(path, "a picture that Blemish drew", _COMMENT, within=64)
     with replacing(path, durable=False) as partial:
         image.save(partial, quality=90, comment=_COMMENT)

@@ -29,25 +29,25 @@ class Decoded(Picture):
 
     more_pages: Sequence[Picture] = ()
     outputs: list[Floats] | None = None
-    """The network's, if it has seen the first page whole already."""
+    """The network's outputs for the first page, if it is untiled and has been run already."""
 
 
 class _View(NamedTuple):
     """What the network made of one tile, or of a whole image."""
 
     prediction: Any
-    """Uncalibrated."""
+    """The prediction before calibration."""
     window: Window
-    """In the scaled image, as is `unseen`."""
+    """Where the view lies in the scaled image. `unseen` uses the same coordinates."""
     novelty: float = 0.0
     ood_reason: str | None = None
     unseen: Window | None = None
     is_certain: bool = False
-    """The reason holds however many tiles there are."""
+    """Whether `ood_reason` holds however many tiles there are."""
 
 
 class Predictor:
-    """Finds defects in images, short of a verdict. Safe to share between threads."""
+    """The steps from an image to a finding, short of a verdict. Threads may share one."""
 
     def __init__(self, task: Task[Any], engine: Engine, tiler: Tiler, bit_depth: int | None) -> None:
         self.task, self.card, self.engine, self.tiler, self.bit_depth = task, task.card, engine, tiler, bit_depth
@@ -110,7 +110,7 @@ class Predictor:
     ) -> Finding:
         views = self._views(page, min_score, one_core, outputs)
         # A large image that nobody asked to tile may be the usual scene in finer pixels.
-        if self.tiler.long_side is None and len(views) > 1 and _mostly_unfamiliar(views):
+        if self.tiler.long_side is None and len(views) > 1 and _mostly_ood(views):
             size = self._inspected_size(page.size)
             coarse = Picture(resize(page.pixels, self.tiler.scaled(size, self.tiler.unsqueezed(size))), page.size)
             if coarse.pixels.size < page.pixels.size:
@@ -122,6 +122,7 @@ class Predictor:
     def _views(
         self, page: Picture, min_score: float, one_core: bool, outputs: list[Floats] | None = None
     ) -> list[_View]:
+        """Run the network on the whole page, or on each of its tiles."""
         pixels, scaled = page.pixels, (page.pixels.shape[1], page.pixels.shape[0])
         region = self._region and _stretched(self._region, page.size, scaled)
         if self._is_whole(page):
@@ -133,7 +134,7 @@ class Predictor:
                 pixels, window, region, self.engine.run(cut_out(pixels, window), one_core), size, min_score
             )
             if view.ood_reason and region and (moved := _moved_into(window, region, scaled)) != window:
-                # What made the tile unfamiliar may lie outside the region, so look again from further inside.
+                # What put the tile out of distribution may lie outside the region, so look again from further inside.
                 again = self._view(pixels, moved, region, self.engine.run(cut_out(pixels, moved), one_core), size, 1)
                 view = again._replace(prediction=view.prediction, window=window)
             views.append(view)
@@ -142,7 +143,7 @@ class Predictor:
     def _view(
         self, scaled: Pixels, window: Window, region: Window | None, outputs: list[Floats], size: Size, min_score: float
     ) -> _View:
-        """Decode one view's outputs, with boxes in pixels of `size`, and check its part that lies in the region."""
+        """Decode one view's outputs, with boxes in pixels of `size`, and check the area that lies in the region."""
         *heads, features = outputs
         prediction = self.task.decode(heads, size, min_score, is_tile=scaled.shape[1::-1] != self.card.input_size)
         inside = intersection(window, region) if region else window
@@ -159,6 +160,7 @@ class Predictor:
         )
 
     def _finding(self, page: Picture, views: Sequence[_View]) -> Finding:
+        """Merge a page's views into one finding, and record the areas that cannot be judged."""
         unseen = _unseen_views(views)
         finding = Finding(self._merged(page, views), page.size, None, len(views) if len(views) > 1 else 0)
         if not unseen:
@@ -171,7 +173,7 @@ class Predictor:
             ood_reason += f" in the area {list(area)}"
         # An edge of the unseen area can look like a defect, so only views that hold none of it can fail the part.
         seen = [v for v in views if not any(intersection(v.window, u.unseen or u.window) for u in unseen)]
-        seen_risk = self.task.risk(self._merged(page, seen)) if seen and not _mostly_unfamiliar(views) else None
+        seen_risk = self.task.risk(self._merged(page, seen)) if seen and not _mostly_ood(views) else None
         return replace(finding, ood_reason=ood_reason, unseen=areas, seen_risk=seen_risk)
 
     def _merged(self, page: Picture, views: Sequence[_View]) -> Any:
@@ -182,21 +184,23 @@ class Predictor:
         return self.task.calibrate(self.task.merge_tiles([(view.prediction, view.window) for view in views], scale))
 
 
-def _mostly_unfamiliar(views: Sequence[_View]) -> bool:
+def _mostly_ood(views: Sequence[_View]) -> bool:
+    """Return whether more than half of the checked views are out of distribution."""
     checked = [view for view in views if view.novelty or view.ood_reason]
     return 2 * sum(view.ood_reason is not None for view in checked) > len(checked)
 
 
 def _unseen_views(views: Sequence[_View]) -> list[_View]:
-    """Return the views that cannot be judged. One that is only a little unfamiliar counts if most others are too."""
-    unfamiliar = [view for view in views if view.ood_reason]
-    if not unfamiliar or _mostly_unfamiliar(views):
-        return unfamiliar
+    """Return the views that cannot be judged. One that is only just past the limit counts if most others are too."""
+    flagged = [view for view in views if view.ood_reason]
+    if not flagged or _mostly_ood(views):
+        return flagged
     limit = 1 + _NOVELTY_PER_E_FOLD * math.log(len(views))
-    return [view for view in unfamiliar if view.is_certain or not view.novelty <= limit]
+    return [view for view in flagged if view.is_certain or not view.novelty <= limit]
 
 
 def _stretched(window: Window, size: Size, new_size: Size, origin: tuple[int, int] = (0, 0)) -> Window:
+    """Scale a window from an image of `size` to one of `new_size`, and shift it by `origin`."""
     corners = np.array(window) * np.tile(np.divide(new_size, size), 2) + np.tile(origin, 2)
     x0, y0, x1, y1 = corners.round().astype(int).tolist()
     return x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)

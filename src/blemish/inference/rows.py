@@ -1,4 +1,4 @@
-"""Results as a stream of JSON lines or CSV rows in a file, which a stopped job can go on with."""
+"""Results as JSON lines or CSV rows, in a file that an interrupted `blemish predict` can resume."""
 
 import csv
 import hashlib
@@ -21,16 +21,16 @@ _SECONDS_BETWEEN_FLUSHES = 0.02
 
 
 class Row(Result, kw_only=True):
-    """A result with what it came from, so that a resumed job can tell whether it still holds."""
+    """A result with its model and the digest of its image, so that a resumed prediction can tell if it still holds."""
 
     model: str
     """The model file's checksum, and any option that changes what the model sees."""
     digest: str | None
-    """Of the image file's content; None if it could not be fetched."""
+    """The digest of the image file's content, or None if it could not be read."""
 
 
 class EarlierRow(msgspec.Struct):
-    """What a resumed job needs of a row that the file already has."""
+    """The fields of a stored row that resuming needs."""
 
     image: str
     verdict: Verdict
@@ -44,7 +44,10 @@ _HEADER = csv_text([Row.__struct_fields__]).encode()
 
 
 def appending(file: IO[bytes]) -> Callable[[bytes], None]:
-    """Rows that follow one another at once go out together: a call to the system for each would slow the workers."""
+    """Return a function that writes a row to the file.
+
+    Rows that arrive in quick succession are flushed together, since a system call for each would slow the workers.
+    """
     flushed = 0.0
 
     def append(row: bytes) -> None:
@@ -58,6 +61,7 @@ def appending(file: IO[bytes]) -> Callable[[bytes], None]:
 
 
 def json_line(result: Result) -> bytes:
+    """Encode a result as one line of JSON."""
     spelt = msgspec.structs.replace(
         result, image=spelled(result.image or ""), part=result.part and spelled(result.part)
     )
@@ -65,12 +69,15 @@ def json_line(result: Result) -> bytes:
 
 
 def csv_line(result: Result) -> bytes:
+    """Encode a result as one CSV row, with its detections as JSON in a single cell."""
     cells = msgspec.structs.asdict(result) | {"detections": msgspec.json.encode(result.detections).decode()}
     return csv_text([cells.values()]).encode("utf-8", "backslashreplace")
 
 
 @dataclass
 class Tally:
+    """The counts that sum up a prediction over many files."""
+
     verdicts: Counter[str] = field(default_factory=Counter)
     errors: int = 0
     tiled: int = 0
@@ -82,6 +89,7 @@ class Tally:
     """Files in the folders that are neither images nor labels."""
 
     def add(self, row: Result | EarlierRow, part: str | None) -> None:
+        """Count one image, and update the verdict of the part that it shows."""
         self.verdicts[row.verdict] += 1
         self.errors += bool(row.error)
         self.tiled += bool(row.tiles)
@@ -114,7 +122,7 @@ class RowFile:
                 self._stale.add(key)
 
     def has(self, image: str) -> bool:
-        """Say whether the file has a row for the image."""
+        """Return whether the file has a row for the image."""
         return bool(self._done) and _key(image) in self._digests
 
     def drop_changed(self, digests: Iterable[tuple[str, str | None]]) -> int:
@@ -129,7 +137,7 @@ class RowFile:
         return (row for _, row in self._read() if row and _key(row.image) not in self._stale)
 
     def is_done(self, image: str) -> bool:
-        """True once for each row that the image already has."""
+        """Return whether the image has an unclaimed row, and claim it. An image that is given twice needs two rows."""
         if not self._done or not self._done[key := _key(image)]:
             return False
         self._done[key] -= 1
@@ -149,6 +157,7 @@ class RowFile:
         return file
 
     def line(self, row: Row) -> bytes:
+        """Encode a row in this file's format."""
         return csv_line(row) if self._is_csv else json_line(row)
 
     def _read(self) -> Iterator[tuple[bytes, EarlierRow | None]]:
@@ -185,7 +194,7 @@ class RowFile:
         return record.endswith(b"\n") and not (self._is_csv and record.count(b'"') % 2)
 
     def _records(self) -> Iterator[bytes]:
-        """A quoted CSV cell can hold line breaks. The last record may be torn."""
+        """Yield each record's bytes. A quoted CSV cell can span lines, and the last record may be incomplete."""
         if not self.path.is_file():
             return
         record = b""
@@ -200,7 +209,7 @@ class RowFile:
 
 
 def _is_other_json(record: bytes) -> bool:
-    """Another program's last line may lack its line break too, but a torn row of ours is no JSON or a whole result."""
+    """Return whether an unterminated last line is another program's JSON, and not a torn row of ours."""
     try:
         msgspec.json.decode(record, type=Result)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -209,6 +218,6 @@ def _is_other_json(record: bytes) -> bool:
 
 
 def _key(image: str) -> bytes:
-    """The same for each spelling of a path, such as `.\\Photos\\1.jpg` and `photos/1.jpg` on Windows."""
+    """Return a key that all spellings of a path share, whatever their separators, and on Windows their letter case."""
     path = os.path.normcase(os.path.normpath(spelled(image)))
     return hashlib.blake2b(path.encode(), digest_size=12).digest()

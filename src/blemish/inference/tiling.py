@@ -11,7 +11,7 @@ from blemish.core.images import MAX_PIXELS
 OVERLAP = 0.2
 """The least share of a tile that its neighbour sees too."""
 FAR_LARGER = 3.5
-"""Times the pixels of a typical training image."""
+"""An image counts as far larger than a typical training image from this many times its pixels."""
 
 _SMALLEST_TILE = 32
 _STRIP_OVERLAP = 0.5
@@ -23,7 +23,7 @@ _ASSUMED_VARIETY = 1.4
 
 @dataclass(frozen=True)
 class Tiler:
-    """Chooses the tiles for one model."""
+    """The choice of tiles for one model."""
 
     card: Card
     long_side: int | None = None
@@ -65,17 +65,19 @@ class Tiler:
         return width, height
 
     def windows(self, scaled: Size) -> list[Window]:
-        """Return the views of a scaled image. A strip's overlap by half, so nothing is seen only at a view's edge."""
+        """Return the tiles of a scaled image. Those of a strip overlap by half, so nothing is seen only at an edge."""
         tile = self.card.input_size
         return windows(scaled, tile, _STRIP_OVERLAP if scaled[0] <= tile[0] or scaled[1] <= tile[1] else OVERLAP)
 
 
 def check_tile(tile: int | None) -> None:
+    """Raise a `BlemishError` for a tile that is too small. None and 0 are allowed."""
     if tile and tile < _SMALLEST_TILE:
         raise BlemishError(f"A tile must be at least {_SMALLEST_TILE} pixels, or 0 for no tiles, not {tile}.")
 
 
 def tile_shaped_like(input_size: Size, long_side: int) -> Size:
+    """Return the width and height of a tile with this long side and the aspect ratio of `input_size`."""
     width, height = (round(side * long_side / max(input_size)) for side in input_size)
     return width, height
 

@@ -20,7 +20,7 @@ class Finding:
     prediction: Any
     """The task's calibrated answer, such as class probabilities or boxes."""
     size: Size
-    """Of the upright image."""
+    """The width and height of the upright image."""
     ood_reason: str | None = None
     """Why the image, or an area of it, is unlike the training images and cannot be judged."""
     tiles: int = 0
@@ -28,7 +28,7 @@ class Finding:
     unseen: tuple[Window, ...] = ()
     """The areas that cannot be judged, in the image's pixels."""
     seen_risk: float | None = None
-    """Where only some areas cannot be judged: the risk of the others."""
+    """The risk of the rest of the image, if only some areas cannot be judged."""
     page: int = 1
 
 

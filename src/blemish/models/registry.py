@@ -24,10 +24,10 @@ _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Options(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Changes to a named network. What is left unset is as the name has it."""
+    """Changes to a named network. A field that is None keeps the network's own value."""
 
     width: Annotated[float, msgspec.Meta(gt=0, le=4)] | None = None
-    """Multiplies every layer's channels."""
+    """The factor on every layer's channels."""
     cbam_stages: tuple[Annotated[int, msgspec.Meta(ge=1, le=5)], ...] | None = None
     """RepVGG stages that CBAM follows; 1 is the stem."""
     cbam_in_blocks: bool | None = None
@@ -35,22 +35,27 @@ class Options(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=T
     cbam_reduction: Annotated[int, msgspec.Meta(ge=1)] | None = None
     two_sigmoids: bool | None = None
     strides: Annotated[tuple[int, ...], msgspec.Meta(min_length=1)] | None = None
-    """A compact network's heads, from 4, 8, 16 and 32."""
+    """The strides of a compact network's heads, from 4, 8, 16 and 32."""
     anchors: Annotated[tuple[tuple[_Positive, _Positive], ...], msgspec.Meta(min_length=9, max_length=9)] | None = None
     centre_scales: tuple[_Positive, _Positive, _Positive] | None = None
 
     def given(self) -> dict[str, Any]:
+        """Return the options that are set, by name."""
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
 
     def over(self, base: "Options") -> "Options":
+        """Return these options, with those that are not set taken from `base`."""
         return Options(**(base.given() | self.given()))
 
     @property
     def attention(self) -> Attention:
+        """The factory of CBAM modules with these options."""
         return partial(CBAM, reduction=self.cbam_reduction or 16, two_sigmoids=bool(self.two_sigmoids))
 
 
 class ModelSpec(msgspec.Struct, frozen=True):
+    """All that it takes to build a network again."""
+
     name: str
     class_count: int
     input_size: Size
@@ -60,19 +65,22 @@ class ModelSpec(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class ModelEntry:
+    """One row of the registry: how to build a named network, and what training must know about it."""
+
     task: TaskName
     side: int
-    """Of its usual square input."""
+    """The side of its usual square input, in pixels."""
     build: Callable[[ModelSpec, bool], Network]
-    """The flag asks for published weights."""
+    """Builds the network from a completed spec. The flag asks for published weights."""
     options: Options = field(default_factory=Options)
-    """Every option that it takes, at its own value."""
+    """Every option that it takes, with its default."""
     has_pretrained: bool = False
     is_compact: bool = False
-    """Training picks its input size from the data, and starts it from the base weights."""
+    """Whether training picks its input size from the data, and starts it from the base weights."""
     takes_muon: bool = True
-    """Muon suits convolutions that a batch norm follows."""
+    """Whether Muon suits it, which takes convolutions that a batch norm follows."""
     surely_exports: bool = True
+    """False for a network whose export has to be tried before training."""
 
 
 def _compact_shape(spec: ModelSpec) -> CompactShape:
@@ -91,10 +99,10 @@ def _compact_detector(spec: ModelSpec, _pretrained: bool) -> Network:
     return CompactDetector(spec.class_count, _compact_shape(spec))
 
 
-def _repvgg(member: str, spec: ModelSpec, pretrained: bool) -> Network:
+def _repvgg(variant: str, spec: ModelSpec, pretrained: bool) -> Network:
     o = spec.options
     network = RepVGG(
-        FAMILY[member],
+        FAMILY[variant],
         spec.class_count,
         width=o.width or 1,
         attention=o.attention,
@@ -102,7 +110,7 @@ def _repvgg(member: str, spec: ModelSpec, pretrained: bool) -> Network:
         block_attention=o.attention if o.cbam_in_blocks else no_attention,
     )
     if pretrained:
-        weights = baselines.timm_weights(f"repvgg_{member}")
+        weights = baselines.timm_weights(f"repvgg_{variant}")
         network.load_state_dict(
             {key: value for key, value in weights.items() if not key.startswith("head.")}, strict=False
         )
@@ -143,10 +151,10 @@ def _compact_entry(task: TaskName, side: int, build: Callable[[ModelSpec, bool],
     return ModelEntry(task, side, build, options, is_compact=True)
 
 
-def _repvgg_entry(member: str, stages: tuple[int, ...] = ()) -> ModelEntry:
+def _repvgg_entry(variant: str, stages: tuple[int, ...] = ()) -> ModelEntry:
     options = _options(cbam_stages=stages, cbam_in_blocks=False)
     return ModelEntry(
-        "classify", 224, partial(_repvgg, member), options, has_pretrained=member not in ("b1g2", "b2g2", "b3g2")
+        "classify", 224, partial(_repvgg, variant), options, has_pretrained=variant not in ("b1g2", "b2g2", "b3g2")
     )
 
 
@@ -158,7 +166,7 @@ def _yolov4_entry(*places: yolov4.Place) -> ModelEntry:
 REGISTRY: dict[str, ModelEntry] = {
     "repvgg-cbam-s": _compact_entry("classify", 224, _compact_classifier),
     "yolo-cbam-s": _compact_entry("detect", 320, _compact_detector),
-    **{f"repvgg-{member}": _repvgg_entry(member) for member in FAMILY},
+    **{f"repvgg-{variant}": _repvgg_entry(variant) for variant in FAMILY},
     "repvgg-b3g4-cbam": _repvgg_entry("b3g4", (1, 2, 3, 4)),
     "vgg16": _baseline(baselines.vgg, "vgg16"),
     "vgg19": _baseline(baselines.vgg, "vgg19"),
@@ -180,10 +188,12 @@ REGISTRY: dict[str, ModelEntry] = {
 
 
 def is_network_name(name: str) -> bool:
+    """Return whether a name is in the registry or begins with `timm:`."""
     return name in REGISTRY or name.startswith("timm:")
 
 
 def entry(name: str) -> ModelEntry:
+    """Return a network's entry, or raise a `BlemishError` that suggests the nearest name."""
     if name.startswith("timm:"):
         return ModelEntry("classify", 224, _timm, has_pretrained=True, takes_muon=False, surely_exports=False)
     if name not in REGISTRY:
@@ -194,7 +204,7 @@ def entry(name: str) -> ModelEntry:
 
 
 def completed(spec: ModelSpec) -> ModelSpec:
-    """With every option spelled out, so that it means the same network whatever later releases make the default."""
+    """Return the spec with every option filled in, so that it means the same network if the defaults change."""
     own = entry(spec.name).options
     if foreign := spec.options.given().keys() - own.given().keys():
         takes = ", ".join(own.given()) or "none"
@@ -203,11 +213,12 @@ def completed(spec: ModelSpec) -> ModelSpec:
 
 
 def build(spec: ModelSpec, pretrained: bool = False) -> Network:
+    """Build the network that a spec describes. `pretrained` loads its published weights, if it has any."""
     return entry(spec.name).build(completed(spec), pretrained)
 
 
 def describe(spec: ModelSpec) -> dict[str, Any]:
-    """Sizes in training form and fused; `macs` counts the fused network's convolutions and matrix products."""
+    """Count a network's parameters, unfused and fused, and the fused network's multiply-accumulates for one image."""
 
     def parameters(module: nn.Module) -> int:
         return sum(parameter.numel() for parameter in module.parameters())

@@ -1,4 +1,4 @@
-"""Rebuilds the base weights and the bundled road model from their two public data sets."""
+"""Rebuilding the base weights and the bundled road model from their two public data sets."""
 
 import logging
 from collections.abc import Callable
@@ -25,9 +25,9 @@ _STEPS = Path(__file__).with_name("steps.toml")
 
 
 def rebuild(
-    pavement: Annotated[Path, typer.Argument(help="RDD2022's China_Drone part, split into train, val and test.")],
+    pavement: Annotated[Path, typer.Argument(help="RDD2022's China_Drone set, split into train, val and test.")],
     steel: Annotated[Path, typer.Argument(help="X-SDD, split likewise.")],
-    work: Annotated[Path, typer.Option(help="Checkpoints go here, and a stopped job goes on from them.")],
+    work: Annotated[Path, typer.Option(help="Checkpoints go here, and a stopped rebuild goes on from them.")],
     out: Annotated[Path, typer.Option(help="By default the package's own weights are replaced.")] = SHIPPED_WEIGHTS,
     time_scale: Annotated[float, typer.Option(help="Multiplies each step's minutes, five hours in all.")] = 1.0,
     generated: Annotated[int, typer.Option(min=8, help="How many surfaces to generate.")] = 1500,
@@ -59,10 +59,12 @@ def rebuild(
 
     base = distilled("base", partial(distil_base, roads, steel_strip, generated))
     plain = trained("plain", trained("small", base))
-    imitating = trained("calm", distilled("imitating", partial(distil_roads, load_weights(plain), roads)), "-imitating")
-    mixed = trained("calm", trained("mixed", plain), "-mixed")
-    members = [load_weights(path) for path in (imitating, mixed, plain)]
-    road = distilled("committee", partial(distil_ensemble, members, roads))
+    with_features = trained(
+        "cooldown", distilled("features", partial(distil_roads, load_weights(plain), roads)), "-features"
+    )
+    mixed = trained("cooldown", trained("mixed", plain), "-mixed")
+    teachers = [load_weights(path) for path in (with_features, mixed, plain)]
+    road = distilled("ensemble", partial(distil_ensemble, teachers, roads))
     if export:
         content, _ = export_with_data(load_weights(road), road_data, road_plan, "auto")
         write_file(out / BASE_FILE.name, base.read_bytes())

@@ -1,4 +1,4 @@
-"""The default detector learns boxes and DINOv2's features at once: for the base weights, and again on roads alone."""
+"""Feature distillation: the default detector learns boxes and DINOv2's features at once."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,28 +29,32 @@ from blemish.training.weights import RunMetadata, Weights, read_state, write_ten
 
 _BASE_SIZE = (256, 256)
 _SHARES = {"roads": 13, "generated": 9, "steel": 2}
-"""Of the base's batches. Steel comes last, since its defects have no boxes."""
+"""How many pictures of each source are in a batch. Steel comes last, since its defects have no boxes."""
 _GENERATED_SIDE = 320
 _STEEL_SIDE = 128
 
 
 class _FeatureStudent(Student):
-    """In training, `forward` gives the detector's values for each cell, then its guess at the teacher's."""
+    """A detector with a projection head. In training, each cell's outputs are followed by its predicted features."""
 
     def __init__(self, detector: CompactDetector) -> None:
         super().__init__(detector)
-        self.imitate = nn.Sequential(nn.Linear(detector.trunk.widths[CELL], 192), nn.ReLU(), nn.Linear(192, COMPONENTS))
+        self.projection = nn.Sequential(
+            nn.Linear(detector.trunk.widths[CELL], 192), nn.ReLU(), nn.Linear(192, COMPONENTS)
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         levels = self.detector.levels(images)
         found = self.detector.cells(levels)
-        return torch.cat((found, self.imitate(levels[CELL].flatten(2).mT)), 2) if self.training else found
+        return torch.cat((found, self.projection(levels[CELL].flatten(2).mT)), 2) if self.training else found
 
 
 @dataclass(frozen=True)
 class _FeatureDistillation(DetectObjective):
+    """The detection loss, plus the squared error between the student's and the teacher's features."""
+
     training_size: Size
-    """`size` is the validation images'."""
+    """The size of the training pictures. `size` is that of the validation images."""
     boxed: int
     """How many pictures of a batch, from the first, have boxes for their defects."""
     teacher_weight: float
@@ -58,14 +62,15 @@ class _FeatureDistillation(DetectObjective):
     def loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         if targets.shape[2] != COMPONENTS:  # validation images have boxes alone
             return super().loss(raw, targets)
-        found, imitated, cells = raw[: self.boxed, :, :-COMPONENTS], raw[..., -COMPONENTS:], raw.shape[1]
+        found, projected, cells = raw[: self.boxed, :, :-COMPONENTS], raw[..., -COMPONENTS:], raw.shape[1]
         own = DetectObjective(self.network, self.training_size, self.plan).loss(
             found, targets[: self.boxed, cells:, :5]
         )
-        return own + self.teacher_weight * functional.mse_loss(imitated, targets[:, :cells])
+        return own + self.teacher_weight * functional.mse_loss(projected, targets[:, :cells])
 
 
 def distil_base(roads: Dataset, steel: Dataset, generated: int, plan: Plan, checkpoint: Path) -> Weights:
+    """Train the base weights from scratch on roads, steel strip and `generated` synthetic surfaces."""
     size, classes, rng = plan.size, (*roads.classes, *PAINTERS), np.random.default_rng(0)
     roads = replace(roads, classes=classes)
     pictures = {
@@ -96,6 +101,7 @@ def distil_base(roads: Dataset, steel: Dataset, generated: int, plan: Plan, chec
 
 
 def distil_roads(start: Weights, roads: Dataset, plan: Plan, checkpoint: Path) -> Weights:
+    """Train a road detector further, on its boxes and the teacher's features of the same images."""
     size, detector = plan.size, cast(CompactDetector, start.network())
     pictures, shares = {"roads": _training_pictures(roads, plan)}, {"roads": plan.batch}
     batches = DistillationBatches(_sources(pictures, shares, plan, checkpoint.parent), roads.classes, size, plan)
@@ -111,6 +117,7 @@ def _training_pictures(dataset: Dataset, plan: Plan) -> list[Labelled]:
 def _sources(
     pictures: Mapping[str, Sequence[Labelled]], shares: Mapping[str, int], plan: Plan, work: Path
 ) -> list[Source]:
+    """Pair each source's pictures with the teacher's maps, which are computed once and cached in `work`."""
     if not (kept := work / "teacher.safetensors").is_file():
         images = {name: [pixels for pixels, _ in labelled] for name, labelled in pictures.items()}
         write_tensors(kept, teacher_maps(images, choose_hardware(plan.device)), {})
@@ -119,6 +126,7 @@ def _sources(
 
 
 def _in_fours(steel: Dataset, rng: np.random.Generator) -> list[Pixels]:
+    """Join the images at random into 2 x 2 mosaics."""
     images = ImageDataset(steel, (_STEEL_SIDE, _STEEL_SIDE))
     fours = rng.permutation(len(images))[: len(images) // 4 * 4].reshape(-1, 2, 2)
     return [np.vstack([np.hstack([images.pixels(index) for index in row]) for row in four]) for four in fours]

@@ -23,7 +23,7 @@ logger = get_logger(__name__)
 
 
 class Student(Network):
-    """A detector, with whatever it needs only while it is taught."""
+    """A detector, with any extra layers that it needs only during distillation."""
 
     def __init__(self, detector: CompactDetector) -> None:
         super().__init__()
@@ -34,6 +34,8 @@ class Student(Network):
 
 
 class Stage:
+    """One distillation under a time budget, which resumes from its checkpoint if there is one."""
+
     def __init__(self, student: Student, plan: Plan, checkpoint: Path) -> None:
         self._plan, self._checkpoint, self._hardware = plan, checkpoint, choose_hardware(plan.device)
         self._state = TrainState(student, plan, self._hardware)
@@ -43,7 +45,7 @@ class Stage:
         self.end = time.monotonic() + self.seconds * (1 - self._state.progress.done)
 
     def run(self, source: BatchSource, objective: Objective, roads: Dataset) -> dict[str, Tensor]:
-        """Returns the detector's weights."""
+        """Train until the time is up, validating on `roads`, and return the detector's averaged weights."""
         state, validation = self._state, ImageDataset(roads.subset("val"), self._plan.size)
         trainer = Trainer(state, source, validation, DetectTraining(), objective, self._plan, self._hardware)
         trainer.run(Deadline(self.end, lambda _pace: 0.0, state.progress.done), lambda: state.save(self._checkpoint))

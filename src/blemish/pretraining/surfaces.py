@@ -53,7 +53,7 @@ _TEXTURES = (_clouds, _clouds, _brushed, _brushed, _brushed, _grains, _woven, _v
 
 
 def _material(side: int, level: float, rng: np.random.Generator) -> Floats:
-    """(side, side, 3) log brightness around `level`."""
+    """Return a random texture as log brightness around `level`, (side, side, 3)."""
     texture = _TEXTURES[rng.integers(len(_TEXTURES))](side, rng).astype(np.float32)
     angle = rng.uniform(0, 180) if rng.random() < 0.3 else 90 * rng.integers(2) + rng.normal(0, 2)
     turn = cv2.getRotationMatrix2D((side / 2, side / 2), float(angle), 1)
@@ -64,7 +64,7 @@ def _material(side: int, level: float, rng: np.random.Generator) -> Floats:
 
 
 def _outline(side: int, rng: np.random.Generator) -> Floats:
-    """1 on a part that fills most of the frame, and 0 beside it."""
+    """Return a mask, (side, side, 1), that is 1 on a part that fills most of the frame and 0 beside it."""
     mask, centre = np.zeros((side, side), np.uint8), (side * rng.uniform(0.35, 0.65, 2)).tolist()
     frame = (centre, (side * rng.uniform(0.65, 1.5, 2)).tolist(), rng.normal(0, rng.choice((2, 30))))
     if rng.random() < 0.25:
@@ -75,6 +75,7 @@ def _outline(side: int, rng: np.random.Generator) -> Floats:
 
 
 def generated_surface(side: int, rng: np.random.Generator) -> tuple[Pixels, list[Shape]]:
+    """Generate a square picture of a random surface with synthetic defects, and return it with their boxes."""
     level = rng.uniform(45, 190)
     scene = _material(side, level, rng)
     if rng.random() < 0.4:
@@ -82,7 +83,7 @@ def generated_surface(side: int, rng: np.random.Generator) -> tuple[Pixels, list
         scene = part * scene + (1 - part) * _material(side, level * between(0.12, 1.5, rng), rng)
     light = rng.uniform(0, 0.25) * noise((side, side), (between(90, 600, rng), between(90, 600, rng)), rng)
     clean = np.exp(scene + light[..., None]).clip(0, 255).astype(np.uint8)
-    marked, shapes = with_defects(clean, int(rng.integers(12)), rng)
-    sensed = blurred(marked.astype(np.float32), between(0.25, 0.9, rng))
+    painted, shapes = with_defects(clean, int(rng.integers(12)), rng)
+    sensed = blurred(painted.astype(np.float32), between(0.25, 0.9, rng))
     sensed += between(0.4, 3, rng) * rng.standard_normal((side, side, 1))
     return saved_again(sensed.clip(0, 255).astype(np.uint8), int(rng.integers(65, 99))), shapes

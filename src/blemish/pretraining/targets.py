@@ -22,15 +22,17 @@ TURNS = {"longitudinal": "transverse"}
 
 @dataclass(frozen=True)
 class Source:
+    """One source of training pictures, with the teacher's map of each."""
+
     images: Sequence[Labelled]
     maps: Tensor
-    """(N, COMPONENTS, cells, cells)"""
+    """The teacher's features, (N, COMPONENTS, cells, cells)."""
     share: int
-    """Pictures in each batch."""
+    """How many of its pictures go in each batch."""
 
 
 class DistillationBatches:
-    """A batch's targets are (B, cells + most boxes, COMPONENTS): the teacher's cells, then a box in each row."""
+    """Batches whose targets are (B, cells + most boxes, COMPONENTS): the teacher's cells, then one box in each row."""
 
     steps_per_epoch = 500
 
@@ -40,7 +42,7 @@ class DistillationBatches:
         self.batch_size = sum(source.share for source in sources)
 
     def preload(self) -> None:
-        """All is in memory from the start."""
+        """Do nothing, since every picture is in memory already."""
 
     def batch(self, step: int) -> Batch:
         rng = np.random.default_rng((self._seed, step))
@@ -68,12 +70,14 @@ def _centres(size: Size) -> Floats:
 
 
 def moved_maps(pieces: Sequence[Piece], maps: Sequence[Tensor], size: Size) -> Tensor:
-    """(cells, COMPONENTS): each piece's map, moved as its pixels were."""
+    """Return the teacher's features for a composed picture, (cells, COMPONENTS), moved as each piece's pixels were."""
     centres = _centres(size)
     cells = torch.zeros(len(centres), COMPONENTS)
-    for ((pixels, _), window, linear, offset), taught in zip(pieces, maps, strict=True):
+    for ((pixels, _), window, linear, offset), features in zip(pieces, maps, strict=True):
         inside = ((window[:2] <= centres) & (window[2:] > centres)).all(1)
         origins = (centres[inside] - window[:2] - offset) @ np.linalg.inv(linear).T
         grid = torch.from_numpy(2 * origins / pixels.shape[1::-1] - 1).float()[None, None]
-        cells[torch.tensor(inside)] = functional.grid_sample(taught[None].float(), grid, align_corners=False)[0, :, 0].T
+        cells[torch.tensor(inside)] = functional.grid_sample(features[None].float(), grid, align_corners=False)[
+            0, :, 0
+        ].T
     return cells

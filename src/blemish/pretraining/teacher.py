@@ -25,12 +25,15 @@ _CELLS_FOR_COMPONENTS = 50_000
 
 @torch.no_grad()
 def teacher_maps(sources: Mapping[str, Sequence[Pixels]], hardware: Hardware) -> dict[str, Tensor]:
-    """For each source of equal square images: (N, COMPONENTS, cells, cells), with a variance of about 1."""
+    """Return each source's features, (N, COMPONENTS, cells, cells), reduced by PCA to a variance of about 1.
+
+    The images of one source must be squares of one size.
+    """
     # Without the mean at each place, which says only where a cell is and which source it is from.
     tokens = {name: (found := _tokens(name, images, hardware)).sub_(found.mean(0)) for name, images in sources.items()}
     cells = [found.flatten(0, 2) for found in tokens.values()]
     sample = torch.cat([rows[torch.randperm(len(rows))[:_CELLS_FOR_COMPONENTS]] for rows in cells]).float()
-    variances, axes = (part[..., -COMPONENTS:] for part in torch.linalg.eigh(sample.T.cov()))
+    variances, axes = (each[..., -COMPONENTS:] for each in torch.linalg.eigh(sample.T.cov()))
     # Halfway to white: the strong components still lead, and the weak ones are still worth learning.
     projection = axes / variances**0.25 / variances.sqrt().mean().sqrt()
     return {

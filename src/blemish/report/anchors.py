@@ -23,7 +23,10 @@ def anchor_report(
     plot: Path,
     format: str | None = None,
 ) -> dict[str, Any]:
-    """From the training split if there is one. With no method, both are fitted, and K-means++ heads the result."""
+    """Fit anchors to a data set's boxes, save a plot, and return what `blemish anchors --json` prints.
+
+    Only the training split is used, if there is one. Without a method both are fitted, and K-means++ heads the result.
+    """
     methods = [name for name in METHOD_NAMES if method in (None, name)]
     if not methods:
         raise BlemishError(f"There is no method {method!r}. Choose from: {', '.join(METHOD_NAMES)}.")

@@ -12,10 +12,11 @@ from blemish.report.pages import Thumbnail, check_page, thumbnail, write_page
 AUDIT_PAGE = "audit.html"
 
 _TEMPLATE, _DOCUMENT = "audit.html", "audit.json"
-_PICTURES, _GROUPS, _GROUP_MEMBERS, _ROWS = 12, 6, 6, 100
+_PICTURES, _GROUPS, _PICTURES_PER_GROUP, _ROWS = 12, 6, 6, 100
 
 
 def write_audit(folder: Path, audit: Audit) -> None:
+    """Write `audit.html` and `audit.json`. Existing files are replaced only if they are from an earlier audit."""
     check_page(folder / AUDIT_PAGE, _TEMPLATE)
     check_json_replaceable(
         folder / _DOCUMENT, "an earlier audit", ("task", "format", "problems", "duplicates", "leaks")
@@ -33,7 +34,7 @@ def write_audit(folder: Path, audit: Audit) -> None:
             group_of = {
                 name: group for group in (audit.leaks if kind == "leak" else audit.duplicates) for name in group
             }
-            galleries = [group_of[name][:_GROUP_MEMBERS] for name in files[:_GROUPS]]
+            galleries = [group_of[name][:_PICTURES_PER_GROUP] for name in files[:_GROUPS]]
         else:
             galleries = [files[:_PICTURES]] if files else []
         sections.append((kind, problems, [[picture(name) for name in names] for names in galleries]))

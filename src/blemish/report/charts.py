@@ -31,6 +31,7 @@ def _style() -> Iterator[None]:
 
 
 def line_chart(curves: Curves, x_label: str, y_label: str, fractions: bool = False) -> Figure:
+    """Plot named (x, y) curves. `fractions` fixes the vertical axis to run from 0 to 1."""
     with _style():
         figure = Figure((5.2, 3.3), layout="constrained")
         axes = figure.subplots()
@@ -47,7 +48,7 @@ def line_chart(curves: Curves, x_label: str, y_label: str, fractions: bool = Fal
 
 
 def cluster_chart(panels: Mapping[str, tuple[Floats, Floats, Floats]], columns: int, labels: tuple[str, str]) -> Figure:
-    """Each panel has points (N, 2), centres (K, 2) and the distances (N, K) between them."""
+    """Plot a clustering in each named panel, from points (N, 2), centres (K, 2) and their distances (N, K)."""
     with _style():
         rows = -(-len(panels) // columns)
         figure = Figure((max(5, 3.4 * columns), max(4.2, 3.2 * rows)), layout="constrained")
@@ -73,7 +74,7 @@ def strip_chart(
     y_label: str,
     tick: Callable[[float], str],
 ) -> Figure:
-    """Bars between `edges`, coloured by their kind. `blanks`, each a start and a length, are painted over them."""
+    """Plot bars between `edges`, coloured by kind, and paint over them the `blanks`, each a start and a length."""
     with _style():
         figure = Figure((10.5, 2.8), layout="constrained")
         axes = figure.subplots()
@@ -92,7 +93,7 @@ def strip_chart(
 
 
 def route_chart(paths: Sequence[Floats], colours: Sequence[str], ends: tuple[str, str]) -> Figure:
-    """`paths` are (N, 2) in metres east and north."""
+    """Plot a route from coloured paths, each (N, 2) in metres east and north, and label its two ends."""
     with _style():
         figure = Figure((5.2, 4.2), layout="constrained")
         axes = figure.subplots()
@@ -107,7 +108,7 @@ def route_chart(paths: Sequence[Floats], colours: Sequence[str], ends: tuple[str
 
 
 def picture_grid(rows: Mapping[str, Sequence[tuple[Image, str]]]) -> Figure:
-    """Named rows of pictures, each with a caption."""
+    """Lay out named rows of pictures, each with a caption."""
     with _style():
         columns = max(map(len, rows.values()))
         figure = Figure((1.9 * columns + 0.4, 1.95 * len(rows)), layout="constrained")
@@ -130,8 +131,10 @@ def _encoded(figure: Figure, file_format: str) -> bytes:
 
 
 def chart_uri(figure: Figure) -> str:
+    """Return a chart as an SVG data URI, to embed in a page."""
     return data_uri("image/svg+xml", _encoded(figure, "svg"))
 
 
 def save_chart(figure: Figure, path: Path) -> None:
+    """Write a chart in the format that the path's suffix names."""
     write_file(path, _encoded(figure, path.suffix[1:].lower()))

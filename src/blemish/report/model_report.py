@@ -28,18 +28,21 @@ History = Sequence[Mapping[str, float]]
 
 
 @dataclass(frozen=True)
-class TrainingStory:
+class TrainingSummary:
+    """What a run's report shows about its training: curves, facts, class counts and augmented samples."""
+
     history: History
     facts: Mapping[str, str]
     counts: Mapping[str, Mapping[str, int]]
-    """By column, then by class."""
+    """The number of examples, by column heading and then by class."""
     preview: Sequence[Thumbnail]
 
 
 def write_report(
-    folder: Path, evaluation: Evaluation, model: Model, data: Path, story: TrainingStory | None = None
+    folder: Path, evaluation: Evaluation, model: Model, data: Path, training: TrainingSummary | None = None
 ) -> None:
-    if story is None:  # a run has claimed its folder already
+    """Write `report.html` and `metrics.json`. Give `training` for a run's own report, and None for an evaluation."""
+    if training is None:  # a run has claimed its folder already
         check_page(folder / REPORT_FILE, _TEMPLATE)
         check_json_replaceable(
             folder / METRICS_FILE, "an earlier evaluation", ("task", "split", "per_class", "intervals", "trained_on")
@@ -49,9 +52,9 @@ def write_report(
         curves = {name: (RECALL_STEPS, precision) for name, precision in evaluation.curves.items()}
         charts.append(chart_uri(line_chart(curves, "recall", "precision at IoU 0.5", fractions=True)))
     training_charts = []
-    if story:
+    if training:
         for name in ("loss", model.task.metric):
-            chart = line_chart(_curves(story.history, name), "epoch", FIGURE_NAMES.get(name, name), name != "loss")
+            chart = line_chart(_curves(training.history, name), "epoch", FIGURE_NAMES.get(name, name), name != "loss")
             training_charts.append(chart_uri(chart))
     mistakes = [
         thumbnail(mistake.sample, model.bit_depth, mistake.summary, mistake.result.detections)
@@ -66,7 +69,7 @@ def write_report(
         checksum=model.checksum,
         trade_off=_trade_off(evaluation),
         data=data.resolve().name,
-        story=story,
+        training=training,
         charts=charts,
         training_charts=training_charts,
         mistakes=mistakes,
@@ -81,14 +84,14 @@ def write_report(
 
 def _trade_off(evaluation: Evaluation) -> str | None:
     """Chart escapes against good parts that pass, in independent parts. The point is the report's own two figures."""
-    risks, promise = evaluation.risks, evaluation.promise
-    if risks is None or promise is None or promise.good_pass_rate is None or not risks.defective:
+    risks, bound = evaluation.risks, evaluation.promise
+    if risks is None or bound is None or bound.good_pass_rate is None or not risks.defective:
         return None
     cuts = [*sorted({*risks.good, *risks.defective}), math.inf]
     escaped, passed = (100 * np.searchsorted(kind, cuts) / len(kind) for kind in (risks.defective, risks.good))
     curves: Curves = {
         "every pass threshold, by risk alone": (escaped, passed),
-        "this model": ([100 * evaluation.figures["escape_rate"]], [100 * promise.good_pass_rate]),
+        "this model": ([100 * evaluation.figures["escape_rate"]], [100 * bound.good_pass_rate]),
     }
     return chart_uri(line_chart(curves, "defective parts that pass (%)", "good parts that pass (%)"))
 

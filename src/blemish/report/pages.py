@@ -31,7 +31,7 @@ class Thumbnail:
 
     uri: str
     size: Size
-    """That the boxes are measured in."""
+    """The width and height that the boxes' coordinates refer to."""
     caption: str = ""
     name: str = ""
     truth: Sequence[Shape] = ()
@@ -55,16 +55,18 @@ def jpeg_uri(pixels: Pixels) -> str:
 def thumbnail(
     sample: Sample, bit_depth: int | None, caption: str = "", found: Sequence[Detection] = (), longest: int = 360
 ) -> Thumbnail:
+    """Make a thumbnail of a sample, at most `longest` pixels long, with its labelled boxes and those `found`."""
     pixels = read_image(sample.content(), fit_within(sample.size, longest), bit_depth).pixels
     return Thumbnail(jpeg_uri(pixels), sample.size, caption, sample.name, sample.shapes, found)
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
+    """Render a template with the values, and write it to `path`."""
     write_file(path, _templates.get_template(template).render(generator=_generator(template), **values))
 
 
 def check_page(path: Path, template: str) -> None:
-    """Refuses to replace anything but an earlier page of the same kind."""
+    """Raise a `BlemishError` if `path` exists and is not an earlier page from the same template."""
     check_replaceable(path, "an earlier page of this kind", _generator(template).encode(), within=128)
 
 

@@ -22,7 +22,10 @@ from blemish.road.standard import STANDARD_FILE, read_standard
 
 
 def run_survey(model: Model, frames: Path, out: Path, settings: Settings) -> Survey:
-    """Nothing is written until the settings and their files are checked."""
+    """Scan the frames, assess the road, and write the tables and the report to `out`.
+
+    Nothing is written until the settings and their files are checked.
+    """
     method = _method(model, settings)
     footage = open_footage(frames, settings.every)
     _check_out(out, frames, settings)
@@ -39,6 +42,7 @@ def run_survey(model: Model, frames: Path, out: Path, settings: Settings) -> Sur
 
 
 def _method(model: Model, settings: Settings) -> Method:
+    """Check the settings, read the files that they name, and return how the road is to be assessed."""
     if model.card.task != "detect":
         raise BlemishError(
             "A survey needs boxes, and this model classifies whole images. Give a detector, such as pavement."

@@ -1,4 +1,4 @@
-"""The slow pass: what the model finds in each frame, appended to a file that a stopped survey goes on with."""
+"""A survey's slow pass: running the model on each frame, and appending the results to a file that can be resumed."""
 
 import os
 import zlib
@@ -26,13 +26,13 @@ from blemish.road.repeats import texture_hash
 FRAMES_FILE = "frames.jsonl"
 
 _PIECE_SHARE = 0.6
-"""Of the model's threshold: a weaker box can still carry a crack on through a frame."""
+"""Boxes are kept down to this share of the model's threshold, since a weak one can carry a crack across a frame."""
 _REVISION = 2
 _BLACK, _WHITE = 12, 250
 
 
 class Scan(msgspec.Struct, frozen=True):
-    """The file's first line: what decides its rows."""
+    """The file's first line: the settings that its rows depend on."""
 
     model: str
     tile: int | None
@@ -46,35 +46,40 @@ class Scan(msgspec.Struct, frozen=True):
 
 
 class Frame(msgspec.Struct, omit_defaults=True):
+    """One row of the file: what was found in a frame, and how the frame relates to the one before."""
+
     name: str
     size: Size
     boxes: list[tuple[int, float, float, float, float, float]] = []
-    """Class, score and corners."""
+    """Each box's class index, score and corners."""
     tiles: int = 0
     shift: tuple[float, float] | None = None
-    """Of its corner, from the frame before."""
+    """The offset of its corner from that of the frame before, if that could be measured."""
     place: Place | None = None
     objection: str | None = None
+    """Why the frame is out of distribution, if it is."""
     unseen: list[Window] = []
-    """The areas that the objection is about."""
+    """The areas that are out of distribution."""
     error: str | None = None
     checksum: int | None = None
-    """Of its file."""
+    """The CRC-32 of its file. None for a frame of a video."""
     blank: bool = False
     texture_hash: bytes = b""
     convergence: Convergence = (0, 0, 0)
 
     def found(self) -> Boxes:
+        """Return the boxes as arrays."""
         rows = np.array(self.boxes, float).reshape(-1, 6)
         return Boxes(rows[:, 2:], rows[:, 0].astype(int), rows[:, 1])
 
 
 def read_frames(path: Path) -> Iterator[Frame]:
+    """Yield the frames that the file holds, in order."""
     return (frame for frame, _ in _rows(path))
 
 
 def _rows(path: Path) -> Iterator[tuple[Frame, int]]:
-    """Each frame and the length of its line, without a torn last one."""
+    """Yield each frame with the length of its line, and skip an incomplete last line."""
     decoder = msgspec.json.Decoder(Frame)
     with path.open("rb") as file:
         file.readline()
@@ -85,11 +90,11 @@ def _rows(path: Path) -> Iterator[tuple[Frame, int]]:
 
 
 def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str | None) -> int:
-    """Returns how many frames the file then holds."""
+    """Inspect the frames that the file at `path` lacks, append them, and return how many frames it then holds."""
     settings = Scan(model.checksum, model.tile, model.bit_depth, every, revision=_REVISION, video=footage.digest)
     done, whole_bytes = _progress(path, settings, footage)
     # The last frame that is done is looked at again, since the next one is measured from it.
-    seen, before = spread(model, _look, footage.frames(max(0, done - 1)), scheduler, bool(footage.names)), None
+    seen, before = spread(model, _scan_batch, footage.frames(max(0, done - 1)), scheduler, bool(footage.names)), None
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file, progress("Surveying") as advance:
         os.truncate(path, whole_bytes)
@@ -108,7 +113,7 @@ def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str 
 
 
 def _progress(path: Path, settings: Scan, footage: Footage) -> tuple[int, int]:
-    """How many stored frames still hold, and the length of the file up to the last of them."""
+    """Return how many stored frames still hold, and the length of the file up to the last of them."""
     if not path.is_file():
         return 0, 0
     with path.open("rb") as file:
@@ -140,7 +145,7 @@ def _progress(path: Path, settings: Scan, footage: Footage) -> tuple[int, int]:
 
 
 def _check_names(path: Path, names: Sequence[str]) -> None:
-    """Refuses a folder that does not begin with the stored frames. More frames may follow them."""
+    """Refuse a folder that does not begin with the stored frames. More frames may follow them."""
     for number, frame in enumerate(read_frames(path)):
         if number >= len(names) or frame.name != names[number]:
             raise BlemishError(
@@ -153,7 +158,7 @@ def _checksum(source: Source) -> int | None:
     return zlib.crc32(source) if isinstance(source, bytes) else None
 
 
-def _look(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixels | None]]:
+def _scan_batch(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixels | None]]:
     sources, again = tee(fetched(source) for _, source in run)
     pictures = model.predictor.read_in_stages(again)
     return [_frame(model, name, source, p) for (name, _), source, p in zip(run, sources, pictures, strict=True)]
@@ -162,6 +167,7 @@ def _look(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixe
 def _frame(
     model: Model, name: str, source: Source, picture: Decoded | UnreadableImageError
 ) -> tuple[Frame, Pixels | None]:
+    """Inspect one frame, and return its row with a thumbnail for registration, or with None if it is unreadable."""
     if isinstance(picture, Decoded) and picture.more_pages:
         picture = UnreadableImageError("the file holds several pages; save each frame as a file of its own")
     if isinstance(picture, UnreadableImageError):

@@ -23,7 +23,7 @@ logger = get_logger(__name__)
 
 
 def checked_review(review: Review, result: Result, card: Card) -> tuple[Review, bool]:
-    """The review with its boxes inside the image, and whether it corrects the model."""
+    """Validate a review, clip its boxes to the image, and return it with whether it differs from the result."""
 
     def spelled(label: str) -> str:
         return named(label, card.classes) or label.strip()
@@ -44,6 +44,7 @@ def checked_review(review: Review, result: Result, card: Card) -> tuple[Review, 
 
 
 def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None) -> Dataset:
+    """Open the inspection log in `folder` read-only, and write its reviewed pictures as a data set."""
     if not (folder / LOG_FILE).is_file():
         raise BlemishError(f"{folder} holds no {LOG_FILE}. Give the --log folder of `blemish serve`.")
     with closing(Log(folder, read_only=True)) as log:
@@ -51,7 +52,7 @@ def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None) 
 
 
 def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None = None) -> Dataset:
-    """Every reviewed picture, under its latest review. With `data`, that set is copied in too, in its splits."""
+    """Write every reviewed picture, under its latest review, as a data set. Copy in `data` too, with its splits."""
     if not (reviewed := log.select(f"{REVIEWED} ORDER BY review_time, id")):
         raise BlemishError("Nothing has been reviewed yet. Review some images on the server's page first.")
     card = log.card(reviewed[-1].model)
@@ -73,7 +74,7 @@ def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None 
 
 
 def _earlier_set(data: str | os.PathLike[str], card: Card) -> Dataset:
-    """With every label: under the model's name for its class, which reviews use too, or else under its own."""
+    """Load the data set to merge. Classes take the model's names where it has them, as in the reviews."""
     dataset = grouped(
         load_dataset(data, good=card.good_class if task_for(card).catch_all_class else None, task=card.task),
         (),
@@ -85,7 +86,7 @@ def _earlier_set(data: str | os.PathLike[str], card: Card) -> Dataset:
 
 
 def _in_place_of(original: Sample, reviewed: Sample, card: Card) -> Sample:
-    """A reviewed copy takes its original's split and group, so that it cannot leak.
+    """Return a reviewed copy in its original's split and group, so that it cannot leak.
 
     The review overrules only the classes that it could speak of: the model's, and any that the reviewer added.
     """

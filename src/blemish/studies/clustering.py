@@ -14,6 +14,7 @@ _PICTURE = "clusters.png"
 
 
 def clustering_table(study: Study, setup: Clustering, out: Path) -> Table:
+    """Cluster generated points by each method and seed, save the picture in `out`, and return the table."""
     blob = np.arange(setup.points) % len(setup.centres)
     points = np.random.default_rng(0).normal(np.array(setup.centres)[blob], np.array(setup.spreads)[blob, None])
     rows: list[Row] = []

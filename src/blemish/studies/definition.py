@@ -20,6 +20,8 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Variant(_Table, frozen=True):
+    """One row of a study: a name, and the training settings that set it apart."""
+
     name: str
     settings: dict[str, Any] = {}
     paper: dict[str, float] = {}
@@ -27,6 +29,8 @@ class Variant(_Table, frozen=True):
 
 
 class Clustering(_Table, frozen=True):
+    """A comparison of clustering methods on Gaussian blobs. `counts` are the numbers of clusters to try."""
+
     points: Annotated[int, msgspec.Meta(ge=100, le=1_000_000)]
     centres: Annotated[list[tuple[float, float]], msgspec.Meta(min_length=1)]
     spreads: list[Annotated[float, msgspec.Meta(gt=0)]]
@@ -34,6 +38,8 @@ class Clustering(_Table, frozen=True):
 
 
 class Study(_Table, frozen=True):
+    """The contents of a study's TOML file."""
+
     title: str = "Study"
     source: str = ""
     task: TaskName | None = None
@@ -45,20 +51,21 @@ class Study(_Table, frozen=True):
     seeds: Annotated[int, msgspec.Meta(ge=1)] = 3
     settings: dict[str, Any] = {}
     cpu: dict[str, Any] = {}
-    """Replaces settings at CPU size."""
+    """The settings that replace those in `settings` under `--cpu`."""
     cpu_base: dict[str, Any] | None = None
     """At CPU size, one run with these settings comes first, and every variant starts from it."""
     variants: tuple[Variant, ...] = ()
-    """The first is the baseline."""
+    """The variants to compare. The first is the baseline."""
     clustering: Clustering | None = None
 
 
 def shipped_studies() -> dict[str, Study]:
+    """Return the studies that come with Blemish, by name."""
     return {path.stem: read_study(path) for path in sorted(_SHIPPED.glob("[!_]*.toml"))}
 
 
 def read_study(name: str | os.PathLike[str], seeds: int | None = None) -> Study:
-    """A shipped study by name, or a TOML file. Its `extends` names another whose values it changes."""
+    """Read a shipped study by name, or a TOML file. Its `extends` key names a study to take other values from."""
     table, seen = read_settings(name, _SHIPPED), set()
     while (parent := table.pop("extends", None)) is not None:
         if str(parent) in seen:
@@ -76,6 +83,7 @@ def read_study(name: str | os.PathLike[str], seeds: int | None = None) -> Study:
 
 
 def _beside(study: str | os.PathLike[str], name: str) -> str:
+    """Return the path of `name` beside the study's file if it is there, and otherwise `name` as it is."""
     path = Path(study).parent / name
     return str(path) if Path(study).is_file() and path.is_file() else name
 

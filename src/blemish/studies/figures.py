@@ -21,7 +21,7 @@ _CURVE_NAMES = {"train": "training", "val": "validation"}
 
 
 def draw_curves(runs: Mapping[str, Sequence[Run]], out: Path) -> list[str]:
-    """One chart for each column of the history; each line is a variant's mean over its seeds."""
+    """Save a chart for each column of the history, with each variant's mean over seeds. Return the file names."""
     histories = {name: [run.history for run in seeds] for name, seeds in runs.items()}
     names = []
     for column in next(iter(histories.values()))[0][0]:
@@ -41,7 +41,7 @@ def draw_curves(runs: Mapping[str, Sequence[Run]], out: Path) -> list[str]:
 
 
 def draw_examples(runs: Mapping[str, Run], held_out: Dataset, out: Path) -> list[str]:
-    """The first held-out image of each class, whatever the models make of it."""
+    """Save each variant's findings and Grad-CAM on the first held-out image of each class. Return the file names."""
     samples: list[Sample] = []
     for name in held_out.classes[:_MOST_EXAMPLES]:
         samples += [sample for sample in held_out.samples if name in sample.labels and sample not in samples][:1]

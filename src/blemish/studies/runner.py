@@ -54,7 +54,10 @@ class _Record(msgspec.Struct):
 def run_study(
     study: Study, data: Path | None, out: Path, cpu: bool, given: Mapping[str, Any], export: bool
 ) -> Table | None:
-    """`given` are training settings from the user, which hold for every variant."""
+    """Run or resume a study, and write its table. Return None if `export` is off and training stops at weights.
+
+    `given` are the user's training settings, which hold for every variant.
+    """
     table: Table | None
     if study.clustering is not None:
         _claim(out, study.clustering)
@@ -78,9 +81,8 @@ def _training_table(
     needs_crops = study.task == "classify" and labelled.dataset.has_boxes
     if not needs_crops:
         for config in configs.variants.values():
-            plan_data(
-                with_start(config), labelled.task, labelled.dataset, None
-            )  # refuses a wrong network now, not hours in
+            # This refuses a wrong network now, and not hours into the study.
+            plan_data(with_start(config), labelled.task, labelled.dataset, None)
     if not (out / _PLAN_FILE).exists():
         _fetch_pretrained(configs.variants)
     _claim(
@@ -114,6 +116,7 @@ def _training_table(
 
 
 def _configs(study: Study, cpu: bool, given: dict[str, Any]) -> _Configs:
+    """Return each variant's config, and that of the run that they all start from, if there is one."""
     # Float, so that no variant's figure includes what INT8 happens to cost it.
     common = layered(
         {"precision": "float"},
@@ -131,13 +134,13 @@ def _configs(study: Study, cpu: bool, given: dict[str, Any]) -> _Configs:
 
 
 def _fetch_pretrained(variants: Mapping[str, Config]) -> None:
-    """Before any training: if one variant's weights cannot be had, none may have any."""
+    """Fetch every variant's published weights before any training, so that a missing one stops the study early."""
     for name in {config.model for config in variants.values() if config.pretrained and not config.start}:
         registry.build(registry.ModelSpec(str(name), 2, (224, 224)), pretrained=True)
 
 
 def _portable(config: Config) -> Config:
-    """Without what may differ when a study goes on elsewhere. Each run checks for itself that its images are there."""
+    """Return a config without what may differ when a study is resumed on another machine."""
     rules = RuleSettings(**msgspec.structs.asdict(config.rules.in_force()))
     return config.with_targets(Thresholds(), Rules()).changed(
         device=None, data=Path(config.data).name, start=config.start and Path(config.start).name, rules=rules
@@ -158,6 +161,7 @@ def _record(out: Path, dataset: Dataset, options: Mapping[str, Any]) -> None:
 
 
 def _claim(out: Path, plan: object) -> None:
+    """Record a study's plan in `out`. Refuse a folder that holds another study, or files that would be replaced."""
     text, marker = msgspec.json.format(msgspec.json.encode(plan)), out / _PLAN_FILE
     if marker.is_file():
         if without_none(read_json(marker, object)) != without_none(msgspec.json.decode(text)):
@@ -206,7 +210,7 @@ def _figure(run: Run, name: str, held_out: Dataset) -> float:
 
 
 def _speed(model: Model, held_out: Dataset) -> float:
-    """One image at a time, from encoded bytes to boxes. All runs are timed together, so that they compare."""
+    """Return images a second, one at a time from encoded bytes. All runs are timed together, so that they compare."""
     images = [sample.content() for sample in some(held_out, _TIMED_IMAGES).samples]
     seconds = []
     for image in images:

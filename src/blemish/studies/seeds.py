@@ -8,16 +8,20 @@ from scipy.special import stdtrit
 
 
 class Estimate(NamedTuple):
+    """A value with the margin of its 95% interval."""
+
     value: float
     margin: float | None
     """Half the 95% interval; None for a single run."""
 
     @property
     def excludes_zero(self) -> bool:
+        """Whether the interval is known and lies wholly on one side of zero."""
         return self.margin is not None and abs(self.value) > self.margin
 
 
 def mean_estimate(values: Sequence[float]) -> Estimate:
+    """Return the mean of the values, with Student's 95% interval."""
     count = len(values)
     margin = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / count**0.5) if count > 1 else None
     return Estimate(float(np.mean(values)), margin)
@@ -26,7 +30,7 @@ def mean_estimate(values: Sequence[float]) -> Estimate:
 def difference(
     values: Sequence[float], baseline: Sequence[float], comparisons: int = 1, grain: float = 0.0
 ) -> Estimate:
-    """Welch's interval, widened by Bonferroni's rule for the number of comparisons made with one baseline.
+    """Return the difference of two means with Welch's interval, widened by Bonferroni's rule for `comparisons`.
 
     `grain` is the least spread to assume: seeds that happen to agree to the last image are not free of noise.
     """

@@ -5,7 +5,7 @@ from blemish.tasks.classify import ClassifyTask
 
 
 class AnomalyTask(ClassifyTask):
-    """Tells good parts from anything else. It has seen no real defect, so it asks for review and never fails a part."""
+    """A model of good parts. It has seen no real defect, so it asks for review and never fails a part."""
 
     can_fail = False
     catch_all_class = ANOMALY

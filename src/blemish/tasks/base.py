@@ -56,7 +56,7 @@ class Scores:
     curves: dict[str, Floats] = field(default_factory=dict)
     """Each class's precision at 101 even steps of recall."""
     mistakes: list[Mistake] = field(default_factory=list)
-    """The worst first."""
+    """The images that the model got wrong, with the worst first."""
     notes: list[str] = field(default_factory=list)
     """Cautions for whoever reads the figures."""
 
@@ -93,13 +93,13 @@ class Task(ABC, Generic[Prediction]):
 
     @property
     def crop(self) -> Window | None:
-        """The only area of an image that the network is shown, if it is not shown all."""
+        """The area of an image that the network is shown, or None for the whole image."""
         return None
 
     @property
     @abstractmethod
     def decision_boundary(self) -> float:
-        """The risk from which the model itself sees a defect. Nothing passes from there, and nothing fails below."""
+        """The risk at which the model starts to see a defect. Nothing at or above it passes; nothing below it fails."""
 
     def check_rules(self, rules: Rules) -> None:
         """Raise a `BlemishError` for a rule that this model cannot apply."""

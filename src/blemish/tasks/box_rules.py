@@ -7,7 +7,7 @@ from blemish.core.boxes import Boxes
 from blemish.core.card import Card
 
 _LARGEST_GAP = 0.5
-"""Between two pieces of one defect, as a share of the longer one."""
+"""The largest gap between two pieces of one defect, as a share of the longer piece."""
 
 
 def rescored(card: Card, boxes: Boxes) -> Floats:
@@ -46,9 +46,9 @@ def _scores_at_size(pieces: Boxes, least: float) -> Floats:
         gaps = np.linalg.norm(np.maximum(low - high[index], low[index] - high).clip(0), axis=1)
         # A piece that is large enough alone reaches no further than one of the smallest size.
         is_near = (defects >= 0) & (gaps <= _LARGEST_GAP * np.maximum(lengths, lengths[index]).clip(max=least))
-        members = np.isin(defects, defects[is_near])
-        members[index] = True
-        defects[members] = index
-        if (high[members].max(0) - low[members].min(0)).max() >= least:
-            scores[members & (scores == 0)] = pieces.scores[index]
+        joined = np.isin(defects, defects[is_near])
+        joined[index] = True
+        defects[joined] = index
+        if (high[joined].max(0) - low[joined].min(0)).max() >= least:
+            scores[joined & (scores == 0)] = pieces.scores[index]
     return scores

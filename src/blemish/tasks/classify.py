@@ -18,7 +18,7 @@ from blemish.tasks.base import Minimiser, Mistake, Scored, Scores, Task, group_n
 
 
 class ClassifyTask(Task[Floats]):
-    """Sorts images into classes, of which one may be the good one."""
+    """A model that sorts images into classes, of which one may be the good one."""
 
     title = "classification"
     risk_meaning = "the chance of any defect"

@@ -28,7 +28,7 @@ _OFFSETS = (-3.0, 3.0)
 
 
 class DetectTask(Task[Boxes]):
-    """Finds each defect and its class. An image without boxes is a good part."""
+    """A model that finds each defect and its class. An image without boxes is a good part."""
 
     title = "detection"
     risk_meaning = "the score of the strongest box"

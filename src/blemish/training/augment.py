@@ -18,7 +18,7 @@ _SHIFT = 0.1
 
 
 def augment_image(pixels: Pixels, settings: Augmentation, rng: np.random.Generator) -> Pixels:
-    """For classes. Nothing says where the defect is, so no change may push any of the image out of the frame."""
+    """Augment an image for classification. The defect could be anywhere, so all of the image stays in the frame."""
     height, width = pixels.shape[:2]
     linear = _flips(settings, rng)
     sides = np.array((width, height), float)
@@ -36,7 +36,7 @@ def augment_image(pixels: Pixels, settings: Augmentation, rng: np.random.Generat
 def augment_boxes(
     sources: Iterator[Labelled], size: Size, settings: Augmentation, rng: np.random.Generator
 ) -> Labelled:
-    """One picture from the first of `sources`, and perhaps another laid over it."""
+    """Return one augmented picture with its boxes, from the first of `sources` and any that mosaic and mixup need."""
     pixels, boxes = compose(lay_out(sources, size, settings, rng), size, settings, rng)
     if settings.mixup and rng.random() < settings.mixup:
         other, more = compose(lay_out(sources, size, settings, rng), size, settings, rng)
@@ -46,7 +46,7 @@ def augment_boxes(
 
 
 class Piece(NamedTuple):
-    """One image's part of a training picture: its point p lands at `linear @ p + offset` within `window`."""
+    """One image's placement in a training picture: its point p lands at `linear @ p + offset` within `window`."""
 
     source: Labelled
     window: tuple[int, int, int, int]
@@ -55,7 +55,7 @@ class Piece(NamedTuple):
 
 
 def lay_out(sources: Iterator[Labelled], size: Size, settings: Augmentation, rng: np.random.Generator) -> list[Piece]:
-    """For boxes: the first of `sources` alone, or the first four as a mosaic."""
+    """Place the first of `sources` alone, or the first four as a mosaic, each with a random transform."""
     width, height = size
     windows = [(0, 0, width, height)]
     if rng.random() < settings.mosaic:
@@ -66,6 +66,7 @@ def lay_out(sources: Iterator[Labelled], size: Size, settings: Augmentation, rng
 
 
 def compose(pieces: Sequence[Piece], size: Size, settings: Augmentation, rng: np.random.Generator) -> Labelled:
+    """Render the pieces into one picture of `size`, each relit at random, and return it with the visible boxes."""
     canvas, seen = np.empty((size[1], size[0], 3), np.uint8), []
     for (pixels, boxes), (x0, y0, x1, y1), linear, offset in pieces:
         window = (x1 - x0, y1 - y0)
@@ -80,7 +81,7 @@ def compose(pieces: Sequence[Piece], size: Size, settings: Augmentation, rng: np
 
 
 def transposed(labelled: Labelled, turned_classes: Ints) -> Labelled:
-    """With the flips, this makes the quarter turns. `turned_classes` says what each class becomes."""
+    """Transpose an image and its boxes, which with a flip is a quarter turn. `turned_classes` maps the classes."""
     pixels, boxes = labelled
     turned = np.column_stack((boxes[:, (1, 0, 3, 2)], turned_classes[boxes[:, 4].astype(int)]))
     return cast(Pixels, cv2.transpose(pixels)), turned
@@ -101,7 +102,7 @@ def _piece(
 
 
 def seen_in(boxes: Floats, linear: Floats, offset: Floats, window: Floats) -> Floats:
-    """The boxes that still show once they are moved and cut to a window of that width and height."""
+    """Transform boxes, (N, 5), clip them to a window of that width and height, and return those that still show."""
     centres = (boxes[:, :2] + boxes[:, 2:4]) / 2 @ linear.T + offset
     # A defect fills its box like an ellipse; enclosing the turned corners would fatten a thin crack's box.
     halves = np.sqrt(((boxes[:, 2:4] - boxes[:, :2]) / 2) ** 2 @ (linear**2).T)
@@ -112,7 +113,7 @@ def seen_in(boxes: Floats, linear: Floats, offset: Floats, window: Floats) -> Fl
 
 
 def _index_matrix(linear: Floats, offset: Floats) -> Floats:
-    """OpenCV counts from pixel centres, and boxes from pixel corners."""
+    """Return a transform as OpenCV's (2, 3) matrix. OpenCV counts from pixel centres, and boxes from pixel corners."""
     return np.column_stack((linear, offset + linear.sum(1) / 2 - 0.5))
 
 
@@ -127,6 +128,7 @@ def _rotation(degrees: float, rng: np.random.Generator) -> Floats:
 
 
 def _relit(pixels: Pixels, settings: Augmentation, rng: np.random.Generator) -> Pixels:
+    """Change an image's hue, saturation, brightness and contrast at random."""
     levels = np.arange(256)
     if settings.hue or settings.saturation:
         hues = (levels + 180 * rng.uniform(-settings.hue, settings.hue)) % 180

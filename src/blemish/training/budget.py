@@ -7,13 +7,17 @@ from typing import Protocol
 
 
 class Budget(Protocol):
+    """A limit on how long training lasts."""
+
     def done(self, step: int, seconds_per_image: float) -> float:
-        """0 at the first step and 1 when training must stop. `seconds_per_image` is the training pace so far."""
+        """Return the share that is spent, from 0 to 1 or more. `seconds_per_image` is the training pace so far."""
         ...
 
 
 @dataclass
 class Steps:
+    """A budget of a fixed number of steps."""
+
     total: int
 
     def done(self, step: int, seconds_per_image: float) -> float:
@@ -22,10 +26,10 @@ class Steps:
 
 @dataclass
 class Deadline:
-    """Stops early enough for the work after training, which `reserve` estimates from the training pace."""
+    """A time budget that leaves room for the work after training, which `reserve` estimates from the training pace."""
 
     end: float
-    """On the monotonic clock."""
+    """When all the work must be done, on the monotonic clock."""
     reserve: Callable[[float], float]
     already_done: float = 0.0
     _start: float | None = field(default=None, init=False)

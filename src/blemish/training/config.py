@@ -49,14 +49,14 @@ class SharedAugmentation(_Settings, kw_only=True, frozen=True):
     mixup: _Fraction = 0.0
     """The share of detection images with a second one laid over them, which helps only in very long runs."""
     quarter_turns: dict[str, str] | None = None
-    """Turns detection images by quarters. Each pair of classes in the table exchanges names when turned."""
+    """If set, detection images are turned by quarters, and each pair of classes here swaps names when turned."""
 
 
 class AugmentationConfig(SharedAugmentation, kw_only=True, frozen=True):
     """The random changes to training images, as they were asked for."""
 
     rotation: Annotated[float, Meta(ge=0, le=180)] | None = None
-    """Degrees either way. A quarter turn would change a crack's class."""
+    """The largest rotation, in degrees either way. A quarter turn would change a crack's class."""
     marks: _Fraction | None = None
     """The share of a classifier's good images that get a synthetic defect."""
 
@@ -65,7 +65,7 @@ class Copies(_Settings, kw_only=True, frozen=True):
     """The RepVGG-CBAM paper's augmentation: a fixed set of changed copies, in place of fresh changes every epoch."""
 
     made: Literal["after-split", "before-split"] = "after-split"
-    """Before the split, as in the paper, copies of a test image are trained on."""
+    """When the copies are made. Before the split, as in the paper, copies of a test image are trained on."""
     multipliers: dict[str, _Count] = {}
     """Images per original, by class. Other classes grow to about 1.5 times the largest."""
 
@@ -78,6 +78,7 @@ class RuleSettings(_Settings, kw_only=True, frozen=True):
     part_pattern: str | None = None
 
     def over(self, inherited: Rules) -> "RuleSettings":
+        """Return these settings with each one that was not given taken from `inherited`."""
         return RuleSettings(
             region=(inherited.region or ()) if self.region is None else self.region,
             min_size=inherited.min_size if self.min_size is None else self.min_size,
@@ -108,7 +109,7 @@ class SharedSettings(_Settings, kw_only=True, frozen=True):
     split: Literal["auto", "paper"] = "auto"
     seed: Annotated[int, Meta(ge=0, lt=2**63 - 1)] = 0
     split_seed: int | None = None
-    """Holds the split still while `seed` varies."""
+    """A separate seed for the split, which holds it still while `seed` varies."""
 
     minutes: _Positive | None = None
     epochs: _Count | None = None
@@ -161,7 +162,7 @@ class Config(SharedSettings, kw_only=True, frozen=True):
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later settings over earlier ones, table by table. One kind of budget replaces the other."""
+    """Merge layers of settings table by table, with later ones winning. Minutes and epochs replace each other."""
     merged: dict[str, Any] = {}
     for layer in layers:
         given = {key: value for key, value in layer.items() if value is not None}
@@ -174,7 +175,7 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_settings(config: str | os.PathLike[str], shipped: Path = SHIPPED) -> dict[str, Any]:
-    """From a TOML file, or from the shipped one of that name."""
+    """Read settings from a TOML file, or from the shipped file of that name."""
     names = {path.stem: path for path in sorted(shipped.glob("*.toml"))}
     path = Path(config) if Path(config).is_file() else names.get(os.fspath(config).removesuffix(".toml"))
     if path is None:

@@ -22,23 +22,29 @@ _MOST_REPEATS = 4.0
 
 
 class Batch(NamedTuple):
+    """The images and targets of one training step."""
+
     pixels: Tensor
-    """(B, H, W, 3) uint8"""
+    """The images, (B, H, W, 3) uint8."""
     targets: Tensor
-    """(B,) class indices, or (B, most boxes, 5) corners and class, padded with -1."""
+    """Class indices, (B,), or corners and class, (B, most boxes, 5), padded with -1."""
 
 
 class BatchSource(Protocol):
+    """Anything that makes the training batch for a step."""
+
     batch_size: int
     steps_per_epoch: int
 
-    def batch(self, step: int) -> Batch: ...
+    def batch(self, step: int) -> Batch:
+        """Return the batch for a step, counted from the start of the run."""
 
-    def preload(self) -> None: ...
+    def preload(self) -> None:
+        """Decode images ahead of time, so that forked workers inherit them."""
 
 
 def balancing_weights(dataset: Dataset, balance: bool) -> Floats:
-    """How often each image is drawn in an epoch, on average.
+    """Return how often each image is drawn in an epoch on average, (N,).
 
     Odds grow with the square root of a class's rarity; evening classes out fully would overfit a rare one's few images.
     """
@@ -52,6 +58,7 @@ def balancing_weights(dataset: Dataset, balance: bool) -> Floats:
 
 
 def turned_classes(classes: Sequence[str], pairs: Mapping[str, str]) -> Ints:
+    """Return the index that each class takes after a quarter turn. `pairs` are the classes that swap."""
     if unknown := {*pairs, *pairs.values()} - {*classes}:
         raise BlemishError(f"quarter_turns names {min(unknown)!r}. Choose from the classes: {', '.join(classes)}.")
     exchange = {**pairs, **{second: first for first, second in pairs.items()}}

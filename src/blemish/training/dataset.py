@@ -30,6 +30,7 @@ class ImageDataset:
         return len(self.dataset.samples)
 
     def pixels(self, index: int) -> Pixels:
+        """Return one image, or tile, at the input size, (height, width, 3)."""
         if index in self._cache:
             return self._cache[index]
         samples, has_room = self.dataset.samples, len(self._cache) < self._room
@@ -43,12 +44,13 @@ class ImageDataset:
         return cut[index]
 
     def preload(self) -> None:
-        """Fills the cache on all cores."""
+        """Fill the cache, using all cores."""
         tiles = [indices[0] for indices in self._windows_of.values()]
         wanted = tiles + [index for index, sample in enumerate(self.dataset.samples) if not sample.window]
         deque(map_ahead(self.pixels, takewhile(lambda _: len(self._cache) < self._room, wanted)), maxlen=0)
 
     def labelled(self, index: int) -> Labelled:
+        """Return one image with its boxes, (N, 5), both scaled to the input size."""
         sample = self.dataset.samples[index]
         boxes = sample.boxes(self.dataset.classes)
         scale = np.tile(np.divide(self.size, sample.size), 2)

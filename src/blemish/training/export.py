@@ -18,7 +18,7 @@ from blemish.training.calibration_images import training_views
 from blemish.training.plan import DataPlan
 from blemish.training.planner import recorded_plan
 from blemish.training.preparation import TrainingData, recorded_data
-from blemish.training.reporting import training_story
+from blemish.training.reporting import training_summary
 from blemish.training.run import Run
 from blemish.training.stored_model import load_run
 from blemish.training.weights import Weights, load_weights
@@ -41,7 +41,7 @@ def finish(run: Run, data: TrainingData, precision: str) -> None:
     evaluation = score(model, Selection(dataset.subset(split), split, seen, left_out=weights.metadata.left_out))
     evaluation.notes[:0] = weights.metadata.notes
     write_report(
-        run.folder, evaluation, model, dataset.root, training_story(run, plan, weights.metadata, data, account)
+        run.folder, evaluation, model, dataset.root, training_summary(run, plan, weights.metadata, data, account)
     )
 
 
@@ -59,7 +59,10 @@ def _float_file(weights: Weights, card: Card) -> bytes:
 
 
 def export_run(folder: Path, out: Path | None, precision: str | None, data: str | os.PathLike[str] | None) -> Path:
-    """Writes a model file to `out`. A run that has none of its own yet is finished too."""
+    """Write a run's model file to `out`, or in the run if that is None, and return its path.
+
+    A run that has no model file of its own yet is finished too.
+    """
     if precision not in (None, "auto", "int8", "float"):
         raise BlemishError(f"The precision must be int8, float or auto, not {precision!r}.")
     run = Run(folder)

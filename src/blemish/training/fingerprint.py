@@ -12,6 +12,7 @@ Fingerprint = dict[str, tuple[str, str]]
 
 
 def fingerprint(dataset: Dataset) -> Fingerprint:
+    """Return digests of every image and its labels, which hold no file names."""
     return {_key(sample.name): (sample.digest, _label_digest(sample)) for sample in dataset.samples}
 
 
@@ -45,6 +46,7 @@ def check_unchanged(dataset: Dataset, recorded: Fingerprint, known_names: Iterab
 
 
 def changed_data(dataset: Dataset, cause: str) -> BlemishError:
+    """Return the error for data that has changed since training began."""
     return BlemishError(
         f"The data in {dataset.root} has changed since training began ({cause}). Restore it, or give a copy of the "
         "data as it was. To train on the new data, choose another --out."

@@ -22,10 +22,13 @@ _INSTALL = "Install a build for your card and driver from https://pytorch.org/ge
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device to train on, and whether it computes in bfloat16."""
+
     device: torch.device
     bfloat16: bool
 
     def autocast(self) -> torch.autocast:
+        """Return a context in which the network runs in this hardware's precision."""
         # No weight is cast twice in a step, and a CUDA graph must not keep a cast one.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False)
 
@@ -34,13 +37,13 @@ class Hardware:
         return self.device.type == "cuda"
 
     def replaying(self, network: nn.Module, pixels: Tensor) -> nn.Module:
-        """Both passes as CUDA graphs, for batches like `pixels`. A GPU runs small layers sooner than Python asks."""
+        """Capture the forward and backward passes as CUDA graphs for batches like `pixels`, to save launch time."""
         with self.autocast():
             example = (self.images(pixels),)
             return cast(nn.Module, torch.cuda.make_graphed_callables(nn.Sequential(network), example, 2, True))
 
     def images(self, pixels: Tensor) -> Tensor:
-        """(B, H, W, 3) uint8 to (B, 3, H, W) float on the device, still channels-last in memory."""
+        """Convert (B, H, W, 3) uint8 to (B, 3, H, W) float on the device, still channels-last in memory."""
         return pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
 
     def __str__(self) -> str:
@@ -73,7 +76,7 @@ def choose_hardware(wanted: str | None) -> Hardware:
 
 
 def _why_card_is_unused() -> str | None:
-    """NVIDIA's driver brings `nvidia-smi`, so finding that is a cheap sign of a card."""
+    """Say why PyTorch sees no GPU although NVIDIA's driver is installed, or return None if it is not."""
     if not shutil.which("nvidia-smi") or "CUDA_VISIBLE_DEVICES" in os.environ:
         return None
     if torch.version.cuda is None:
@@ -82,7 +85,7 @@ def _why_card_is_unused() -> str | None:
 
 
 def _why_card_fails(device: torch.device) -> str | None:
-    """PyTorch calls a card available even if it has no kernels for it, so one kernel is tried."""
+    """Try one kernel, and say why it fails, or return None. PyTorch calls a card available even without kernels."""
     try:
         _try_kernel(device)
     except RuntimeError as error:
@@ -105,13 +108,13 @@ def _try_kernel(device: torch.device) -> None:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """Outside PyTorch's allocator, CUDA and its libraries report it as a plain error."""
+    """Return whether an error means that the GPU is full. Outside PyTorch's allocator, that is a plain error."""
     words = ("CUDA error: out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
 
 
 def _cpu_has_bfloat16() -> bool:
-    """In hardware; emulated, it is slower than float32."""
+    """Return whether the CPU computes bfloat16 in hardware. Emulated, it is slower than float32."""
     held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
     if not any(word in held_back for word in ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10")):
         return False
@@ -121,7 +124,7 @@ def _cpu_has_bfloat16() -> bool:
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Stops glibc from returning each step's large buffers to the system, to be faulted in again by the next step."""
+    """Stop glibc from returning each step's large buffers to the system, to be faulted in again by the next step."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

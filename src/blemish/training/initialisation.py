@@ -39,7 +39,10 @@ def earlier_run(start: str | None, model: str | None = None) -> Weights | None:
 
 
 def load_base(network: Network, classes: Sequence[str], good: str | None) -> RunMetadata:
-    """A classifier of good and bad parts starts out suspecting whatever looks like a generated defect."""
+    """Load the shipped base weights into a compact network, and return their metadata.
+
+    With a good class, every class's output starts from the mean of the base's outputs for synthetic defects.
+    """
     base = load_weights(BASE_FILE)
     with torch.no_grad():
         for layer in network.class_layers if good else ():
@@ -52,7 +55,7 @@ def load_base(network: Network, classes: Sequence[str], good: str | None) -> Run
 
 
 def load_start(network: Network, classes: Sequence[str], start: Path, earlier: Weights | None) -> None:
-    """Takes every layer that fits by name and shape. Output layers are taken class by class, by name."""
+    """Load every layer that fits by name and shape. Output layers are loaded class by class, by the classes' names."""
     if earlier is None and start.suffix.lower() != ".safetensors":
         if not isinstance(network, YOLOv4):
             raise BlemishError(f"{start} can only be read as Darknet weights, which need a YOLOv4 --model.")
@@ -81,7 +84,10 @@ def load_start(network: Network, classes: Sequence[str], start: Path, earlier: W
 def _take_classes(
     own: torch.Tensor, source: torch.Tensor, classes: Sequence[str], known: Sequence[str], anchored: bool
 ) -> None:
-    """YOLOv4's filters come anchor by anchor, each with five for the box ahead of its classes."""
+    """Copy the output filters of the classes that both networks have.
+
+    YOLOv4's filters come anchor by anchor, each with five for the box ahead of its classes.
+    """
     blocks, shared = (ANCHORS_PER_CELL, 5) if anchored else (1, 0)
     own, source = own.view(blocks, shared + len(classes), -1), source.view(blocks, shared + len(known), -1)
     own[:, :shared] = source[:, :shared]

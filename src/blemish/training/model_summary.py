@@ -11,6 +11,7 @@ from blemish.training.weights import load_weights
 
 
 def describe_networks(name: str | None, class_count: int | None) -> list[dict[str, Any]]:
+    """Return the sizes of a named network or a run's network, or of every registered one if `name` is None."""
     if name is not None and not is_network_name(name) and located(name).exists():
         specs = [load_weights(name).metadata.spec]
     else:

@@ -14,7 +14,7 @@ from blemish.training.augment import augment_image
 from blemish.training.config import Copies
 from blemish.training.plan import Augmentation
 
-_COPY_MARK = "#copy"
+_COPY_SUFFIX = "#copy"
 
 
 def with_multipliers(copies: Copies, dataset: Dataset) -> Copies:
@@ -26,11 +26,15 @@ def with_multipliers(copies: Copies, dataset: Dataset) -> Copies:
 
 
 def is_copy(sample: Sample) -> bool:
+    """Return whether a sample is an augmented copy that `with_copies` made."""
     return sample.render is not None
 
 
 def with_copies(dataset: Dataset, copies: Copies, settings: Augmentation, size: Size, seed: int) -> Dataset:
-    """Copies are drawn when they are read, always alike, so they take no space. Each keeps its original's split."""
+    """Return the data set with augmented copies of each image, in their original's split.
+
+    A copy is rendered whenever it is read, always alike, so it takes no space.
+    """
 
     def render(sample: Sample, number: int) -> bytes:
         pixels = read_image(sample.content(), size, dataset.bit_depth).pixels
@@ -40,7 +44,7 @@ def with_copies(dataset: Dataset, copies: Copies, settings: Augmentation, size: 
     def family(sample: Sample) -> Iterator[Sample]:
         yield sample
         for number in range(1, copies.multipliers[sample.labels[0]]):
-            name = f"{sample.name}{_COPY_MARK}{number}"
+            name = f"{sample.name}{_COPY_SUFFIX}{number}"
             yield replace(sample, name=name, size=size, render=partial(render, sample, number))
 
-    return dataset.with_samples(member for sample in dataset.samples for member in family(sample))
+    return dataset.with_samples(each for sample in dataset.samples for each in family(sample))

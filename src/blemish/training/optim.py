@@ -51,7 +51,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """(B, R, C) with every singular value moved close to 1, by five Newton-Schulz steps."""
+    """Return matrices, (B, R, C), with every singular value moved close to 1 by five Newton-Schulz steps."""
     is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if is_tall else matrices
     x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
@@ -62,6 +62,7 @@ def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def make_optimisers(network: nn.Module, plan: Plan, bfloat16: bool) -> list[torch.optim.Optimizer]:
+    """Return the plan's optimisers. Muon takes only convolution kernels, so it comes with AdamW for the rest."""
     rate, decay = plan.learning_rate, plan.weight_decay
     optimisers: list[torch.optim.Optimizer] = []
     rest = list(network.parameters())
@@ -88,6 +89,7 @@ def make_optimisers(network: nn.Module, plan: Plan, bfloat16: bool) -> list[torc
 
 
 def rate_factor(plan: Plan, done: float, step: int, epoch: int) -> float:
+    """Return the schedule's factor on the learning rate. `done` is the share of the budget that is spent."""
     if plan.schedule == "constant":
         return 1.0
     if plan.schedule == "exponential":

@@ -40,8 +40,8 @@ _SMALLEST_BATCH = 2
 
 
 @dataclass(frozen=True)
-class _Job:
-    """A run that is ready to train."""
+class _RunContext:
+    """All that a run needs once it is planned and ready to train."""
 
     run: Run
     plan: Plan
@@ -77,7 +77,7 @@ def train(config: Config, out: Path, *, resume: bool = False, export: bool = Tru
         else:
             plan, data = make_plan(config, hardware)
         if not is_trained:
-            _start(_Job(run, plan, data, hardware, processes, started, export), has_progress)
+            _start(_RunContext(run, plan, data, hardware, processes, started, export), has_progress)
     if run.is_secondary:
         return run
     run.tidy()
@@ -106,21 +106,22 @@ def make_plan(config: Config, hardware: Hardware) -> tuple[Plan, TrainingData]:
     return planner.plan_training(config, data_plan, data.task, data.dataset.subset("train"), earlier, hardware), data
 
 
-def _start(job: _Job, has_checkpoint: bool) -> None:
-    run, dataset = job.run, job.data.dataset
-    network, metadata = _initial_network(job)
-    _check(job, network)
-    job.processes.wait()  # all have seen the folder as it was
-    if job.processes.is_main:
-        logger.info("\n".join(_summary(job)))
+def _start(context: _RunContext, has_checkpoint: bool) -> None:
+    """Check the run, write its first files, and train. Retry with half the batch if the GPU runs out of memory."""
+    run, dataset = context.run, context.data.dataset
+    network, metadata = _initial_network(context)
+    _check(context, network)
+    context.processes.wait()  # all have seen the folder as it was
+    if context.processes.is_main:
+        logger.info("\n".join(_summary(context)))
         for caution in metadata.notes:
             logger.warning(caution)
         if not has_checkpoint:
-            run.begin(job.plan, dataset)
+            run.begin(context.plan, dataset)
         run.unreadable = [problem.file for problem in dataset.problems if problem.kind == UNREADABLE_IMAGE]
     while True:
         try:
-            return _fit(job, network, metadata)
+            return _fit(context, network, metadata)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -128,25 +129,25 @@ def _start(job: _Job, has_checkpoint: bool) -> None:
         network.cpu()
         gc.collect()
         torch.cuda.empty_cache()
-        job = _with_half_the_batch(job)
-        network, metadata = _initial_network(job)
+        context = _with_half_the_batch(context)
+        network, metadata = _initial_network(context)
 
 
-def _check(job: _Job, network: Network) -> None:
-    plan = job.plan
-    if job.run.folder.resolve() == job.data.dataset.root.resolve():
-        raise BlemishError(f"{job.run.folder} is the data folder. Give another --out.")
-    if plan.batch < 2 * job.processes.size:
-        raise BlemishError(f"A batch of {plan.batch} is too small for {job.processes.size} processes. Set `batch`.")
-    if job.exports and not registry.entry(plan.model).surely_exports:
+def _check(context: _RunContext, network: Network) -> None:
+    plan = context.plan
+    if context.run.folder.resolve() == context.data.dataset.root.resolve():
+        raise BlemishError(f"{context.run.folder} is the data folder. Give another --out.")
+    if plan.batch < 2 * context.processes.size:
+        raise BlemishError(f"A batch of {plan.batch} is too small for {context.processes.size} processes. Set `batch`.")
+    if context.exports and not registry.entry(plan.model).surely_exports:
         from blemish.deploy.onnx_export import float_graph
 
         float_graph(network, plan.size)  # find out now, not after training
 
 
-def _initial_network(job: _Job) -> tuple[Network, RunMetadata]:
+def _initial_network(context: _RunContext) -> tuple[Network, RunMetadata]:
     """Build the network with its starting weights, and say which images it will have seen."""
-    plan, dataset, notes = job.plan, job.data.dataset, list(job.data.notes)
+    plan, dataset, notes = context.plan, context.data.dataset, list(context.data.notes)
     spec = planner.spec_of(plan, dataset.classes)
     torch.manual_seed(plan.seed)
     network = registry.build(spec, plan.pretrained)
@@ -161,49 +162,50 @@ def _initial_network(job: _Job) -> tuple[Network, RunMetadata]:
     images: dict[str, Split] = {digest: split for digest, split in earlier.items() if split == "train"}
     for split in SPLITS:  # training comes first: an image that any run trained on stays marked so
         images |= {s.digest: split for s in dataset.subset(split).samples if s.digest not in images}
-    card = planner.card_of(plan, job.data.task, dataset.subset("train"))
-    return network, RunMetadata(spec=spec, card=card, images=images, hardware=str(job.hardware), notes=notes)
+    card = planner.card_of(plan, context.data.task, dataset.subset("train"))
+    return network, RunMetadata(spec=spec, card=card, images=images, hardware=str(context.hardware), notes=notes)
 
 
-def _summary(job: _Job) -> list[str]:
-    plan, dataset = job.plan, job.data.dataset
+def _summary(context: _RunContext) -> list[str]:
+    plan, dataset = context.plan, context.data.dataset
     splits = ", ".join(f"{len(dataset.subset(split).samples)} {split}" for split in SPLITS)
     return [
         f"Data: {splits} images; classes {', '.join(dataset.classes)}.",
-        f"Training {plan.model} at {plan.size[0]}x{plan.size[1]} on {job.hardware} for {plan.budget_in_words()}.",
-        *job.data.task.summary(plan),
+        f"Training {plan.model} at {plan.size[0]}x{plan.size[1]} on {context.hardware} for {plan.budget_in_words()}.",
+        *context.data.task.summary(plan),
     ]
 
 
-def _with_half_the_batch(job: _Job) -> _Job:
-    """Answer a GPU that ran out of memory. Training then goes on from the last checkpoint."""
-    cause = f"{job.hardware.device} ran out of memory with batches of {job.plan.batch}"
-    if job.processes.size > 1:  # the other processes are in the middle of a step
+def _with_half_the_batch(context: _RunContext) -> _RunContext:
+    """Halve the batch after the GPU ran out of memory, or refuse if that cannot be done."""
+    cause = f"{context.hardware.device} ran out of memory with batches of {context.plan.batch}"
+    if context.processes.size > 1:  # the other processes are in the middle of a step
         raise BlemishError(f"{cause}. Lower `batch` in the run's config.toml, and repeat with --resume.")
-    if job.plan.batch <= _SMALLEST_BATCH:
+    if context.plan.batch <= _SMALLEST_BATCH:
         raise BlemishError(
             f"{cause}. Free some, or pass --device cpu, and repeat with --resume; the last checkpoint is kept. "
             "Or begin a new run with a smaller --size or --width."
         )
-    plan = job.plan.changed(batch=max(_SMALLEST_BATCH, job.plan.batch // 2))
+    plan = context.plan.changed(batch=max(_SMALLEST_BATCH, context.plan.batch // 2))
     logger.warning(f"{cause}, so training goes on with {plan.batch}.")
-    job.run.write_plan(plan)
-    return replace(job, plan=plan)
+    context.run.write_plan(plan)
+    return replace(context, plan=plan)
 
 
-def _fit(job: _Job, network: Network, metadata: RunMetadata) -> None:
-    run, plan, data, task = job.run, job.plan, job.data, job.data.task
-    state = TrainState(network, plan, job.hardware)
+def _fit(context: _RunContext, network: Network, metadata: RunMetadata) -> None:
+    """Train, from the checkpoint if there is one, and write the weights."""
+    run, plan, data, task = context.run, context.plan, context.data, context.data.task
+    state = TrainState(network, plan, context.hardware)
     if run.checkpoint_file.is_file():
         state.restore(run.checkpoint_file)
     else:
         state.progress = Progress(notes=metadata.notes, files=data.files, left_out=data.left_out)
     training = ImageDataset(task.views(data.dataset.subset("train"), plan.framing), plan.size)
     validation = ImageDataset(for_validation(task.views(data.dataset.subset("val"), plan.framing)), plan.size)
-    record, source = state.progress, AugmentedBatches(training, task, plan, job.processes)
+    record, source = state.progress, AugmentedBatches(training, task, plan, context.processes)
     record.count_in(source.steps_per_epoch)
     objective = task.objective(state.network, metadata.spec, plan)
-    trainer = Trainer(state, source, validation, task, objective, plan, job.hardware, job.processes)
+    trainer = Trainer(state, source, validation, task, objective, plan, context.hardware, context.processes)
     next_save = 0.0
 
     def on_validated() -> None:
@@ -213,19 +215,19 @@ def _fit(job: _Job, network: Network, metadata: RunMetadata) -> None:
             state.save(run.checkpoint_file)
             next_save = before + _TRAINING_PER_CHECKPOINT * (time.monotonic() - before)
 
-    trainer.run(_budget(job, trainer), on_validated)
-    if job.processes.is_main:
+    trainer.run(_budget(context, trainer), on_validated)
+    if context.processes.is_main:
         metadata = msgspec.structs.replace(
             metadata, best_epoch=record.best_epoch, notes=record.notes, files=record.files, left_out=record.left_out
         )
-        if not job.exports:
-            metadata.card = calibrated_in_pytorch(Weights(state.best_weights, metadata), data, plan, job.hardware)
+        if not context.exports:
+            metadata.card = calibrated_in_pytorch(Weights(state.best_weights, metadata), data, plan, context.hardware)
         write_tensors(run.weights_file, state.best_weights, metadata)
 
 
-def _budget(job: _Job, trainer: Trainer) -> Budget:
-    plan, done = job.plan, trainer.state.progress.done
+def _budget(context: _RunContext, trainer: Trainer) -> Budget:
+    plan, done = context.plan, trainer.state.progress.done
     if plan.minutes is None:
         return Steps((plan.epochs or 1) * trainer.source.steps_per_epoch)
-    reserve = reserve_for_finishing(trainer, job.data, job.exports)
-    return Deadline(job.started + 60 * plan.minutes * (1 - done), reserve, done)
+    reserve = reserve_for_finishing(trainer, context.data, context.exports)
+    return Deadline(context.started + 60 * plan.minutes * (1 - done), reserve, done)

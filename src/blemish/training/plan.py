@@ -37,6 +37,7 @@ class DataPlan(SharedSettings, kw_only=True, frozen=True):
 
     @property
     def framing(self) -> Framing:
+        """The tile size and the region of interest."""
         return Framing(tile_shaped_like(self.size, self.tile) if self.tile else None, self.rules.region)
 
 
@@ -51,6 +52,7 @@ class Plan(DataPlan, kw_only=True, frozen=True):
     label_smoothing: float
 
     def budget_in_words(self) -> str:
+        """Return the budget as text, such as "10 epochs" or "3 minutes"."""
         return f"{self.epochs} epochs" if self.epochs else f"{self.minutes:g} minutes"
 
     def to_toml(self) -> bytes:

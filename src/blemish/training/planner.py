@@ -35,9 +35,9 @@ _Value = TypeVar("_Value")
 
 
 def with_start(config: Config) -> Config:
-    """Read a `model` that is a path or a bundled model as: that run's network, from that run's weights.
+    """Return the config with a `model` that is a path or a bundled model moved to `start`.
 
-    Only beside a model file, which may lack trainable weights, does `start` still say where they are.
+    A `start` that is given is kept only beside a model file, which may lack trainable weights.
     """
     if config.model is not None and not registry.is_network_name(config.model):
         if not located(config.model).exists() and not is_model_file(config.model):
@@ -205,7 +205,7 @@ def _augmentation(config: Config, task: TrainingTask, synthetic_share: float) ->
 
 
 def _inherited_options(config: Config, entry: registry.ModelEntry, earlier: RunMetadata | None) -> Options:
-    """A run's own network goes on with all its options, and another network with those that shape the weights."""
+    """Return the network's options: all of an earlier run's, or for another network those that shape the weights."""
     if earlier is None:
         return config.network
     inherited = earlier.spec.options.given()

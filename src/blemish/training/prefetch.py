@@ -21,6 +21,7 @@ _AHEAD = 2
 
 @contextmanager
 def load_batches(source: BatchSource, first_step: int, hardware: Hardware) -> Iterator[Iterator[Batch]]:
+    """Give an endless iterator over the batches from `first_step` on. For a GPU they are prepared ahead."""
     if not hardware.is_gpu:  # preparing ahead would only take cores from the network
         yield map(source.batch, count(first_step))
         return
@@ -30,11 +31,11 @@ def load_batches(source: BatchSource, first_step: int, hardware: Hardware) -> It
 
 
 def prefetch(source: BatchSource, first_step: int, pinned: bool) -> Generator[Batch]:
-    """Threads share one interpreter lock, so processes do it where they can inherit the decoded images."""
+    """Yield batches that are prepared ahead, by forked processes where possible, and otherwise by threads."""
     if (workers := _affordable_processes(source.batch(first_step).pixels.nbytes)) < 2:
         yield from map_ahead(source.batch, count(first_step), min(usable_cores(), _MOST_WORKERS), _AHEAD)
         return
-    gc.collect()  # or a process would, and would crash in freeing what belongs to the GPU
+    gc.collect()  # a forked worker would crash if it collected objects that belong to the GPU
     for batch in DataLoader(
         _Steps(source),
         batch_size=None,
@@ -50,7 +51,7 @@ def prefetch(source: BatchSource, first_step: int, pinned: bool) -> Generator[Ba
 
 
 def _affordable_processes(batch_bytes: int) -> int:
-    """Their batches pass through shared memory, of which a container may have little."""
+    """Return how many workers fit. Their batches pass through shared memory, of which a container may have little."""
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return 0
     return min(usable_cores(), _MOST_WORKERS, shutil.disk_usage("/dev/shm").free // (2 * _AHEAD * batch_bytes))
@@ -58,10 +59,10 @@ def _affordable_processes(batch_bytes: int) -> int:
 
 class _Steps(Dataset[Batch | BlemishError]):
     def __init__(self, source: BatchSource) -> None:
-        self._feed = source
+        self._source = source
 
     def __getitem__(self, step: int) -> Batch | BlemishError:
         try:
-            return self._feed.batch(step)
+            return self._source.batch(step)
         except BlemishError as error:  # raised there, it would come back with a traceback in its message
             return error

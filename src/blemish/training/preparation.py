@@ -32,9 +32,9 @@ class TrainingData:
     notes: list[str] = field(default_factory=list)
     """Cautions for the user and the report."""
     decoding_seconds: float = 0.0
-    """For one image."""
+    """How long one image takes to decode."""
     files: Fingerprint = field(default_factory=dict)
-    """Of the data as it was read, before any image was left out."""
+    """The fingerprint of the data as it was read, before any image was left out."""
     left_out: list[str] = field(default_factory=list)
     """The data's classes of defects that `classes` left out."""
 
@@ -84,7 +84,7 @@ def split_for_training(data: TrainingData, plan: DataPlan, earlier: Mapping[str,
     seed = plan.seed if plan.split_seed is None else plan.split_seed
     copies_come_first = plan.copies is not None and plan.copies.made == "before-split"
     if copies_come_first:
-        dataset = _multiplied(dataset, plan)
+        dataset = _with_offline_copies(dataset, plan)
         dataset = dataset.with_samples(replace(sample, group=sample.name, split=None) for sample in dataset.samples)
         notes.append(
             "Images were augmented before the split, to reproduce the paper. Copies of test images were trained on, "
@@ -108,7 +108,7 @@ def split_for_training(data: TrainingData, plan: DataPlan, earlier: Mapping[str,
             f"The thresholds take no account of the classes that --classes left out: {', '.join(data.left_out)}."
         )
     if not copies_come_first:
-        multiplied = _multiplied(dataset, plan).samples
+        multiplied = _with_offline_copies(dataset, plan).samples
         dataset = dataset.with_samples(
             sample for sample in multiplied if sample.split == "train" or not is_copy(sample)
         )
@@ -122,10 +122,9 @@ def recorded_data(run: Run, plan: DataPlan) -> TrainingData:
     metadata = load_weights(run).metadata if run.weights_file.is_file() else None
     record = metadata or (read_tensors(run.checkpoint_file, Progress)[1] if run.checkpoint_file.is_file() else None)
     check_unchanged(dataset, record.files if record else {}, run.image_names)
-    dataset = run.with_recorded_split(_multiplied(dataset, plan))
-    if (
-        metadata and not metadata.files
-    ):  # version 0.1 recorded only the classes and the content of the images that it used
+    dataset = run.with_recorded_split(_with_offline_copies(dataset, plan))
+    # Version 0.1 recorded only the classes and the content of the images that it used.
+    if metadata and not metadata.files:
         if other := [sample.name for sample in dataset.samples if sample.digest not in metadata.images]:
             raise changed_data(dataset, f"images with other content: {len(other)}, such as {other[0]}")
         if set(dataset.classes) != set(metadata.card.classes):
@@ -133,7 +132,7 @@ def recorded_data(run: Run, plan: DataPlan) -> TrainingData:
     return replace(data, dataset=dataset)
 
 
-def _multiplied(dataset: Dataset, plan: DataPlan) -> Dataset:
+def _with_offline_copies(dataset: Dataset, plan: DataPlan) -> Dataset:
     if plan.copies is None:
         return dataset
     return with_copies(dataset, plan.copies, plan.augmentation, plan.size, plan.seed)

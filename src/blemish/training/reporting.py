@@ -6,7 +6,7 @@ import numpy as np
 
 from blemish.data.dataset import SPLITS, Dataset, Shape
 from blemish.data.split import some
-from blemish.report.model_report import TrainingStory
+from blemish.report.model_report import TrainingSummary
 from blemish.report.pages import Thumbnail, jpeg_uri
 from blemish.training.dataloader import AugmentedBatches, balancing_weights
 from blemish.training.dataset import ImageDataset
@@ -20,7 +20,7 @@ from blemish.training.weights import RunMetadata
 _PREVIEWS = 12
 
 
-def training_story(run: Run, plan: Plan, metadata: RunMetadata, data: TrainingData, account: str) -> TrainingStory:
+def training_summary(run: Run, plan: Plan, metadata: RunMetadata, data: TrainingData, account: str) -> TrainingSummary:
     """Collect the curves, facts, class counts and augmented samples. `account` says how the model was exported."""
     dataset = data.dataset
     history, training = run.history, dataset.subset("train")
@@ -40,10 +40,11 @@ def training_story(run: Run, plan: Plan, metadata: RunMetadata, data: TrainingDa
         for label in sample.labels:
             drawn[label] += weight
     counts["Train, balanced (an epoch)"] = {name: round(count) for name, count in drawn.items()}
-    return TrainingStory(history, facts, counts, _preview(training, data.task, plan))
+    return TrainingSummary(history, facts, counts, _preview(training, data.task, plan))
 
 
 def _preview(training: Dataset, task: TrainingTask, plan: Plan) -> list[Thumbnail]:
+    """Return a few training images as they look after augmentation."""
     shown, size = some(task.views(some(training, _PREVIEWS), plan.framing), _PREVIEWS), plan.size
     source, rng = AugmentedBatches(ImageDataset(shown, size), task, plan), np.random.default_rng(plan.seed)
     preview, names = [], (*training.classes, "generated")

@@ -33,6 +33,7 @@ class StoredModel:
 
     @classmethod
     def read(cls, model: str | os.PathLike[str]) -> "StoredModel":
+        """Read and check the model file that a run folder, a path or a bundled model's name refers to."""
         content = (path := model_file.model_path(model)).read_bytes()
         try:
             metadata = {entry.key: entry.value for entry in onnx.load_from_string(content).metadata_props}
@@ -44,6 +45,7 @@ class StoredModel:
 
     @property
     def images(self) -> dict[str, Split]:
+        """The split of each image in the model's run, by digest."""
         return msgspec.json.decode(self.metadata.get(model_file.IMAGES_KEY, "{}"), type=dict[str, Split])
 
     def trainable_weights(self) -> Weights:

@@ -51,6 +51,6 @@ def reserve_for_finishing(trainer: Trainer, data: TrainingData, exports: bool) -
 
 
 def _pace_on_cpu(network: Network, size: Size) -> float:
-    """The export of a network that trains on a GPU runs on the CPU. A training step costs about three predictions."""
+    """Estimate the CPU's seconds an image for a training step, as three predictions. Export always runs on the CPU."""
     engine, image = torch_engine(network, size, torch.device("cpu")), np.zeros((size[1], size[0], 3), np.uint8)
     return 3 * min(timeit.repeat(lambda: engine.run(image), number=1, repeat=3))

@@ -14,7 +14,7 @@ from blemish.training.weights import load_weights
 def load_in_pytorch(
     run: str | os.PathLike[str], device: str, bit_depth: int | None = None, tile: int | None = None
 ) -> Model:
-    """A run's weights under its model file's thresholds and rules, or their own before it is exported."""
+    """Load a run's weights as a model in PyTorch, with the thresholds and rules of its model file if it has one."""
     weights, file = load_weights(run), located(run) / MODEL_FILE
     stored = StoredModel.read(file) if file.is_file() else None
     card = stored.card if stored else weights.metadata.card

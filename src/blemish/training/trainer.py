@@ -32,6 +32,8 @@ _LONGEST_WITHOUT_VALIDATION = 300.0
 
 @dataclass
 class Trainer:
+    """The training loop, with its validation. All that differs between tasks comes from `task` and `objective`."""
+
     state: TrainState
     source: BatchSource
     validation: ImageDataset
@@ -42,7 +44,10 @@ class Trainer:
     processes: ProcessGroup = field(default_factory=ProcessGroup)
 
     def run(self, budget: Budget, on_validated: Callable[[], None]) -> None:
-        """Trains until the budget is spent. `state.best_weights` then holds the best on validation data."""
+        """Train until the budget is spent, calling `on_validated` after each validation.
+
+        `state.best_weights` then holds the weights to keep: the last, or under `keep_best` the best on validation.
+        """
         record, per_epoch = self.state.progress, self.source.steps_per_epoch
         started = time.monotonic() - record.seconds
         validated_at, validation_seconds = time.monotonic(), 0.0
@@ -78,7 +83,7 @@ class Trainer:
                 advance(record.done, f"epoch {record.step / per_epoch:.1f}  {status}")
 
     def _step(self, network: torch.nn.Module, batch: Batch) -> Tensor:
-        """Returns the batch's loss and accuracy."""
+        """Take one optimiser step, and return the batch's loss and accuracy, (2,)."""
         state, record = self.state, self.state.progress
         epoch, place = divmod(record.step, self.source.steps_per_epoch)
         if place == 0:
@@ -117,6 +122,7 @@ class Trainer:
         return is_affordable and (at_epoch_end or seconds_since > _LONGEST_WITHOUT_VALIDATION)
 
     def _validate_and_record(self, steps: list[Tensor], started: float) -> str:
+        """Validate, add a row to the history, keep the weights if they win, and return a short status."""
         record, metric = self.state.progress, self.objective.metric
         score, loss = self._validate()
         train_loss, train_accuracy = torch.stack(steps).mean(0).tolist()
@@ -132,6 +138,7 @@ class Trainer:
 
     @torch.no_grad()
     def _validate(self) -> tuple[float, float]:
+        """Return the averaged network's validation figure and mean loss."""
         network, total, size = self.state.averaged.eval(), len(self.validation), self.source.batch_size
         losses = []
 

@@ -26,8 +26,8 @@ def check_region(dataset: Dataset, region: Window) -> None:
 def tiled(dataset: Dataset, tile: Size) -> Dataset:
     """Return a sample for each tile. Of the tiles that show nothing, only as many are kept as have defects."""
     tiles = [cropped(sample, window) for sample in dataset.samples for window in windows(sample.size, tile)]
-    marked = sum(bool(tile.shapes) for tile in tiles)
-    share = max(marked, _FEWEST_EMPTY_TILES) / max(1, len(tiles) - marked)
+    with_defects = sum(bool(tile.shapes) for tile in tiles)
+    share = max(with_defects, _FEWEST_EMPTY_TILES) / max(1, len(tiles) - with_defects)
     return dataset.with_samples(tile for tile in tiles if tile.shapes or lot(f"{tile.name}{tile.window}", 0) < share)
 
 

@@ -25,6 +25,8 @@ Metadata = TypeVar("Metadata")
 
 
 class RunMetadata(msgspec.Struct, kw_only=True):
+    """What a weights file says about its network, its data and its training."""
+
     spec: ModelSpec = msgspec.field(name="design")
     card: Card
     images: dict[str, Split]
@@ -33,27 +35,32 @@ class RunMetadata(msgspec.Struct, kw_only=True):
     hardware: str = ""
     notes: list[str] = []
     files: Fingerprint = {}
-    """Of the data that this run read. Runs from version 0.1 have none."""
+    """The fingerprint of the data that this run read. Runs from version 0.1 have none."""
     left_out: list[str] = []
     """The data's classes of defects that `classes` left out."""
 
 
 @dataclass(frozen=True)
 class Weights:
+    """The contents of a weights file."""
+
     tensors: dict[str, Tensor]
     metadata: RunMetadata
 
     def network(self) -> Network:
+        """Build the unfused network with these weights, in evaluation mode."""
         network = build(self.metadata.spec)
         network.load_state_dict(self.tensors)
         return network.eval()
 
 
 def is_model_file(path: str | os.PathLike[str]) -> bool:
+    """Return whether a path ends in `.onnx`."""
     return Path(path).suffix.lower() == ".onnx"
 
 
 def load_weights(run: str | os.PathLike[str]) -> Weights:
+    """Load the weights of a run folder, a bundled model or a weights file."""
     path = located(run) / WEIGHTS_FILE if located(run).is_dir() else Path(run)
     if is_model_file(path):
         raise BlemishError(f"{run} is a model file, and this needs a run. Give the run folder that it came from.")
@@ -63,6 +70,7 @@ def load_weights(run: str | os.PathLike[str]) -> Weights:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: object) -> None:
+    """Write tensors as a safetensors file, with `metadata` as versioned JSON."""
     text = msgspec.json.encode({"format_version": FORMAT_VERSION, **msgspec.to_builtins(metadata)}).decode()
     copies = {
         name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()
@@ -71,7 +79,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: object) -
 
 
 def read_state(path: Path) -> tuple[dict[str, Tensor], str | None]:
-    """Any safetensors file's tensors, and Blemish's metadata if it has that."""
+    """Return any safetensors file's tensors, and Blemish's metadata as text if it has that."""
     try:
         with safe_open(path, "pt") as file:
             return {name: file.get_tensor(name).clone() for name in file.keys()}, (file.metadata() or {}).get(CARD_KEY)  # noqa: SIM118
@@ -80,5 +88,6 @@ def read_state(path: Path) -> tuple[dict[str, Tensor], str | None]:
 
 
 def read_tensors(path: Path, kind: type[Metadata]) -> tuple[dict[str, Tensor], Metadata]:
+    """Return the tensors of a file from `write_tensors`, and its metadata as `kind`."""
     tensors, text = read_state(path)
     return tensors, parse_metadata(text, path, kind)

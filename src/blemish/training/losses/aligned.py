@@ -15,6 +15,7 @@ _BOX_WEIGHT = 2.0
 
 
 def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: Size) -> Tensor:
+    """Return the compact detector's loss, from raw outputs, (B, cells, 4 + classes), and targets, (B, M, 5)."""
     boxes, logits = network.boxes(raw, size), raw[..., 4:]
     cells = cell_centres(size, network.strides, device=raw.device)
     owner, share, quality = assign(boxes.detach(), logits.detach().sigmoid(), cells, targets)
@@ -32,8 +33,12 @@ def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: S
 
 
 def assign(boxes: Tensor, scores: Tensor, cells: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each cell (B, N): the target it serves, its standing among that target's cells (0 for none), and the
-    best IoU that any of them reaches."""
+    """Assign each cell to at most one target.
+
+    Takes boxes (B, N, 4), scores (B, N, classes), cells (N, 4) and targets (B, M, 5). Returns three (B, N) tensors:
+    the index of each cell's target, its alignment relative to that target's best cell (0 if it is unassigned), and
+    the best IoU among that target's cells.
+    """
     truth, classes = targets[:, :, None, :4], targets[..., 4].long()
     centres, halves = (truth[..., :2] + truth[..., 2:]) / 2, (truth[..., 2:] - truth[..., :2]) / 2
     # A box thinner than a cell still gets the cell that it lies in.

@@ -14,13 +14,14 @@ from blemish.training.losses.overlap import complete_iou_loss, iou
 def anchored_loss(
     network: YOLOv4, raw: Tensor, targets: Tensor, size: Size, anchor_match: float, ignore_iou: float
 ) -> Tensor:
+    """Return YOLOv4's loss, from raw outputs, (B, candidates, 5 + classes), and targets, (B, M, 5)."""
     boxes = network.boxes(raw, size)
     assigned = assign(targets.cpu().numpy(), np.array(network.anchors, float), size, anchor_match)
     image, slot, candidate = (torch.from_numpy(indices).to(raw.device) for indices in assigned)
     truth = targets[image, slot]
     is_object = torch.zeros_like(raw[..., 4]).index_put_((image, candidate), raw.new_ones(()))
-    is_taught = iou(boxes.detach()[:, None], targets[:, :, None, :4]).amax(1) <= ignore_iou
-    weights = torch.maximum(is_object, is_taught.float())
+    is_negative = iou(boxes.detach()[:, None], targets[:, :, None, :4]).amax(1) <= ignore_iou
+    weights = torch.maximum(is_object, is_negative.float())
     object_loss = functional.binary_cross_entropy_with_logits(raw[..., 4], is_object, weights, reduction="sum")
     classes = functional.one_hot(truth[:, 4].long(), raw.shape[2] - 5).float()
     class_loss = functional.binary_cross_entropy_with_logits(raw[image, candidate, 5:], classes, reduction="sum")
@@ -30,7 +31,10 @@ def anchored_loss(
 
 
 def assign(targets: Floats, anchors: Floats, size: Size, anchor_match: float) -> tuple[Ints, Ints, Ints]:
-    """The image, target and candidate of each positive. Of two boxes that claim one candidate, the better fit wins."""
+    """Match targets, (B, M, 5), to anchors, and return the image, target and candidate index of each positive.
+
+    Where two boxes claim one candidate, the better fit wins.
+    """
     images, slots = np.nonzero(targets[..., 4] >= 0)
     corners = targets[images, slots, :4]
     fit = shape_iou(corners[:, 2:] - corners[:, :2], anchors)

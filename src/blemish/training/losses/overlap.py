@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
-    """Safe for a box whose corners have crossed, which has no area."""
+    """Return the IoU, (...), of boxes (..., 4). A box in `first` whose corners have crossed has no area."""
     ax0, ay0, ax1, ay1 = first.unbind(-1)
     bx0, by0, bx1, by1 = second.unbind(-1)
     across = (torch.minimum(ax1, bx1) - torch.maximum(ax0, bx0)).clamp(min=0)
@@ -15,7 +15,7 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 def complete_iou_loss(predicted: Tensor, truth: Tensor) -> Tensor:
-    """CIoU (Zheng et al., 2020): 1 - IoU, plus terms for the centres' distance and the difference in shape."""
+    """Return the CIoU loss (Zheng et al., 2020), (...): 1 - IoU, plus terms for centre distance and aspect ratio."""
     overlap = iou(predicted, truth)
     hull = torch.maximum(predicted[..., 2:], truth[..., 2:]) - torch.minimum(predicted[..., :2], truth[..., :2])
     gap = ((predicted - truth)[..., :2] + (predicted - truth)[..., 2:]) / 2

@@ -12,7 +12,7 @@ from blemish.training.tasks.classify import ClassifyTraining
 
 
 class AnomalyTraining(ClassifyTraining):
-    """Learns what good parts look like. One class stands for every defect, known or not."""
+    """Training on good parts alone. One class stands for every defect, known or not."""
 
     def suits(self, dataset: Dataset, good: str | None) -> bool:
         if not super().suits(dataset, good):

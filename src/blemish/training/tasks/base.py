@@ -47,7 +47,7 @@ class TrainingTask(ABC):
     default_model: ClassVar[str]
     default_minutes: ClassVar[float]
     default_rotation: ClassVar[float]
-    """Degrees either way, in augmentation."""
+    """The largest rotation in augmentation, in degrees either way."""
     usual_side: ClassVar[int]
     """The side of a square with as many pixels as the default input."""
     paper_classes: ClassVar[int]
@@ -62,7 +62,7 @@ class TrainingTask(ABC):
     # The data
 
     def suits(self, dataset: Dataset, good: str | None) -> bool:
-        """Say whether this is the task for a data set."""
+        """Return whether this is the task for a data set."""
         return dataset.task == self.labels
 
     @abstractmethod

@@ -57,7 +57,7 @@ class ClassifyObjective:
 
 
 class ClassifyTraining(TrainingTask):
-    """Learns one class for each image."""
+    """Training on one class for each image."""
 
     labels = "classify"
     default_model = "repvgg-cbam-s"
@@ -110,7 +110,7 @@ class ClassifyTraining(TrainingTask):
         return [f"Images of class {plan.good} will pass."]
 
     def augment(self, sample: Sample, images: Iterator[Labelled], plan: Plan, rng: np.random.Generator) -> Labelled:
-        """The picture has boxes only around synthetic defects."""
+        """Augment the image, and perhaps paint a synthetic defect on a good one. Only such defects have boxes."""
         pixels, boxes = augment_image(next(images)[0], plan.augmentation, rng), []
         if sample.label == plan.good and rng.random() < plan.augmentation.marks:
             pixels, shapes = with_defects(pixels, 1, rng)
@@ -125,5 +125,5 @@ class ClassifyTraining(TrainingTask):
         return ClassifyObjective(plan.label_smoothing, spec.good_index)
 
     def explained_score(self, network: Network, raw: Tensor, card: Card) -> Tensor:
-        """The logit of the likeliest defect."""
+        """Return the logit of the likeliest defect."""
         return raw[0, torch.tensor([name != card.good_class for name in card.classes])].max()

@@ -66,7 +66,7 @@ class DetectObjective:
 
 
 class DetectTraining(TrainingTask):
-    """Learns a box and a class for each defect."""
+    """Training on a box and a class for each defect."""
 
     labels = "detect"
     default_model = "yolo-cbam-s"
@@ -103,7 +103,7 @@ class DetectTraining(TrainingTask):
         return natural_tile(dataset, self.usual_side) if may_shrink else 0
 
     def network_options(self, options: Options, config: Config, training: Dataset, size: Size) -> Options:
-        """Adds finer heads for small boxes, and fits anchors, where the network has such options."""
+        """Add finer heads for small boxes, and fit anchors, where the network has such options."""
         own = registry.entry(str(config.model)).options
         if own.strides and config.network.strides is None:
             strides = {*(options.strides or ()), *head_strides(training, size)}
@@ -118,7 +118,7 @@ class DetectTraining(TrainingTask):
         return 8
 
     def complete_card(self, card: Card, training: Dataset, framing: Framing) -> Card:
-        """Sets how large an image must be before prediction cuts it into tiles."""
+        """Set how large an image must be before prediction cuts it into tiles."""
         if framing.tile:
             return card.changed(tile_from=round(1.5 * math.prod(framing.tile)))
         largest = max(math.prod(sample.size) for sample in training.samples)
@@ -140,7 +140,7 @@ class DetectTraining(TrainingTask):
         return DetectObjective(network, spec.input_size, plan)
 
     def explained_score(self, network: Network, raw: Tensor, card: Card) -> Tensor:
-        """The summed scores of the listed boxes. With none listed, the score of the nearest miss."""
+        """Return the summed scores of the listed boxes, or the highest score if none is listed."""
         corners, scores = (output[0] for output in network.decode(raw, card.input_size))
         least, values = raw_score_for(card.score_threshold, card.calibration), scores.detach().numpy()
         boxes = nms(corners.detach().numpy(), values, card.input_size, least, card.nms_iou)
