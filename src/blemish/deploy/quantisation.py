@@ -19,10 +19,10 @@ _WEIGHT_LEVELS = 64  # either side of zero, under `reduce_range`
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, images: Iterable[Pixels]) -> None:
-        self._feeds = ({INPUT_NAME: pixels[None]} for pixels in images)
+        self._inputs = ({INPUT_NAME: pixels[None]} for pixels in images)
 
     def get_next(self) -> dict[str, Pixels] | None:
-        return next(self._feeds, None)
+        return next(self._inputs, None)
 
 
 def int8_graph(graph: bytes, images: Iterable[Pixels], float_tail: int = 0) -> bytes | None:
