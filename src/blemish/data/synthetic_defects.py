@@ -1,7 +1,12 @@
-"""Generated defects of many kinds and strengths, painted onto any surface."""
+"""Synthetic defects, such as cracks, pits and stains, painted onto any image.
 
-from collections.abc import Callable
-from typing import cast
+Training paints them onto photographs of good parts, pretraining onto generated textures, and `synthetic` onto the
+metal of the demo. Each kind has a painter, which draws a new random defect of that kind every time. A defect
+multiplies the brightness under it, so the surface's own texture shows through.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -9,33 +14,35 @@ import numpy as np
 from blemish.core.arrays import Floats, Pixels, Size
 from blemish.data.dataset import Shape
 
-_Mark = Callable[[int, np.random.Generator], Floats]
-"""From a square's side to the change of log brightness in it."""
+_Painter = Callable[[int, np.random.Generator], Floats]
+"""Takes a square's side, and returns the change of log brightness, (side, side). Negative values darken."""
 
 _SUBPIXEL_BITS = 3
 
 
 def noise(size: Size, grain: tuple[float, float], rng: np.random.Generator) -> Floats:
-    """(height, width), smooth over `grain` pixels across and down, with a spread of about 1."""
+    """Return random values, (height, width), with a spread of about 1, smooth over `grain` pixels across and down."""
     coarse = rng.standard_normal((int(size[1] / grain[1]) + 2, int(size[0] / grain[0]) + 2), np.float32)
     return cast(Floats, cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC))
 
 
 def between(low: float, high: float, rng: np.random.Generator) -> float:
-    """Each doubling between the two is equally likely."""
+    """Draw a number from a log-uniform distribution, in which each doubling is equally likely."""
     return float(low * (high / low) ** rng.random())
 
 
 def blurred(values: Floats, spread: float) -> Floats:
+    """Apply a Gaussian blur with a standard deviation of `spread` pixels."""
     return cast(Floats, cv2.GaussianBlur(values, (0, 0), spread))
 
 
 def _heading(rng: np.random.Generator) -> float:
-    """Machines mark parts along or across the line more often than at a slant."""
+    """Draw a direction in radians. Machines mark parts along or across the line more often than at a slant."""
     return rng.uniform(0, np.pi) if rng.random() < 0.6 else rng.integers(2) * np.pi / 2 + rng.normal(0, 0.08)
 
 
 def _stroke(side: int, headings: Floats, thickness: float) -> Floats:
+    """Return the mask of a line that takes one step in each of the `headings`, scaled to fit the square."""
     path = np.column_stack((np.cos(headings), np.sin(headings))).cumsum(0)
     path = side * (0.5 + 0.85 * (path - (path.min(0) + path.max(0)) / 2) / np.ptp(path, axis=0).max())
     mask, points = np.zeros((side, side), np.uint8), (path * 2**_SUBPIXEL_BITS).astype(np.int32)
@@ -44,6 +51,7 @@ def _stroke(side: int, headings: Floats, thickness: float) -> Floats:
 
 
 def _blob(side: int, roughness: float, softness: float, rng: np.random.Generator) -> Floats:
+    """Return the mask of an oval patch with an uneven outline. `softness` is the width of its edge."""
     angle, steps = _heading(rng), np.linspace(-1, 1, side, dtype=np.float32)
     along = steps * np.cos(angle) + steps[:, None] * np.sin(angle)
     across = (steps[:, None] * np.cos(angle) - steps * np.sin(angle)) * between(1, 2.5, rng)
@@ -53,11 +61,13 @@ def _blob(side: int, roughness: float, softness: float, rng: np.random.Generator
 
 
 def _fading(side: int, rng: np.random.Generator) -> Floats:
+    """Return factors around 1, which make a defect stronger in some places than in others."""
     grain = between(2, max(3, side / 3), rng)
     return (1 + rng.uniform(0, 0.5) * noise((side, side), (grain, grain), rng)).clip(0.15, 1.6)
 
 
 def _lit_from_one_side(height: Floats, rng: np.random.Generator) -> Floats:
+    """Return the light and shade, from -1 to 1, that a lamp in a random direction gives a height map."""
     slope = np.tensordot(rng.normal(size=2), np.gradient(height), 1)
     return cast(Floats, slope / max(np.abs(slope).max(), 1e-6))
 
@@ -110,7 +120,7 @@ def _scuff(side: int, rng: np.random.Generator) -> Floats:
     return _blob(side, 0.25, 0.3, rng) * roughness * between(0.14, 0.45, rng)
 
 
-PAINTERS: dict[str, tuple[_Mark, int, int]] = {
+PAINTERS: dict[str, tuple[_Painter, int, int]] = {
     "pit": (_pit, 6, 22),
     "crack": (_crack, 24, 220),
     "scratch": (_scratch, 24, 220),
@@ -122,19 +132,41 @@ PAINTERS: dict[str, tuple[_Mark, int, int]] = {
 """Each kind's painter, and its least and greatest side in pixels."""
 
 
+class Defect(NamedTuple):
+    """A request for one defect."""
+
+    kind: str
+    """One of the names in `PAINTERS`."""
+    least_side: float
+    """The square that it is drawn in has a random side from this to `most_side`, in pixels."""
+    most_side: float
+    contrast: float | None = None
+    """Its mean change of log brightness, negative for a dark defect. None leaves that to chance."""
+
+
 def with_defects(pixels: Pixels, count: int, rng: np.random.Generator) -> tuple[Pixels, list[Shape]]:
-    """A copy with `count` marks. One that would overlap another, or not show against its surroundings, is left out."""
+    """Paint up to `count` defects of random kinds, sizes and contrasts, as `paint` does."""
+    kinds = rng.choice(list(PAINTERS), count).tolist()
+    return paint(pixels, [Defect(kind, *PAINTERS[kind][1:]) for kind in kinds], rng)
+
+
+def paint(pixels: Pixels, defects: Iterable[Defect], rng: np.random.Generator) -> tuple[Pixels, list[Shape]]:
+    """Return a copy of an image, (height, width, 3), with the defects at random places, and a labelled box for each.
+
+    A defect that would overlap another, or would not show against its surroundings, is left out.
+    """
     marked, taken, shapes = pixels.copy(), np.zeros(pixels.shape[:2], bool), []
-    for name in rng.choice(list(PAINTERS), count).tolist():
-        paint, least, most = PAINTERS[name]
+    for name, least, most, contrast in defects:
         side = min(round(between(least, most, rng)), *pixels.shape[:2])
         y, x = (int(rng.integers(extent - side + 1)) for extent in pixels.shape[:2])
-        change, window = paint(side, rng), np.s_[y : y + side, x : x + side]
+        change, window = PAINTERS[name][0](side, rng), np.s_[y : y + side, x : x + side]
         core = np.abs(change) > 0.3 * np.abs(change).max()
         left, top, width, height = cv2.boundingRect(core.astype(np.uint8))
         box = np.s_[y + top : y + top + height, x + left : x + left + width]
         if not core.any() or taken[box].any():
             continue
+        if contrast is not None:
+            change = contrast * np.abs(change) / np.abs(change)[core].mean()
         before = marked[window].astype(np.float32)
         tint = 1 + rng.normal(0, 0.25, 3) * (name == "stain" and bool(np.ptp(before, axis=2).any()))
         after = ((before + 4) * np.exp(change[..., None] * tint) - 4).clip(0, 255)
