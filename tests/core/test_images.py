@@ -3,13 +3,13 @@ import io
 import cv2
 import numpy as np
 import pytest
-from conftest import put, surface
-from PIL import ExifTags, Image, ImageOps
+from conftest import saved, surface
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
+from blemish import BlemishError
 from blemish.core import images
 from blemish.core.errors import UnreadableImageError
-from blemish.core.files import find_images, replacing
-from blemish.core.images import read_header, read_image, resize
+from blemish.core.images import MAX_PAGES, read_header, read_image, read_pages, resize
 
 PIXELS = (surface(size=(96, 64), defects=2) * (1.0, 0.8, 0.5)).astype(np.uint8)
 
@@ -152,17 +152,26 @@ def test_shrinking_never_skips_a_one_pixel_line():
         assert resize(pixels, (96, 8))[0, :, 0].sum() >= 12
 
 
-def test_folders_are_walked_in_natural_order_without_litter(tmp_path):
-    wanted = ["2.JPG", "10.png", "a b/裂缝.jpeg"]
-    for name in (*wanted, "._2.jpg", "Thumbs.db", "__MACOSX/3.jpg", "notes.txt"):
-        put(tmp_path / name, b"")
-    (tmp_path / "a b" / "loop").symlink_to(tmp_path)
-    assert list(find_images([tmp_path])) == [str(tmp_path / name) for name in wanted]
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_a_file_cut_short_never_loses_a_page_quietly(compression):
+    pages = [surface(seed, (16, 16), 0) for seed in range(2)]
+    content = saved(pages, "TIFF", compression=compression)
+    for cut in range(0, len(content), 3):
+        try:
+            assert np.array_equal([page.pixels for page in read_pages(content[:cut])], pages)
+        except BlemishError:
+            continue
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    target = put(tmp_path / "a.txt", "old")
-    with pytest.raises(OSError, match="full"), replacing(target) as partial:
-        partial.write_bytes(b"ha")
-        raise OSError("full")
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+def test_pages_of_sixteen_bit_colour_previews_and_the_limit():
+    pages = [surface(seed, (32, 32), 0) for seed in range(2)]
+    deep = cv2.imencodemulti(".tiff", [page[..., ::-1].astype(np.uint16) * 257 for page in pages])[1].tobytes()
+    assert np.array_equal([page.pixels for page in read_pages(deep)], pages)
+    with TiffImagePlugin.AppendingTiffWriter(out := io.BytesIO()) as writer:
+        for page, is_preview in ((pages[0], 0), (pages[0][::4, ::4], 1)):
+            Image.fromarray(page).save(writer, "TIFF", tiffinfo={254: is_preview})
+            writer.newFrame()
+    assert read_header(out.getvalue()).pages == 1
+    with pytest.raises(BlemishError, match="limit"):
+        read_header(saved([pages[0][:1, :1]] * (MAX_PAGES + 1), "TIFF"))

@@ -12,9 +12,10 @@ from PIL import ExifTags, Image
 
 import blemish
 from blemish import BlemishError
-from blemish.data.classes import for_good_only, sounds_good
+from blemish.data.classes import sounds_good
 from blemish.data.documents import BrokenFileError, decimal_mark, number
 from blemish.data.loading import load_dataset, scan_dataset
+from blemish.training.tasks import training_task_for
 
 PIT = ("pit", 24, 16, 48, 48)
 
@@ -114,8 +115,9 @@ def test_several_products_are_refused_unless_told(tmp_path, inner):
 
 def test_numbered_test_classes_are_not_both_taken_for_defects(tmp_path):
     write(tmp_path, ["train/good/1.jpg", "test/0/1.jpg", "test/1/1.jpg"])
+    dataset = load_dataset(tmp_path)
     with pytest.raises(BlemishError, match="0=good"):
-        for_good_only(load_dataset(tmp_path), None)
+        training_task_for(dataset, None).prepare(dataset, None)
 
 
 def test_names_of_the_good_class():

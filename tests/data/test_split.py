@@ -13,7 +13,7 @@ from blemish.data.loading import load_dataset
 from blemish.data.sizes import head_strides, natural_size
 from blemish.data.split import split_as_paper, split_dataset, without_leaks
 from blemish.training.config import make_config, read_settings
-from blemish.training.offline_augment import settled, with_copies
+from blemish.training.offline_augment import with_copies, with_multipliers
 
 
 def made_up(counts, shots=1):
@@ -72,7 +72,7 @@ def test_the_first_papers_recipe_gives_its_tables_2_and_4():
     originals = made_up(
         {"cl": 407, "ds": 261, "eb": 538, "ecb": 346, "gra": 128, "mc": 365, "nc": 390, "op": 173, "pb": 82, "spf": 86}
     )
-    copied = with_copies(originals, settled(recipe.copies, originals), recipe.augmentation, (64, 64), 0)
+    copied = with_copies(originals, with_multipliers(recipe.copies, originals), recipe.augmentation, (64, 64), 0)
     assert list(copied.counts().values()) == [814, 783, 1076, 1038, 768, 730, 780, 1038, 738, 774]
     dataset = split_as_paper(copied.with_samples(replace(sample, group=sample.name) for sample in copied.samples), 0)
     assert Counter(splits(dataset).values()) == {"train": 6155, "val": 1535, "test": 849}

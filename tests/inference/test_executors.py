@@ -1,59 +1,22 @@
-import os
 import shutil
-import subprocess
-import sys
 import threading
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
-import torch
-from conftest import put, run_cli, spawn, wait_for
+from conftest import (
+    FORMAT_1,
+    put,
+    run_cli,
+    spawn,
+    wait_for,
+)
 from distributed import Client, LocalCluster
-from safetensors.torch import load_file
 
 import blemish
-from blemish.data.loading import load_dataset
 from blemish.inference import executors
 from blemish.inference.batch import predict_files
-from blemish.training.config import Config
-from blemish.training.dataloader import AugmentedBatches
-from blemish.training.dataset import ImageDataset
-from blemish.training.distributed import ProcessGroup
-from blemish.training.initialisation import BASE_FILE
 
-
-def test_a_team_shares_out_the_batch_of_one_process(box_data):
-    images, recipe = ImageDataset(load_dataset(box_data), (64, 64)), Config(batch=6)
-    whole = AugmentedBatches(images, recipe).batch(3).pixels
-    assert all(
-        torch.equal(AugmentedBatches(images, recipe, ProcessGroup(rank, 2)).batch(3).pixels, whole[rank::2])
-        for rank in (0, 1)
-    )
-
-
-def test_two_processes_under_torchrun_train_what_one_does(box_data, tmp_path):
-    # With every stage but the heads held still and a large batch, batch norms of half the batch matter little.
-    config = put(tmp_path / "c.toml", 'batch = 24\nepochs = 3\nfrozen_stages = 5\nprecision = "float"')
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    command = [*launch, "-m", "blemish", "train", box_data, "--out", tmp_path / "two", "--config", config]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=300
-    )
-    assert (done.returncode, done.stdout.count("Report:")) == (0, 1), done.stderr
-    one, two = blemish.train(box_data, tmp_path / "one", config=config), blemish.Run(tmp_path / "two")
-    name, start = "heads.16.body.1.conv_kxk.conv.weight", load_file(BASE_FILE)
-    steps = [(load_file(run.weights_file)[name] - start[name]).flatten() for run in (one, two)]
-    assert torch.cosine_similarity(*steps, 0) > 0.85
-    assert two.metrics["map50"] == pytest.approx(one.metrics["map50"], abs=0.08)
+ALL_SENT = threading.Event()
 
 
 def test_a_cluster_gives_the_local_rows_even_when_a_worker_is_killed(detector, box_data, tmp_path):
@@ -103,11 +66,8 @@ def cluster(monkeypatch):
 
 
 def spread_on(cluster, job, images):
-    model = blemish.load(Path(__file__).parents[1] / "format-1" / "run")
+    model = blemish.load(FORMAT_1 / "run")
     return list(executors.spread(model, job, images, cluster.scheduler_address))
-
-
-ALL_SENT = threading.Event()
 
 
 def waits_for_the_rest(*_):

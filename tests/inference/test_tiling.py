@@ -98,6 +98,25 @@ def test_training_tiles_by_itself_when_defects_would_vanish(box_data, tmp_path):
         )
     assert (natural_tile(load_dataset(tmp_path / "data")), natural_tile(load_dataset(box_data))) == (320, 0)
     run = blemish.train(tmp_path / "data", tmp_path / "run", epochs=4, batch=6, precision="float")
-    assert run.recipe.tile == 320 and run.metrics["map50"] > 0.7
+    assert run.config.tile == 320 and run.metrics["map50"] > 0.7
     assert blemish.load(run.model_file).predict(pixels).tiles == 21
     assert blemish.explainer(run).explain(pixels[:400, :700]).fused.shape == (400, 700)
+
+
+@pytest.mark.parametrize("name", ["classifier", "detector"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_frame_is_judged_no_better_than_its_middle_third(name, axis, request):
+    model = request.getfixturevalue(name).model
+    size, failed = model.card.input_size, 0
+    for seed in range(12):
+        middle, side = surface(seed, size, 1), surface(seed, size, 0)  # one surface, with the defect and without
+        if model.predict(np.flip(side, axis)).verdict != "pass":
+            continue
+        alone, long = (
+            model.predict(middle),
+            model.predict(np.concatenate([np.flip(side, axis), middle, np.flip(side, axis)], axis)),
+        )
+        assert long.tiles == 5 and (long.verdict == "fail" or alone.verdict != "fail")
+        assert long.verdict != "pass" or alone.verdict == "pass"
+        failed += alone.verdict == "fail"
+    assert failed >= 6

@@ -13,7 +13,9 @@ from playwright.sync_api import expect, sync_playwright
 from blemish.data.loading import load_dataset
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the path")
+"""None stands for Playwright's own, which `make browser` installs. Without either, the tests fail."""
+
+pytestmark = pytest.mark.slow
 
 DROP = """(files) => {
   const dataTransfer = new DataTransfer();

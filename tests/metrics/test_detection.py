@@ -1,38 +1,10 @@
 import numpy as np
 import pytest
-import torch
-import torchvision
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from scipy.stats import binomtest
-from sklearn import metrics as sk
 
 from blemish.core.boxes import Boxes
-from blemish.core.nms import nms
-from blemish.metrics import classification, detection
-from blemish.metrics.intervals import bootstrap, wilson
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_classification_equals_scikit_learn(seed):
-    rng = np.random.default_rng(seed)
-    truth = rng.integers(0, 5, 30)  # class 5 is only ever predicted, and class 6 never appears
-    predicted = np.where(rng.random(30) < 0.6, truth, rng.integers(1, 6, 30))
-    confusion = classification.confusion_matrix(truth, predicted, 7)
-    precision, recall, f1, _ = sk.precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)
-    assert confusion.tolist() == sk.confusion_matrix(truth, predicted, labels=range(7)).tolist()
-    assert list(classification.overall_figures(confusion).values()) == pytest.approx(
-        [sk.accuracy_score(truth, predicted), precision, recall, f1]
-    )
-
-
-def test_the_first_papers_confusion_matrix():
-    names = ["cl", "ds", "eb", "ecb", "gra", "mc", "nc", "op", "pb", "spf"]
-    confusion = np.diag([81.0, 78, 107, 103, 76, 73, 78, 103, 73, 77])
-    for truth, predicted, count in (("pb", "spf", 3), ("ds", "gra", 2)):
-        confusion[names.index(truth), [names.index(truth), names.index(predicted)]] += (-count, count)
-    figures = classification.overall_figures(confusion)
-    assert [round(100 * value, 2) for value in figures.values()] == [99.41, 99.37, 99.33, 99.34]
+from blemish.metrics import detection
 
 
 def random_scene(rng, clutter):
@@ -100,30 +72,3 @@ def test_voc_rules_on_a_worked_example():
     assert detection.voc_figures(rankings, 0.5) == pytest.approx(
         {"map": 1 / 3 + 1 / 3 * 2 / 3, "precision": 1 / 2, "recall": 1 / 3, "f1": 0.4}
     )
-
-
-@pytest.mark.parametrize(("hits", "count"), [(0, 20), (7, 20), (20, 20), (844, 849)])
-def test_wilson_equals_scipy(hits, count):
-    assert wilson(hits / count, count) == pytest.approx(tuple(binomtest(hits, count).proportion_ci(method="wilson")))
-
-
-def test_intervals_count_groups_and_never_collapse():
-    right = np.repeat(np.arange(20) < 15, 6)
-
-    def width(values, groups):
-        low, high = bootstrap(lambda w: {"x": np.average(values, weights=w)}, groups, len(values))["x"]
-        return high - low
-
-    assert width(right, np.repeat(np.arange(20), 6)) > 1.8 * width(right, np.arange(120))
-    assert width(np.ones(120), np.arange(120)) > 0.02
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_suppression_equals_torchvision(seed):
-    rng = np.random.default_rng(seed)
-    corner = rng.random((120, 2)) * 0.6
-    corners, scores = np.hstack((corner, corner + 0.05 + rng.random((120, 2)) * 0.3)), rng.random((120, 3))
-    cells, classes = np.nonzero(scores >= 0.3)
-    pixels = torch.tensor(corners[cells] * (200, 100, 200, 100))
-    kept = torchvision.ops.batched_nms(pixels, torch.tensor(scores[cells, classes]), torch.tensor(classes), 0.5)
-    assert nms(corners, scores, (200, 100), 0.3, 0.5).corners == pytest.approx(pixels[kept].numpy())

@@ -1,0 +1,82 @@
+import csv
+
+import pytest
+from conftest import (
+    put,
+    run_cli,
+    snapshot,
+)
+
+import blemish
+from blemish import BlemishError
+from blemish.data.synthetic import write_class_folders, write_voc
+from blemish.studies import runner
+from blemish.studies.definition import shipped_studies
+
+
+@pytest.mark.parametrize("cpu", [False, True])
+def test_every_shipped_study_plans_distinct_variants_that_start_alike(cpu):
+    studies = shipped_studies()
+    assert set(studies) == {
+        "classifiers",
+        "cbam-stages",
+        "augmentation",
+        "leakage",
+        "anchors",
+        "cbam-placement",
+        "cbam-combinations",
+        "clustering",
+    }
+    for study in (study for study in studies.values() if study.variants):
+        recipes = runner._plan(study, cpu, {}).variants.values()
+        assert len({recipe.to_toml() for recipe in recipes}) == len(study.variants) > 1
+        assert {recipe.pretrained for recipe in recipes} == {study.task == "classify" and not cpu}
+
+
+def test_the_clustering_study_needs_no_data(tmp_path):
+    assert run_cli("study", "clustering", "--out", tmp_path, "--seeds", 5).returncode == 0
+    rows = {row["variant"]: row for row in csv.DictReader((tmp_path / "table.csv").read_text("utf-8").splitlines())}
+    # One centre at the origin leaves 4 per point, and twice each blob's variance.
+    assert float(rows["K-means, k = 1"]["squared_error"]) == pytest.approx(4000 * 4.17, rel=0.02)
+    assert len(rows) == 6 and (tmp_path / "clusters.png").exists()
+
+
+def test_a_users_study_shares_one_base_and_resumes(tmp_path):
+    write_voc(tmp_path / "data", 24, (64, 64))
+    text = """
+extends = "anchors"
+seeds = 1
+cpu_base = { model = "yolov4", epochs = 1, network = { width = 0.125 } }
+variants = [{ name = "Plain", settings = { model = "yolov4" } }, { name = "Heads", settings = { model = "yolov4-3" } }]
+"""
+    study, out = put(tmp_path / "mine.toml", text), tmp_path / "out"
+    blemish.study(study, tmp_path / "data", out, cpu=True, size=64, epochs=1, export=False)
+    first = {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
+    table = blemish.study(study, tmp_path / "data", out, cpu=True, size=64, epochs=1, seeds=2)
+    assert len(first) == 3 and all(path.stat().st_mtime_ns == time for path, time in first.items())
+    assert [len(row.runs["voc_map"]) for row in table.rows] == [2, 2]
+    assert {blemish.Run(folder).config.start for folder in out.glob("runs/*/*")} == {str(out / "base")}
+    assert {"table.csv", "table.md", "table.tex", "val-map50.png", "detections.png", "gradcam.png"} <= {
+        p.name for p in out.iterdir()
+    }
+    before = snapshot(out)
+    with pytest.raises(BlemishError, match="other data or settings"):
+        blemish.study(study, tmp_path / "data", out, cpu=True, size=64, epochs=2)
+    assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("has_boxes", [False, True])
+def test_only_copies_made_before_the_split_leak(tmp_path, has_boxes):
+    (write_voc if has_boxes else write_class_folders)(tmp_path / "data", 60 if has_boxes else 12, (64, 64))
+    blemish.study(
+        "leakage", tmp_path / "data", tmp_path / "out", cpu=True, seeds=1, epochs=1, size=64, model="repvgg-cbam-s"
+    )
+    after, before = (blemish.Run(folder).metrics for folder in sorted((tmp_path / "out").glob("runs/*/seed-0")))
+    assert after["trained_on"] == 0 and before["trained_on"] > before["images"] / 3
+    assert "overstate" in " ".join(before["notes"])
+
+
+def test_variants_may_not_start_differently(tmp_path):
+    study = put(tmp_path / "a.toml", 'variants = [{ name = "A" }, { name = "B", settings = { pretrained = false } }]')
+    with pytest.raises(BlemishError, match="all must share"):
+        blemish.study(study, tmp_path, tmp_path / "out")
