@@ -51,7 +51,7 @@ def race(data: Path, work: Path) -> None:
     short = blemish.Run(trained(data / "aluminium-sheet", work / "race-1", "--minutes", 1))
     folder = work / "peer"
     if not (folder / "yolo").exists():
-        write_dataset(short.with_recorded_split(read_data(short.recipe)), "yolo", folder / "yolo")
+        write_dataset(short.with_recorded_split(read_data(short.config).dataset), "yolo", folder / "yolo")
     if not (folder / "test.json").exists():
         measure(
             *ultralytics(),

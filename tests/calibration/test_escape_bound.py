@@ -16,8 +16,8 @@ def scored(defective, good, caveat=None):
         for number, shots in enumerate(kind)
         for verdict in shots
     ]
-    evaluation = Evaluation("classify", "test", CARD.classes, len(parts), 0)
-    score_verdicts(evaluation, CARD, parts, caveat=caveat)
+    evaluation = Evaluation(task="classify", split="test", classes=CARD.classes, images=len(parts), groups=0)
+    evaluation.promise = score_verdicts(evaluation, CARD, parts, caveat=caveat)
     return evaluation
 
 

@@ -1,5 +1,6 @@
 import csv
 
+import msgspec
 import pytest
 from conftest import (
     put,
@@ -28,9 +29,9 @@ def test_every_shipped_study_plans_distinct_variants_that_start_alike(cpu):
         "clustering",
     }
     for study in (study for study in studies.values() if study.variants):
-        recipes = runner._plan(study, cpu, {}).variants.values()
-        assert len({recipe.to_toml() for recipe in recipes}) == len(study.variants) > 1
-        assert {recipe.pretrained for recipe in recipes} == {study.task == "classify" and not cpu}
+        configs = runner._configs(study, cpu, {}).variants.values()
+        assert len({msgspec.json.encode(config) for config in configs}) == len(study.variants) > 1
+        assert {config.pretrained for config in configs} == {study.task == "classify" and not cpu}
 
 
 def test_the_clustering_study_needs_no_data(tmp_path):
