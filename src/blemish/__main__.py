@@ -1,3 +1,5 @@
+"""`python -m blemish`, which is the `blemish` command."""
+
 from blemish.cli import main
 
 main()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,16 +128,14 @@ def evaluate(
             exist, or `out` is a run folder.
     """
     from blemish.evaluation.folder import evaluate_folder
-    from blemish.inference.model import Model
-    from blemish.inference.model_file import WEIGHTS_FILE
 
-    if out is not None and (Path(out) / WEIGHTS_FILE).exists():
-        raise BlemishError(f"{out} holds a run, whose own report would be replaced. Choose another --out.")
-    loaded = model.changed(None, bit_depth, tile) if isinstance(model, Model) else Model.load(model, bit_depth, tile)
+    if out is not None:
+        from blemish.report.model_report import check_report_folder, write_report
+
+        check_report_folder(Path(out))
+    loaded = _loaded(model, bit_depth, tile)
     evaluation = evaluate_folder(loaded, data, split, classes, format)
     if out is not None:
-        from blemish.report.model_report import write_report
-
         write_report(Path(out), evaluation, loaded, Path(data))
     return evaluation
 
@@ -202,7 +201,7 @@ def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> 
         frames: A folder of frames, or a video.
         out: The folder to write.
         **settings: The options of `blemish survey`, such as `mm_per_pixel`, `positions` or `resume`. They are the
-            fields of `blemish.road.settings.Settings`, and `tile` if `model` is not loaded yet.
+            fields of `blemish.road.settings.Settings`, `tile` and `bit_depth`.
 
     Returns:
         The survey that the files in `out` describe.
@@ -214,7 +213,10 @@ def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> 
     from blemish.road.pipeline import run_survey
     from blemish.road.settings import Settings
 
-    loaded = load(model, tile=settings.pop("tile", None)) if isinstance(model, str | os.PathLike) else model
+    tile, bit_depth = settings.pop("tile", None), settings.pop("bit_depth", None)
+    if unknown := settings.keys() - {field.name for field in fields(Settings)}:
+        raise BlemishError(f"A survey has no setting {min(unknown)!r}. `blemish survey --help` lists them.")
+    loaded = _loaded(model, bit_depth, tile)
     with naming_missing_extra():
         return run_survey(loaded, Path(frames), Path(out), Settings(**settings))
 
@@ -275,6 +277,10 @@ def audit(
     """
     from blemish.data.audit import audit_folder
 
+    if out is not None:
+        from blemish.report.audit_page import check_audit_folder, write_audit
+
+        check_audit_folder(Path(out))
     loaded = None if model is None else load(model, bit_depth=bit_depth)
     input_size = size or (loaded.card.input_size if loaded else None)
     found = audit_folder(
@@ -286,8 +292,6 @@ def audit(
         loaded.bit_depth = found.dataset.bit_depth
         found.suspects = rank_suspects(loaded, found.dataset)
     if out is not None:
-        from blemish.report.audit_page import write_audit
-
         write_audit(Path(out), found)
     return found
 
@@ -379,6 +383,12 @@ def study(
     return run_study(
         definition, None if data is None else Path(data), Path(out), cpu, _settings(classes, settings), export
     )
+
+
+def _loaded(model: _Path | Model, bit_depth: int | None, tile: int | None) -> Model:
+    if isinstance(model, str | os.PathLike):
+        return load(model, bit_depth=bit_depth, tile=tile)
+    return model.changed(None, bit_depth, tile)
 
 
 def _settings(classes: ClassChoice | None, given: dict[str, Any]) -> dict[str, Any]:

@@ -36,12 +36,13 @@ def _explaining_failure() -> Iterator[None]:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Silence the libraries' advice, which is about their internals or about steps that a fixed graph does not need."""
-    logging.disable(logging.WARNING)
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
 
 
 def float_graph(network: Network, size: Size) -> bytes:

@@ -102,7 +102,9 @@ def predict_files(
 def _signature(model: Model) -> str:
     """Name the model file, and any option that changes what the model sees."""
     options = {"tile": model.tile, "bit-depth": None if model.bit_depth == model.card.bit_depth else model.bit_depth}
-    return " ".join((model.checksum, *(f"{name}={value}" for name, value in options.items() if value is not None)))
+    # Weights that are not exported yet have no file, but their card holds their own validation risks.
+    checksum = model.checksum or content_digest(msgspec.json.encode(model.card))
+    return " ".join((checksum, *(f"{name}={value}" for name, value in options.items() if value is not None)))
 
 
 def _digest(source: Source) -> str | None:

@@ -64,7 +64,9 @@ class Model:
     def changed(self, card: Card | None = None, bit_depth: int | None = None, tile: int | None = None) -> "Model":
         """Return the same network under another card, bit depth or tile."""
         tile = self.tile if tile is None else tile
-        return Model(card or self.card, self.engine, self.path, self.content, bit_depth or self.bit_depth, tile)
+        model = Model(card or self.card, self.engine, self.path, self.content, bit_depth or self.bit_depth, tile)
+        model.known_images = self.known_images  # a model in PyTorch has no file to read them from again
+        return model
 
     @property
     def bit_depth(self) -> int | None:

@@ -8,6 +8,7 @@ from blemish.core.files import check_json_replaceable, write_file
 from blemish.core.results import Detection
 from blemish.data.audit import Audit
 from blemish.report.pages import Thumbnail, check_page, thumbnail, write_page
+from blemish.tasks import TASKS
 
 AUDIT_PAGE = "audit.html"
 
@@ -15,12 +16,15 @@ _TEMPLATE, _DOCUMENT = "audit.html", "audit.json"
 _PICTURES, _GROUPS, _PICTURES_PER_GROUP, _ROWS = 12, 6, 6, 100
 
 
-def write_audit(folder: Path, audit: Audit) -> None:
-    """Write `audit.html` and `audit.json`. Existing files are replaced only if they are from an earlier audit."""
+def check_audit_folder(folder: Path) -> None:
+    """Refuse a folder in which an audit would replace anything but an earlier audit's files."""
     check_page(folder / AUDIT_PAGE, _TEMPLATE)
-    check_json_replaceable(
-        folder / _DOCUMENT, "an earlier audit", ("task", "format", "problems", "duplicates", "leaks")
-    )
+    keys = ("task", "format", "problems", "duplicates", "leaks")
+    check_json_replaceable(folder / _DOCUMENT, "an earlier audit", keys)
+
+
+def write_audit(folder: Path, audit: Audit) -> None:
+    """Write `audit.html` and `audit.json`."""
     dataset = audit.dataset
     samples = {sample.name: sample for sample in dataset.samples}
 
@@ -48,6 +52,7 @@ def write_audit(folder: Path, audit: Audit) -> None:
         folder / AUDIT_PAGE,
         _TEMPLATE,
         name=name,
+        unit=TASKS[dataset.task].unit,
         audit=document,
         counts=audit.counts(),
         sections=sections,

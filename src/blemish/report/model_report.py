@@ -9,10 +9,12 @@ import msgspec
 import numpy as np
 
 from blemish.calibration.thresholds import ceilings_in_words
+from blemish.core.errors import BlemishError
 from blemish.core.files import check_json_replaceable, write_file
 from blemish.data.dataset import FEW_EXAMPLES
 from blemish.evaluation.result import Evaluation
 from blemish.inference.model import Model
+from blemish.inference.model_file import WEIGHTS_FILE
 from blemish.metrics.detection import RECALL_STEPS
 from blemish.report.charts import Curves, chart_uri, line_chart
 from blemish.report.names import BOUNDED_RATES, FIGURE_MEANINGS, FIGURE_NAMES
@@ -38,15 +40,19 @@ class TrainingSummary:
     preview: Sequence[Thumbnail]
 
 
+def check_report_folder(folder: Path) -> None:
+    """Refuse a folder in which a report would replace anything but an earlier evaluation's."""
+    if (folder / WEIGHTS_FILE).exists():
+        raise BlemishError(f"{folder} holds a run, whose own report would be replaced. Choose another --out.")
+    check_page(folder / REPORT_FILE, _TEMPLATE)
+    keys = ("task", "split", "per_class", "intervals", "trained_on")
+    check_json_replaceable(folder / METRICS_FILE, "an earlier evaluation", keys)
+
+
 def write_report(
     folder: Path, evaluation: Evaluation, model: Model, data: Path, training: TrainingSummary | None = None
 ) -> None:
     """Write `report.html` and `metrics.json`. Give `training` for a run's own report, and None for an evaluation."""
-    if training is None:  # a run has claimed its folder already
-        check_page(folder / REPORT_FILE, _TEMPLATE)
-        check_json_replaceable(
-            folder / METRICS_FILE, "an earlier evaluation", ("task", "split", "per_class", "intervals", "trained_on")
-        )
     charts = []
     if evaluation.curves:
         curves = {name: (RECALL_STEPS, precision) for name, precision in evaluation.curves.items()}

@@ -174,7 +174,6 @@ def _frame(
         return Frame(name, (0, 0), error=str(picture), checksum=_checksum(source)), None
     least = _PIECE_SHARE * model.card.score_threshold
     finding = model.find(picture, least)
-    assert isinstance(finding.prediction, Boxes)
     boxes = finding.prediction[finding.prediction.scores >= least]
     rows = zip(boxes.classes.tolist(), boxes.scores.round(4).tolist(), boxes.corners.round(1).tolist(), strict=True)
     frame = Frame(name, picture.size, [(c, s, x0, y0, x1, y1) for c, s, (x0, y0, x1, y1) in rows], finding.tiles)

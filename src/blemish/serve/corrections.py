@@ -1,14 +1,19 @@
 """What reviewers decided, checked on its way in and written out as a data set."""
 
+import io
 import os
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+from PIL import Image
 
 from blemish.calibration.selection import name_in_model
 from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside
+from blemish.core.images import read_bytes, read_header, read_image
 from blemish.core.logs import get_logger
 from blemish.core.results import Result
 from blemish.data.classes import named, renamed
@@ -57,7 +62,7 @@ def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None 
         raise BlemishError("Nothing has been reviewed yet. Review some images on the server's page first.")
     card = log.card(reviewed[-1].model)
     models = {model for model in {found.model for found in reviewed} if log.card(model).task == card.task}
-    samples = {found.digest: _sample(found, log.folder) for found in reviewed if found.model in models}
+    samples = {found.digest: _sample(found, log.folder, card.bit_depth) for found in reviewed if found.model in models}
     earlier: list[Sample] = []
     if data is not None:
         check_outside(out, data)
@@ -68,9 +73,8 @@ def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None 
                 earlier.append(sample)
     together = (*earlier, *samples.values())
     classes = tuple(dict.fromkeys((*card.classes, *(label for sample in together for label in sample.labels))))
-    return write_dataset(
-        Dataset(log.folder, card.task, "", classes, together), "voc" if card.task == "detect" else "csv", out
-    )
+    dataset = Dataset(log.folder, card.task, "", classes, together)
+    return write_dataset(dataset, "voc" if dataset.has_boxes else "csv", out)
 
 
 def _earlier_set(data: str | os.PathLike[str], card: Card) -> Dataset:
@@ -95,8 +99,18 @@ def _in_place_of(original: Sample, reviewed: Sample, card: Card) -> Sample:
     return replace(reviewed, shapes=reviewed.shapes + others, split=original.split, group=original.group)
 
 
-def _sample(found: Inspection, folder: Path) -> Sample:
+def _sample(found: Inspection, folder: Path, bit_depth: int | None) -> Sample:
     review, result, path = found.review or Review(), found.result, folder / str(found.picture)
     shapes = tuple(Shape(drawn.label, *drawn.box) for drawn in review.boxes or ())
     name, size = f"reviewed-{found.id}{path.suffix}", (result.width or 1, result.height or 1)
-    return Sample(name, path, size, found.digest, review.label, shapes, group=result.part or name)
+    render = partial(_reviewed_page, path, result.page, bit_depth)
+    return Sample(name, path, size, found.digest, review.label, shapes, group=result.part or name, render=render)
+
+
+def _reviewed_page(path: Path, page: int, bit_depth: int | None) -> bytes:
+    """Return the file as it is or, if it has several pages, the one that the reviewer saw."""
+    if read_header(content := read_bytes(path)).pages == 1:
+        return content
+    out = io.BytesIO()
+    Image.fromarray(read_image(content, None, bit_depth, page=page).pixels).save(out, "TIFF", compression="tiff_lzw")
+    return out.getvalue()

@@ -89,9 +89,10 @@ def review_routes(inspector: Inspector) -> APIRouter:
     @router.get("/inspections/{number}/picture")
     def picture(number: _Id, longest: Annotated[int, Query(ge=16, le=4096)] = 2048) -> Response:
         """Return an inspection's picture as an upright JPEG, with no side above `longest` pixels."""
-        path = log.folder / str(with_picture(number).picture)
+        found = with_picture(number)
+        path, page = log.folder / str(found.picture), found.result.page
         try:
-            pixels = read_image(path, lambda size: fit_within(size, longest), model.bit_depth).pixels
+            pixels = read_image(path, lambda size: fit_within(size, longest), model.bit_depth, page=page).pixels
         except UnreadableImageError as error:
             raise HTTPException(410, f"Its picture cannot be read: {error}.") from error
         return Response(jpeg_bytes(pixels), media_type="image/jpeg")
