@@ -1,5 +1,6 @@
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from blemish import BlemishError
 from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset
-from blemish.data.sizes import head_strides, natural_size
+from blemish.data.sizes import SIDE_FOR_BOXES, head_strides, natural_size
 from blemish.data.split import split_as_paper, split_dataset, without_leaks
 from blemish.training.config import make_config, read_settings
 from blemish.training.offline_augment import with_copies, with_multipliers
@@ -74,7 +75,12 @@ def test_the_first_papers_recipe_gives_its_tables_2_and_4():
     )
     copied = with_copies(originals, with_multipliers(recipe.copies, originals), recipe.augmentation, (64, 64), 0)
     assert list(copied.counts().values()) == [814, 783, 1076, 1038, 768, 730, 780, 1038, 738, 774]
-    dataset = split_as_paper(copied.with_samples(replace(sample, group=sample.name) for sample in copied.samples), 0)
+    dataset = split_as_paper(
+        copied.with_samples(replace(sample, group=sample.name) for sample in copied.samples),
+        0,
+        test_one_in=10,
+        val_one_in=5,
+    )
     assert Counter(splits(dataset).values()) == {"train": 6155, "val": 1535, "test": 849}
     assert list(dataset.subset("val").counts().values()) == [146, 141, 193, 187, 138, 131, 140, 187, 133, 139]
 
@@ -104,10 +110,10 @@ def test_groups_join_across_the_file_the_pattern_and_copies(tmp_path):
 def test_the_input_size_and_heads_follow_the_boxes(image, box, size, strides):
     samples = tuple(Sample(str(n), Path(), image, "", shapes=(Shape("a", 0, 0, box, box),)) for n in range(9))
     dataset = Dataset(Path(), "detect", "voc", ("a",), samples)
-    assert (natural_size(dataset), head_strides(dataset, size)) == (size, strides)
+    assert (natural_size(dataset, SIDE_FOR_BOXES), head_strides(dataset, size)) == (size, strides)
 
 
-@pytest.mark.parametrize("split", [split_dataset, split_as_paper])
+@pytest.mark.parametrize("split", [split_dataset, partial(split_as_paper, test_one_in=10, val_one_in=5)])
 def test_one_huge_group_neither_fills_nor_starves_a_held_out_split(split):
     dataset = made_up({"a": 200}, shots=5)
     dataset = dataset.with_samples(replace(s, group="huge") if n < 100 else s for n, s in enumerate(dataset.samples))
