@@ -37,7 +37,9 @@ RUN_FILES = {
 
 def pytest_itemcollected(item):
     """A test that needs a trained run is slow, since it may have to train it."""
-    if {"classifier", "detector"} & {*item.fixturenames}:
+    # Some tests take the fixture's name as a parameter.
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if {"classifier", "detector"} & {*item.fixturenames, *(p for p in parameters if isinstance(p, str))}:
         item.add_marker(pytest.mark.slow)
 
 
@@ -191,12 +193,12 @@ def box_data(made_once):
 
 @pytest.fixture(scope="session")
 def classifier(class_data, made_once):
-    return blemish.Run(made_once("classifier", lambda folder: blemish.train(class_data, folder, epochs=8)))
+    return blemish.Run(made_once("classifier", lambda folder: blemish.train(class_data, folder, epochs=6)))
 
 
 @pytest.fixture(scope="session")
 def detector(box_data, made_once):
-    return blemish.Run(made_once("detector", lambda folder: blemish.train(box_data, folder, epochs=8)))
+    return blemish.Run(made_once("detector", lambda folder: blemish.train(box_data, folder, epochs=5)))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from roads import exact_model
 import blemish
 from blemish.core.boxes import pairwise_iou
 from blemish.data.loading import load_dataset
-from blemish.data.sizes import natural_tile
+from blemish.data.sizes import SIDE_FOR_BOXES, natural_tile
 from blemish.data.synthetic import surface_with_defects
 from blemish.data.synthetic_defects import noise
 from blemish.inference.tiling import OVERLAP, windows
@@ -96,7 +96,7 @@ def test_training_tiles_by_itself_when_defects_would_vanish(box_data, tmp_path):
             tmp_path / "data" / f"{number}.xml",
             voc_xml(*(("pit", x - 4, y - 4, x + 5, y + 5) for x, y in spots), size=(1700, 700)),
         )
-    assert (natural_tile(load_dataset(tmp_path / "data")), natural_tile(load_dataset(box_data))) == (320, 0)
+    assert [natural_tile(load_dataset(data), SIDE_FOR_BOXES) for data in (tmp_path / "data", box_data)] == [320, 0]
     run = blemish.train(tmp_path / "data", tmp_path / "run", epochs=4, batch=6, precision="float")
     assert run.config.tile == 320 and run.metrics["map50"] > 0.7
     assert blemish.load(run.model_file).predict(pixels).tiles == 21

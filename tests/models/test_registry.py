@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import onnx
 import pytest
@@ -6,30 +8,79 @@ import torch
 from conftest import RUN_FILES, surface
 from networks import randomised
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import blemish
 from blemish import BlemishError
+from blemish.deploy.wrapper import DeployedNetwork
 from blemish.models import registry
 from blemish.models.registry import REGISTRY, ModelSpec, Options, build
 from blemish.training.model_summary import describe_networks
+from blemish.training.torch_model import load_in_pytorch
+
+# An export takes seconds, so only one of each family is exported. The others are shown to need no further operator.
+EXPORTED_FOR_FAMILY = {
+    "repvgg-a": "repvgg-b3g4-cbam",
+    "repvgg-b": "repvgg-b3g4-cbam",
+    "yolov4": "yolov4-3",
+    "vgg": "vgg16",
+    "resnet": "resnet34",
+}
 
 
+def exported_in_place_of(name):
+    return next((member for family, member in EXPORTED_FOR_FAMILY.items() if name.startswith(family)), name)
+
+
+@cache
+def operators(name):
+    """The names of the PyTorch operators that a network's exported form calls."""
+    called = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
+            called.add(str(operator))
+            return operator(*args, **kwargs or {})
+
+    network = build(ModelSpec(name, 3, (64, 64), Options(width=0.125)))
+    deployed, image = DeployedNetwork(network.fused(), (64, 64)).eval(), torch.zeros(1, 64, 64, 3, dtype=torch.uint8)
+    with torch.no_grad():
+        deployed(image)  # fills the cache of constants
+        with Recorder():
+            deployed(image)
+    return called
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*REGISTRY, "timm:mobilenetv3_small_050"])
 def test_every_network_trains_exports_predicts_and_explains(name, small, tmp_path):
+    is_exported = exported_in_place_of(name) == name
     task = REGISTRY[name].task if name in REGISTRY else "classify"
     network = {"width": 0.125} if name in REGISTRY else {}
     run = blemish.train(
-        small[task], tmp_path, model=name, epochs=1, size=70, network=network, pretrained=False, precision="float"
+        small[task],
+        tmp_path,
+        model=name,
+        epochs=1,
+        size=70,
+        network=network,
+        pretrained=False,
+        precision="float",
+        export=is_exported,
     )
-    assert {path.name for path in tmp_path.iterdir()} == RUN_FILES
-    result, explanation = run.model.predict(surface(), min_score=0.001), blemish.explainer(run).explain(surface())
-    assert (run.model.card.network, result.width, result.error) == (name, 96, None)
-    assert (result.label if task == "classify" else result.detections[0].label) in run.model.card.classes
-    graph = onnx.load_from_string(run.model.content)
-    assert graph.opset_import[0].version == (18 if name == "shufflenet-v2" else 17)
-    assert not any(node.metadata_props or node.doc_string for node in graph.graph.node)
-    assert explanation.fused.shape == run.model.predictor.read(surface()).pixels.shape[:2]
+    model = run.model if is_exported else load_in_pytorch(run, "cpu")
+    result, explanation = model.predict(surface(), min_score=0.001), blemish.explainer(run).explain(surface())
+    assert (model.card.network, result.width, result.error) == (name, 96, None)
+    assert (result.label if task == "classify" else result.detections[0].label) in model.card.classes
+    assert explanation.fused.shape == model.predictor.read(surface()).pixels.shape[:2]
     assert np.isfinite(explanation.fused).all()
+    if is_exported:
+        assert {path.name for path in tmp_path.iterdir()} == RUN_FILES
+        graph = onnx.load_from_string(model.content)
+        assert graph.opset_import[0].version == (18 if name == "shufflenet-v2" else 17)
+        assert not any(node.metadata_props or node.doc_string for node in graph.graph.node)
+    else:
+        assert set() < operators(name) <= operators(exported_in_place_of(name))
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,9 @@ def test_output_layers_are_carried_over_by_class_name(classifier):
 
 def test_the_road_model_is_fine_tuned_under_its_class_names(tmp_path):
     data = road_set(tmp_path / "data", 16, ("D10", "D00"))
-    run = blemish.train(data, tmp_path / "run", model="pavement", epochs=1, size=64, precision="float")
+    run = blemish.train(data, tmp_path / "run", model="pavement", epochs=1, size=64, export=False)
     name = "trunk.stages.0.0.conv.weight"
-    assert run.model.card.classes == ROAD_CLASSES[:2]
+    assert load_weights(run).metadata.card.classes == ROAD_CLASSES[:2]
     assert torch.equal(load_weights(run).tensors[name], load_weights("pavement").tensors[name].float())
 
 

@@ -22,6 +22,7 @@ from blemish.data.loading import load_dataset
 from blemish.data.synthetic import write_class_folders
 from blemish.training import pipeline
 from blemish.training.config import read_settings
+from blemish.training.torch_model import load_in_pytorch
 from blemish.training.trainer import Trainer
 
 
@@ -95,7 +96,7 @@ def test_deep_images_train_and_predict_like_their_eight_bit_form(small, tmp_path
     for sample in load_dataset(small["classify"]).samples:
         grey = blemish.core.images.read_image(sample.path, grey=True).pixels
         deep = put((tmp_path / "data" / sample.name).with_suffix(".png"), (grey / 255 * 4095).round().astype(np.uint16))
-    model = blemish.train(tmp_path / "data", tmp_path / "run", epochs=1, precision="float").model
+    model = load_in_pytorch(blemish.train(tmp_path / "data", tmp_path / "run", epochs=1, export=False), "cpu")
     assert model.card.bit_depth == 12
     assert model.predict(deep).score == model.predict(grey).score
 
