@@ -1,3 +1,4 @@
+import pytest
 from conftest import python
 
 
@@ -18,6 +19,7 @@ except blemish.BlemishError as error:
     assert first == "240 test []" and 'pip install ".[train]"' in second
 
 
+@pytest.mark.slow
 def test_nothing_reports_home(class_data, tmp_path):
     code = """
 import os, sys

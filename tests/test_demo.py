@@ -1,8 +1,10 @@
 import json
 
+import pytest
 from conftest import run_cli
 
 
+@pytest.mark.slow
 def test_the_demo_trains_and_uses_both_models(tmp_path):
     done = run_cli("demo", "--minutes", 0.02, cwd=tmp_path)
     assert done.returncode == 0, done.stderr

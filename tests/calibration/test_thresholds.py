@@ -15,6 +15,7 @@ def test_an_allowance_for_escapes_never_passes_a_clear_defect():
     assert (limits.pass_below, limits.fail_from) == (0.5, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("parts", "shots", "target"), [(200, 1, 0.03), (60, 5, 0.1), (8, 20, 0.05)])
 @pytest.mark.parametrize("correlation", [0.5, 1.0])
 def test_true_rates_stay_under_the_ceilings_in_simulation(parts, shots, target, correlation):

@@ -29,6 +29,7 @@ def test_a_full_disk_is_told_and_the_job_goes_on_afterwards(command, detector, b
     assert broken.read_bytes() == whole.read_bytes()
 
 
+@pytest.mark.slow
 def test_training_goes_on_after_a_full_disk_and_after_a_stop_between_its_first_files(small, tmp_path):
     arguments = ["train", small["classify"], "--out", tmp_path, "--epochs", 1, "--no-export"]
     done = with_files_limited_to(100_000, *arguments)

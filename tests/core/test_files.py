@@ -42,6 +42,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_command_replaces_its_own_file_and_no_other(name, small, tmp_path):
     put(tmp_path / "theirs" / name, '{"image": "1.jpg", "note": "a year of work"}')

@@ -32,6 +32,7 @@ def flawed(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_an_audit_names_each_fault_with_its_file_and_remedy(flawed, tmp_path):
     before = snapshot(flawed)
     done = run_cli("audit", flawed, "--json", "--out", tmp_path / "out")

@@ -59,6 +59,7 @@ def found_and_filmed(folder, parts, suffix="png", shuffled=True, seconds=None):
     return found, {frozenset(names) for names in filmed.values() if len(names) > 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffled", [False, True])
 @pytest.mark.parametrize(
     ("suffix", "noise", "flicker"), [("png", 3, 0), ("png", 14, 0), ("jpg", 1, 0.05), ("jpg", 8, 0.1)]

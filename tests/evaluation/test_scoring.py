@@ -50,6 +50,7 @@ def test_unknown_boxes_count_unless_they_lie_outside_the_region(detector, tmp_pa
     assert blemish.evaluate(detector, tmp_path / "data", classes="dent=good").promise.defective_parts == 1
 
 
+@pytest.mark.slow
 def test_a_class_that_training_left_out_still_counts(small, tmp_path):
     run = blemish.train(small["classify"], tmp_path, epochs=1, classes="good,pit", precision="float")
     assert "left out" in run.metrics["promise"]["statement"]

@@ -78,6 +78,7 @@ def times_out(*_):
     raise TimeoutError("the share is slow")
 
 
+@pytest.mark.slow
 def test_workers_that_join_later_are_kept_busy(cluster):
     def images():
         yield "first", b""
@@ -89,11 +90,13 @@ def test_workers_that_join_later_are_kept_busy(cluster):
     assert all(spread_on(cluster, waits_for_the_rest, images()))
 
 
+@pytest.mark.slow
 def test_a_workers_own_timeout_is_told_and_not_waited_out(cluster):
     with pytest.raises(blemish.BlemishError, match="the share is slow"):
         spread_on(cluster, times_out, [("a", b"")])
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_stops_between_two_files_is_told(cluster, monkeypatch):
     clients = []
     monkeypatch.setattr(
@@ -110,6 +113,7 @@ def test_a_scheduler_that_stops_between_two_files_is_told(cluster, monkeypatch):
         spread_on(cluster, waits_for_the_rest, images())
 
 
+@pytest.mark.slow
 def test_a_cluster_without_workers_is_not_waited_for_without_end(cluster, monkeypatch):
     monkeypatch.setattr(executors, "_PATIENCE_SECONDS", 0.2)
     cluster.scale(0)

@@ -84,6 +84,7 @@ def test_the_usual_scene_in_finer_pixels_is_seen_whole(detector):
     assert (fine.tiles, fine.verdict, len(fine.detections)) == (0, usual.verdict, len(usual.detections))
 
 
+@pytest.mark.slow
 def test_training_tiles_by_itself_when_defects_would_vanish(box_data, tmp_path):
     rng = np.random.default_rng(0)
     for number in range(8):

@@ -17,6 +17,7 @@ def test_cbam_follows_its_equations(two_sigmoids):
     torch.testing.assert_close(module(features), gated * spatial)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("place", "modules"), [("b1", 72), ("b2", 3), ("n1", 32), ("n2", 4), ("h1", 3), ("h2", 3)])
 def test_each_placement_adds_its_modules_and_runs_them(place, modules):
     network, calls = build(ModelSpec(f"yolov4-{place}", 2, (64, 64), Options(width=0.125))).eval(), []

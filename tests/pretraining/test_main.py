@@ -1,3 +1,4 @@
+import pytest
 from conftest import road_set
 from timm.models import VisionTransformer
 
@@ -10,6 +11,7 @@ from blemish.training.weights import load_weights
 ROAD_CLASSES = ("longitudinal", "transverse", "alligator", "repair", "pothole")
 
 
+@pytest.mark.slow
 def test_one_command_rebuilds_the_weights_from_training_splits_alone(tmp_path, monkeypatch):
     def stand_in(_name, pretrained, **settings):
         # Wider than the components, since its last layer norm takes one dimension away.

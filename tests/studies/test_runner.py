@@ -42,6 +42,7 @@ def test_the_clustering_study_needs_no_data(tmp_path):
     assert len(rows) == 6 and (tmp_path / "clusters.png").exists()
 
 
+@pytest.mark.slow
 def test_a_users_study_shares_one_base_and_resumes(tmp_path):
     write_voc(tmp_path / "data", 24, (64, 64))
     text = """
@@ -66,6 +67,7 @@ variants = [{ name = "Plain", settings = { model = "yolov4" } }, { name = "Heads
     assert snapshot(out) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_boxes", [False, True])
 def test_only_copies_made_before_the_split_leak(tmp_path, has_boxes):
     (write_voc if has_boxes else write_class_folders)(tmp_path / "data", 60 if has_boxes else 12, (64, 64))

@@ -1,9 +1,12 @@
 import shutil
 
+import pytest
+
 import blemish
 from blemish.data.synthetic import write_class_folders
 
 
+@pytest.mark.slow
 def test_a_set_with_defects_only_among_its_test_images_trains_on_good_ones(small, tmp_path):
     shutil.copytree(small["classify"] / "good", tmp_path / "data/train/good")
     write_class_folders(tmp_path / "data/test", 2, (64, 64), seed=1)
@@ -11,6 +14,7 @@ def test_a_set_with_defects_only_among_its_test_images_trains_on_good_ones(small
     assert run.model.card.classes == ("good", "anomaly") and run.metrics["promise"]["defective_parts"] == 8
 
 
+@pytest.mark.slow
 def test_good_images_alone_make_a_model_that_passes_or_asks(class_data, tmp_path):
     shutil.copytree(class_data / "good", tmp_path / "OK")
     run = blemish.train(tmp_path / "OK", tmp_path / "run", epochs=20, precision="float")

@@ -1,8 +1,10 @@
+import pytest
 from conftest import surface
 
 import blemish
 
 
+@pytest.mark.slow
 def test_a_classifier_sees_only_its_region(small, tmp_path):
     model = blemish.train(
         small["classify"], tmp_path, epochs=1, rules={"region": [0, 0, 64, 40]}, precision="float"

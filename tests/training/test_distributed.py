@@ -27,6 +27,7 @@ def test_two_processes_share_out_the_batch_of_one(small):
     )
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_train_what_one_does(box_data, tmp_path):
     # With every stage but the heads held still and a large batch, batch norms of half the batch matter little.
     config = put(tmp_path / "c.toml", 'batch = 24\nepochs = 3\nfrozen_stages = 5\nprecision = "float"')

@@ -17,6 +17,7 @@ def test_export_replaces_only_a_model_that_is_no_runs_own(detector, classifier, 
     assert [blemish.export("pavement", tmp_path / "m.onnx") for _ in range(2)] == [tmp_path / "m.onnx"] * 2
 
 
+@pytest.mark.slow
 def test_a_run_is_exported_where_its_data_has_moved(small, tmp_path):
     run = blemish.train(shutil.copytree(small["detect"], tmp_path / "a"), tmp_path / "run", epochs=1, export=False)
     (tmp_path / "a").rename(tmp_path / "b")

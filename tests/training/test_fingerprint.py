@@ -22,6 +22,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 def test_changed_data_is_refused_by_resume_and_export(small, tmp_path, monkeypatch):
     def stop_in_second_epoch(trainer, *batch):
         if trainer.state.progress.step > trainer.source.steps_per_epoch:
@@ -51,6 +52,7 @@ def test_changed_data_is_refused_by_resume_and_export(small, tmp_path, monkeypat
         blemish.export(trained, data=tmp_path / "other content")
 
 
+@pytest.mark.slow
 def test_a_study_resumes_on_its_own_settings_and_data(small, tmp_path):
     data, out = shutil.copytree(small["detect"], tmp_path / "data"), tmp_path / "out"
     variant = '{ name = "Small", settings = { model = "yolo-cbam-s" } }'

@@ -32,6 +32,7 @@ def test_a_card_that_a_cpu_only_pytorch_leaves_unused_is_named(monkeypatch, capl
         hardware.choose_hardware("cuda")
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_halves_the_batch_and_loses_no_epoch(small, tmp_path, monkeypatch):
     def limited(trainer, network, batch):
         if len(batch.pixels) > fits and trainer.state.progress.history:

@@ -25,6 +25,7 @@ def test_output_layers_are_carried_over_by_class_name(classifier):
         load_start(build(ModelSpec("shufflenet-v2", 3, (64, 64))), ["a", "b", "c"], classifier.folder, earlier)
 
 
+@pytest.mark.slow
 def test_the_road_model_is_fine_tuned_under_its_class_names(tmp_path):
     data = road_set(tmp_path / "data", 16, ("D10", "D00"))
     run = blemish.train(data, tmp_path / "run", model="pavement", epochs=1, size=64, export=False)
@@ -33,6 +34,7 @@ def test_the_road_model_is_fine_tuned_under_its_class_names(tmp_path):
     assert torch.equal(load_weights(run).tensors[name], load_weights("pavement").tensors[name].float())
 
 
+@pytest.mark.slow
 def test_the_base_weights_give_a_head_start(box_data, tmp_path):
     warm, cold = (
         blemish.train(box_data, tmp_path / str(p), epochs=2, pretrained=p, export=False).history[-1]["val_map50"]

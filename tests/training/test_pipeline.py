@@ -39,6 +39,7 @@ def test_both_tasks_learn_and_leave_a_whole_run(classifier, detector):
         assert all(source.startswith("data:image/") for source in re.findall(r'(?:src|href)="([^"]*)', page))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("config", "task"), [("repvgg-cbam", "classify"), ("yolov4-cbam", "detect")])
 def test_the_papers_recipes_run(config, task, class_data, box_data, tmp_path):
     data = class_data if task == "classify" else box_data
@@ -51,6 +52,7 @@ def test_the_papers_recipes_run(config, task, class_data, box_data, tmp_path):
     assert run.model.card.precision == "int8" and run.metrics["split"] == "test"
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(small, tmp_path, monkeypatch):
     def weights(name, **settings):
         return load_file(
@@ -92,6 +94,7 @@ def test_leaks_rare_classes_and_unreadable_images_are_handled_and_told(small, tm
     assert "<i>" not in page
 
 
+@pytest.mark.slow
 def test_deep_images_train_and_predict_like_their_eight_bit_form(small, tmp_path):
     for sample in load_dataset(small["classify"]).samples:
         grey = blemish.core.images.read_image(sample.path, grey=True).pixels
@@ -143,6 +146,7 @@ def test_another_run_is_never_overwritten(classifier, class_data):
         blemish.evaluate(classifier, class_data, out=classifier.folder)
 
 
+@pytest.mark.slow
 def test_a_diverging_loss_is_explained(small, tmp_path):
     with pytest.raises(BlemishError, match="diverged"):
         blemish.train(
@@ -157,6 +161,7 @@ def test_a_diverging_loss_is_explained(small, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_names_that_are_not_unicode_train_and_predict(small, tmp_path):
     data = shutil.copytree(small["classify"], tmp_path / "data")
     (data / "pit").rename(data / os.fsdecode("脏点".encode("gbk")))

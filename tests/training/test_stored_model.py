@@ -10,6 +10,7 @@ from conftest import (
 import blemish
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1_opens_whole(tmp_path):
     run, expected = (
         blemish.Run(shutil.copytree(FORMAT_1 / "run", tmp_path / "run")),
