@@ -35,10 +35,11 @@ docs: .venv/dev
 	$(BIN)/python docs/make_api.py
 
 # The page's tests drive Chromium: the one on the path, else Playwright's in .venv, else the system's package.
+# The screenshot shows that Playwright's starts, which it does not on a system without Chromium's libraries.
 browser: .venv/dev
 	@command -v chromium || command -v chromium-browser || command -v google-chrome \
-		|| $(BIN)/playwright install --only-shell chromium \
-		|| { echo "Playwright's browser could not be had. Installing Chromium on this system, with apt-get."; \
+		|| { $(BIN)/playwright install --only-shell chromium && $(BIN)/playwright screenshot about:blank .venv/blank.png; } \
+		|| { echo "Playwright's browser could not be had or started. Installing Chromium on this system, with apt-get."; \
 			apt-get update -qq && apt-get install -qq -y chromium >/dev/null; } \
 		|| { echo "The page's tests need Chromium. Install it, and run make test again."; exit 1; }
 
