@@ -38,10 +38,12 @@ Tile = Annotated[
 ]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 MaxEscape = Annotated[
-    float | None, Option(metavar="RATE", help="The share of defective parts that may pass. By default 0.05.")
+    float | None,
+    Option(metavar="RATE", help="The share of defective parts that may pass. By default the model's own, or 0.05."),
 ]
 MaxOverkill = Annotated[
-    float | None, Option(metavar="RATE", help="The share of good parts that may fail. By default 0.02.")
+    float | None,
+    Option(metavar="RATE", help="The share of good parts that may fail. By default the model's own, or 0.02."),
 ]
 Region = Annotated[str | None, Option(metavar="X0,Y0,X1,Y1", help="Only this area of each image counts.")]
 MinSize = Annotated[

@@ -44,6 +44,8 @@ class _View(NamedTuple):
     unseen: Window | None = None
     is_certain: bool = False
     """Whether `ood_reason` holds however many tiles there are."""
+    blank: Window | None = None
+    """The area that shows no surface, if there is one. It is what the reason names."""
 
 
 class Predictor:
@@ -152,12 +154,13 @@ class Predictor:
         novelty = self._ood.novelty(features)
         ood_reason = self._ood.ood_reason(novelty, cut_out(scaled, window))
         blank = self._ood.blank_area(cut_out(scaled, inside))
-        if blank and not ood_reason:
-            (x, y), (x0, y0, x1, y1) = inside[:2], blank.window
-            return _View(prediction, window, novelty, blank.cause, (x + x0, y + y0, x + x1, y + y1), True)
-        return _View(
-            prediction, window, novelty, ood_reason, inside if ood_reason else None, bool(blank) or novelty <= 1
-        )
+        if blank is None:
+            return _View(prediction, window, novelty, ood_reason, inside if ood_reason else None, novelty <= 1)
+        (x, y), (x0, y0, x1, y1) = inside[:2], blank.window
+        area = (x + x0, y + y0, x + x1, y + y1)
+        # A view that is blank all over keeps the reason of the check on the whole, such as that it is too dark.
+        reason = ood_reason if ood_reason and area == inside else blank.cause
+        return _View(prediction, window, novelty, reason, inside if ood_reason else area, True, area)
 
     def _finding(self, page: Picture, views: Sequence[_View]) -> Finding:
         """Merge a page's views into one finding, and record the areas that cannot be judged."""
@@ -169,8 +172,8 @@ class Predictor:
         origin = self._crop[:2] if self._crop else (0, 0)
         areas = tuple(_stretched(view.unseen or view.window, scaled, size, origin) for view in unseen)
         ood_reason = str(Counter(view.ood_reason for view in unseen).most_common(1)[0][0])
-        if (area := enclosing(areas)) != _stretched((0, 0, *scaled), scaled, size, origin):
-            ood_reason += f" in the area {list(area)}"
+        if (area := enclosing([view.blank or view.unseen or view.window for view in unseen])) != (0, 0, *scaled):
+            ood_reason += f" in the area {list(_stretched(area, scaled, size, origin))}"
         # An edge of the unseen area can look like a defect, so only views that hold none of it can fail the part.
         seen = [v for v in views if not any(intersection(v.window, u.unseen or u.window) for u in unseen)]
         seen_risk = self.task.risk(self._merged(page, seen)) if seen and not _mostly_ood(views) else None
