@@ -224,13 +224,14 @@ def _lay_still(scenes: _Scenes, places: list[int]) -> bool:
 
 
 def _dominates_dataset(scenes: _Scenes, scene: list[int]) -> bool:
-    """Say whether a scene is much of the data, with no other burst of a similar size.
+    """Say whether a scene is much of the data, with no other long burst to show that parts were filmed.
 
     Such a scene is how every good part looks in its fixture, and not one part.
     """
     if len(scene) <= _LARGEST_SHARE * len(scenes.frames.sizes):
         return False
-    return sum(4 * len(other) >= len(scene) and len(other) > 1 for other in scenes.sets.subsets()) == 1
+    long = max(2, min(len(scene) / 4, 2 * _LEAST_FRAMES))
+    return sum(len(other) >= long for other in scenes.sets.subsets()) == 1
 
 
 def _runs_by_name(scenes: _Scenes, scene: list[int]) -> Iterator[list[int]]:

@@ -79,7 +79,10 @@ class OodDetector:
             return None
         for cause, cells, most in zip(_BLANK_KINDS, blank_cells(pixels), self._statistics.most_blank, strict=True):
             if np.count_nonzero(cells) > most * cells.size:
-                x, y, width, height = cv2.boundingRect(cv2.dilate(cells, _NEIGHBOURS))
+                _, numbers, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(cells, _NEIGHBOURS))
+                sizes = stats[1:, cv2.CC_STAT_AREA]
+                large = 1 + np.flatnonzero(4 * sizes >= sizes.max())  # a sound surface has a few blank specks too
+                x, y, width, height = cv2.boundingRect(np.isin(numbers, large).view(np.uint8))
                 scale = np.divide(pixels.shape[1::-1], cells.shape[::-1])
                 x0, y0, x1, y1 = (np.tile(scale, 2) * (x, y, x + width, y + height)).round().astype(int).tolist()
                 return Blank(cause, (x0, y0, x1, y1))
