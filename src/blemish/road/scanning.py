@@ -65,7 +65,7 @@ class Frame(msgspec.Struct, omit_defaults=True):
     """The CRC-32 of its file. None for a frame of a video."""
     blank: bool = False
     texture_hash: bytes = b""
-    convergence: Convergence = (0, 0, 0)
+    convergence: Convergence | None = None
 
     def found(self) -> Boxes:
         """Return the boxes as arrays."""

@@ -49,7 +49,7 @@ class ScreenedFrames:
         convergences, recent = np.full((count, 3), math.nan), DuplicateFinder()
         for number, frame in enumerate(read_frames(path)):
             self._add(number, frame)
-            if frame.texture_hash and not frame.blank:
+            if frame.texture_hash and frame.convergence and not frame.blank:
                 self.originals[number] = recent.original_of(number, frame.texture_hash)
                 convergences[number] = frame.convergence
         unknown = np.isnan(self.sizes[:, 0])
