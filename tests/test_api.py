@@ -20,7 +20,7 @@ except blemish.BlemishError as error:
 
 
 @pytest.mark.slow
-def test_nothing_reports_home(class_data, tmp_path):
+def test_nothing_reports_home(small, tmp_path):
     code = """
 import os, sys
 attempts = []
@@ -34,5 +34,6 @@ list(blemish.train(sys.argv[1], sys.argv[2], epochs=1).model.predict_many(sys.ar
 from openvino_telemetry import Telemetry
 print(attempts, Telemetry.opted_out_by_env(), os.environ["ORT_DISABLE_TELEMETRY"])
 """
-    assert python(code, class_data, tmp_path / "run", env={"HOME": str(tmp_path)}) == "[] True 1\n"
+    bare = {"HOME": str(tmp_path), "OMP_NUM_THREADS": "1"}
+    assert python(code, small["classify"], tmp_path / "run", env=bare) == "[] True 1\n"
     assert not (tmp_path / "intel").exists()

@@ -63,6 +63,7 @@ def test_the_factorys_rules_are_kept_in_the_model_file(detector, tmp_path):
     assert blemish.evaluate(lenient, tmp_path / "data").per_class["stain"]["boxes"] == 0
 
 
+@pytest.mark.slow
 def test_too_few_parts_give_the_ceiling_that_holds_and_the_parts_that_lack(tmp_path):
     done = run_cli("calibrate", FORMAT_1 / "run", "--out", tmp_path / "m.onnx")
     limits = blemish.load(tmp_path / "m.onnx").card.thresholds

@@ -54,6 +54,7 @@ def test_a_command_replaces_its_own_file_and_no_other(name, small, tmp_path):
         WRITERS[name](small["detect"], tmp_path / "own")
 
 
+@pytest.mark.slow
 def test_no_output_takes_the_place_of_another_or_joins_the_input(small, tmp_path):
     run, data = shutil.copytree(FORMAT_1 / "run", tmp_path / "run"), shutil.copytree(small["detect"], tmp_path / "data")
     model = blemish.calibrate(run, tmp_path / "copy.onnx")

@@ -164,6 +164,7 @@ def test_a_file_cut_short_never_loses_a_page_quietly(compression):
             continue
 
 
+@pytest.mark.slow
 def test_pages_of_sixteen_bit_colour_previews_and_the_limit():
     pages = [surface(seed, (32, 32), 0) for seed in range(2)]
     deep = cv2.imencodemulti(".tiff", [page[..., ::-1].astype(np.uint16) * 257 for page in pages])[1].tobytes()

@@ -72,6 +72,7 @@ def test_each_burst_of_a_smooth_part_is_one_set(tmp_path, suffix, noise, flicker
     assert found == filmed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_a_smooth_part_may_shake(tmp_path, shuffled):
     rng = np.random.default_rng(0)
@@ -80,6 +81,7 @@ def test_a_smooth_part_may_shake(tmp_path, shuffled):
     assert found == filmed
 
 
+@pytest.mark.slow
 def test_long_shaking_bursts_are_found_among_single_images(tmp_path):
     rng = np.random.default_rng(0)
     scenes = [surface(seed, (128, 96))[..., 0] for seed in range(24)]
@@ -93,6 +95,7 @@ def with_spot(number):
     return cv2.circle(disc(), (47 + 12 * (number % 6), 55 + 12 * (number // 6)), 2, 110, -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frames", [1, 3])
 @pytest.mark.parametrize(
     "part",
@@ -139,6 +142,7 @@ def test_similar_shots_between_pauses_are_one_part(tmp_path):
     assert not found_and_filmed(tmp_path / "untimed", parts, "jpg")[0] & filmed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pause", [0, 60])
 def test_a_fast_line_does_not_chain_its_parts(tmp_path, pause):
     rng = np.random.default_rng(0)

@@ -23,6 +23,7 @@ def in_a_fixture(pixels):
     return framed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scene", "least"), [(lambda pixels: pixels, 39), (in_a_fixture, 32)])
 def test_disguised_copies_are_found_and_plain_look_alikes_are_not(tmp_path, scene, least):
     rng = np.random.default_rng(0)

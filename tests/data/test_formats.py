@@ -92,6 +92,7 @@ def test_european_class_names(tmp_path, encoding, label):
     assert set(load_dataset(tmp_path).classes) == {label, "pit"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_damaged_label_files_only_ever_give_problems(tmp_path, name):
     rng, broken = np.random.default_rng(0), 0

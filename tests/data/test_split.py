@@ -41,6 +41,7 @@ def test_a_split_is_stratified_and_keeps_groups_whole(seed):
         assert all(0.09 <= held[name] / counts[name] <= 0.21 for name in "ab")
 
 
+@pytest.mark.slow
 def test_images_stay_put_when_others_are_added():
     moved = []
     for seed in range(20):

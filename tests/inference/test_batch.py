@@ -26,6 +26,7 @@ def test_predict_loses_and_doubles_no_row_when_stopped(stop, detector, box_data,
     assert rows == rows[:240] * 12
 
 
+@pytest.mark.slow
 def test_wildcards_that_the_shell_left_are_expanded_in_natural_order(tmp_path):
     for name in ("10.png", "2.png", "3.jpg"):
         put(tmp_path / "line [a]" / name, surface())

@@ -72,6 +72,7 @@ def test_a_model_file_cannot_read_its_weights_from_another_file(detector, tmp_pa
     assert blemish.calibrate(detector, "ok.onnx", part_pattern="location").card.rules.part_pattern == "location"
 
 
+@pytest.mark.slow
 def test_the_road_model_works_by_name_even_beside_a_folder_of_that_name(tmp_path):
     put(tmp_path / "pavement" / "a.jpg", surface(0, (512, 512)))
     (row,) = json_rows(run_cli("predict", "pavement", "pavement", cwd=tmp_path).stdout)

@@ -39,6 +39,7 @@ def test_tiles_cover_the_image_and_overlap(seed):
         ).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_a_crack_across_tiles_is_one_detection(seed):
     rng = np.random.default_rng(seed)

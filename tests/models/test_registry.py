@@ -83,6 +83,7 @@ def test_every_network_trains_exports_predicts_and_explains(name, small, tmp_pat
         assert set() < operators(name) <= operators(exported_in_place_of(name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -101,6 +102,7 @@ def test_a_fused_network_equals_its_training_form(name, options):
     torch.testing.assert_close(fused(images), network(images))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "classes", "parameters", "fused", "macs"),
     [

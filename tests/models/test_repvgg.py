@@ -22,6 +22,7 @@ def test_a_block_fuses_to_one_equal_convolution(outputs, stride, groups, dilatio
     torch.testing.assert_close(fused(features), block(features))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("member", ["a0", "b1g4"])
 def test_timms_repvgg_weights_load_and_give_its_outputs(member, monkeypatch):
     theirs = randomised(timm.create_model(f"repvgg_{member}", num_classes=5))

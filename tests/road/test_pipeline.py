@@ -53,6 +53,7 @@ def test_class_names_of_the_paper_and_of_rdd_are_understood():
     assert STANDARD.kinds_of(names, {"Split": "transverse"})[-1].linear
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", ["up", "down", "left", "right"])
 def test_each_crack_is_counted_once_whichever_way_the_camera_is_mounted(direction, tmp_path):
     found = survey(
@@ -76,6 +77,7 @@ def test_the_overlap_is_measured_where_no_positions_are_given(frames, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "direction"), [(STEP, "up"), (STEP, "down"), (HEIGHT, "up"), (HEIGHT, "down"), (40, "up")]
 )
@@ -234,6 +236,7 @@ def test_a_jittering_and_repeating_receiver_gives_the_true_distance():
     assert chainage[-1] == pytest.approx(1000, rel=0.01) and np.abs(chainage - np.arange(1001)).max() < 12
 
 
+@pytest.mark.slow
 def test_exif_positions_reach_the_map_and_names_stay_text(tmp_path):
     def exif(number):
         tags = Image.Exif()
@@ -261,6 +264,7 @@ def test_exif_positions_reach_the_map_and_names_stay_text(tmp_path):
     assert all(source.startswith("data:image/") for source in re.findall(r'(?:src|href)="([^"]*)', page))
 
 
+@pytest.mark.slow
 def test_a_video_gives_what_its_frames_give(tmp_path):
     video = cv2.VideoWriter(str(tmp_path / "run.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 10, (WIDTH, HEIGHT))
     for frame in frames_of(PIXELS, HEIGHT, STEP // 2):
@@ -287,6 +291,7 @@ def test_a_class_with_no_weight_gives_no_index(frames, tmp_path):
     assert survey(frames, tmp_path, model, classes="split=crack", resume=True).sections[0].pci < 100
 
 
+@pytest.mark.slow
 def test_a_survey_resumes_from_any_torn_row_and_overwrites_no_other(frames, tmp_path):
     survey(frames, tmp_path)
     whole, rows = snapshot(tmp_path), (tmp_path / "frames.jsonl").read_bytes()
@@ -301,6 +306,7 @@ def test_a_survey_resumes_from_any_torn_row_and_overwrites_no_other(frames, tmp_
         survey(frames, frames / "out")
 
 
+@pytest.mark.slow
 def test_footage_unlike_the_training_images_is_called_out_and_not_graded(tmp_path):
     view = surface(0, (960, 540), 0)
     view[:300] = np.linspace((110, 160, 240), (220, 230, 250), 300)[:, None]  # a dashcam's sky

@@ -53,6 +53,7 @@ STALE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "placed_by"),
     [
@@ -76,6 +77,7 @@ def test_a_camera_that_is_frozen_throughout_surveys_nothing(kind, placed_by, tmp
     assert {(section.pci, section.grade) for section in found.sections} == {(None, "not surveyed")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STALE)
 @pytest.mark.parametrize("is_video", [False, True])
 def test_a_freeze_in_the_middle_loses_its_own_stretch_only(kind, is_video, tmp_path):
@@ -88,6 +90,7 @@ def test_a_freeze_in_the_middle_loses_its_own_stretch_only(kind, is_video, tmp_p
     assert np.round(found.gaps, 2).tolist() == [[24, 40.32]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("placed_by", ["file", "gps", "nothing"])
 def test_a_waiting_vehicle_loses_nothing_and_counts_nothing_twice(placed_by, tmp_path):
     def surveyed(name, order):
@@ -115,6 +118,7 @@ def test_distinct_frames_of_featureless_road_stay_surveyed(fixed, tmp_path):
     assert (found.surveyed_frames, found.sections[0].pci) == (40, 100)
 
 
+@pytest.mark.slow
 def test_a_crawling_vehicle_is_not_frozen(tmp_path):
     found = survey(write_frames(tmp_path / "f", frames_of(PIXELS[:260], 160, 1)), tmp_path / "out", spacing=0.01)
     assert not found.skipped and found.sections[0].surveyed_m == pytest.approx(2.6, abs=0.05)
@@ -135,9 +139,9 @@ def test_a_covered_lens_is_not_surveyed_even_when_unfamiliar_frames_are_accepted
 
 def test_an_area_that_the_model_cannot_judge_is_not_surveyed_unless_it_is_off_the_lane(tmp_path, monkeypatch):
     model, folder = exact_model(), write_frames(tmp_path / "f", plain(4))
-    real = model.find
+    real = Model.find
     monkeypatch.setattr(
-        model, "find", lambda *a: replace(real(*a), ood_reason="blacked out", unseen=((0, 0, 32, 128),))
+        Model, "find", lambda *a: replace(real(*a), ood_reason="blacked out", unseen=((0, 0, 32, 128),))
     )
     for columns, seen in ((slice(128), 96), (slice(32, 96), 64), (slice(16, 96), 64), (slice(48), 0)):
         mask = np.zeros((128, 128), np.uint8)
@@ -174,6 +178,7 @@ def views(count, is_slanted, seed=0):
     return [cv2.warpPerspective(cv2.blur(pixels[top : top + 400], (2, 2)), warp, (128, 128)) for top in tops]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "turns"), [(20, 0), (50, 0), (20, 1), (20, 2)])
 def test_frames_in_perspective_are_called_out_and_not_graded(count, turns, tmp_path):
     ahead, above = (
@@ -188,12 +193,14 @@ def test_frames_in_perspective_are_called_out_and_not_graded(count, turns, tmp_p
     assert forced.sections[0].pci is not None and "distorted" in " ".join(forced.notes)
 
 
+@pytest.mark.slow
 def test_a_stretch_in_perspective_is_left_out_of_a_survey_from_above(tmp_path):
     frames = [*views(40, False, 1), *views(25, True, 2), *views(40, False, 3)]
     skipped = survey(write_frames(tmp_path / "f", frames), tmp_path / "out", spacing=1.3).skipped.keys()
     assert {f"f{n}.jpg" for n in range(40, 65)} <= skipped <= {f"f{n}.jpg" for n in range(33, 72)}
 
 
+@pytest.mark.slow
 def test_converging_markings_that_a_slow_video_passes_are_no_perspective(tmp_path):
     pixels = PIXELS[:2400].copy()
     for x in range(0, 257, 32):
@@ -218,6 +225,7 @@ def test_an_intact_video_with_fewer_frames_than_its_header_suggests_is_not_damag
     assert (open_footage(video, 1).total, found.frames, found.surveyed_frames) == (100, 44, 44)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["mkv", "avi", "ts", "mpg", "wmv"])
 @pytest.mark.parametrize("damage", ["cut", "cut at a disk block", "zeros at the end", "junk at the end", "hole"])
 def test_a_damaged_video_is_damaged(suffix, damage, tmp_path):

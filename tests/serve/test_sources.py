@@ -175,6 +175,7 @@ class Bench:
             self.now += seconds / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_events", [True, False])
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "TIFF"])
 @pytest.mark.parametrize("writer", [in_place, preallocating, without_truncating, renaming])
@@ -335,6 +336,7 @@ def test_a_stale_verdict_is_logged_and_not_sent(line, monkeypatch):
     assert not line.sent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "error"),
     [

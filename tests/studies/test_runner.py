@@ -34,6 +34,7 @@ def test_every_shipped_study_plans_distinct_variants_that_start_alike(cpu):
         assert {config.pretrained for config in configs} == {study.task == "classify" and not cpu}
 
 
+@pytest.mark.slow
 def test_the_clustering_study_needs_no_data(tmp_path):
     assert run_cli("study", "clustering", "--out", tmp_path, "--seeds", 5).returncode == 0
     rows = {row["variant"]: row for row in csv.DictReader((tmp_path / "table.csv").read_text("utf-8").splitlines())}

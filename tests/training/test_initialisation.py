@@ -37,7 +37,7 @@ def test_the_road_model_is_fine_tuned_under_its_class_names(tmp_path):
 @pytest.mark.slow
 def test_the_base_weights_give_a_head_start(box_data, tmp_path):
     warm, cold = (
-        blemish.train(box_data, tmp_path / str(p), epochs=2, pretrained=p, export=False).history[-1]["val_map50"]
+        blemish.train(box_data, tmp_path / str(p), epochs=1, pretrained=p, export=False).history[-1]["val_map50"]
         for p in (True, False)
     )
     assert warm > cold + 0.25

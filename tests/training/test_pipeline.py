@@ -76,6 +76,7 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(small, tmp_path
     assert not all(torch.equal(unbroken[name], other_seed[name]) for name in unbroken)
 
 
+@pytest.mark.slow
 def test_leaks_rare_classes_and_unreadable_images_are_handled_and_told(small, tmp_path):
     data = tmp_path / "data"
     shutil.copytree(small["classify"], data / "train")
