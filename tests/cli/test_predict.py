@@ -1,4 +1,6 @@
-from conftest import json_rows, put, run_cli
+import json
+
+from conftest import FORMAT_1, json_rows, put, run_cli
 
 KEYS = ["image", "width", "height", "verdict", "reason", "label", "score", "detections", "error", "tiles", "part"]
 
@@ -26,3 +28,9 @@ def test_rows_come_in_order_and_an_unreadable_image_gets_its_own(detector, photo
     assert [row["image"] for row in rows] == [*(f"./photos/{name}" for name in names), "gone.jpg"]
     assert all(list(row) == KEYS for row in rows)
     assert [(row["verdict"], bool(row["error"])) for row in rows[:2]] == [("fail", False), ("review", True)]
+
+
+def test_the_command_prints_the_row_that_was_stored_for_a_part():
+    done = run_cli("predict", FORMAT_1 / "run", FORMAT_1 / "part.png")
+    (row,), expected = json_rows(done.stdout), json.loads((FORMAT_1 / "expected.json").read_bytes())
+    assert (done.returncode, row["verdict"], row["label"]) == (0, expected["verdict"], expected["label"])

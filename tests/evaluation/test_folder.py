@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import run_cli
+from conftest import FORMAT_1, run_cli
 
 import blemish
 from blemish import BlemishError
@@ -43,3 +43,9 @@ def test_evaluate_scores_a_new_folder_whole_and_its_rates_match_predict(detector
     ):
         with pytest.raises(BlemishError, match=cause):
             blemish.evaluate(detector, data, **settings)
+
+
+def test_every_image_and_every_defective_part_of_a_folder_is_counted(small):
+    evaluation = blemish.evaluate(FORMAT_1 / "run", small["detect"])
+    defective = sum(b"<object>" in path.read_bytes() for path in small["detect"].rglob("*.xml"))
+    assert (evaluation.images, evaluation.promise.defective_parts) == (24, defective)

@@ -106,6 +106,7 @@ def test_a_frozen_camera_gets_review_until_it_moves_on(any_line):
     assert line.rows(18)[15:] == ["review", "fail", "fail"]
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize("kind", ["JPEG", "TIFF"])
 def test_a_frame_that_is_written_again_counts_and_one_that_is_touched_or_renamed_does_not(line, kind):
