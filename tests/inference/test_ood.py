@@ -7,6 +7,7 @@ from conftest import surface
 
 import blemish
 from blemish.data.synthetic_defects import noise
+from blemish.inference.ood import blank_shares, brightness
 from blemish.pretraining.surfaces import generated_surface
 
 
@@ -83,3 +84,14 @@ def test_unfamiliar_images_never_pass_and_ordinary_ones_do(name, request):
         results = list(model.predict_many(images))
         flagged = [r.verdict == "review" and r.reason.startswith(f"unfamiliar image: {cause}") for r in results]
         assert np.mean(flagged) >= 0.95, cause
+
+
+@pytest.mark.parametrize("size", [(64, 64), (160, 96), (33, 7)])
+def test_views_measured_together_measure_as_each_does_alone(size):
+    rng = np.random.default_rng(0)
+    views = rng.integers(0, 256, (6, size[1], size[0], 3), np.uint8)
+    views[1], views[2, -size[1] // 3 :], views[3, : size[1] // 2] = 0, 255, 128
+    together = blank_shares(views)
+    assert np.array_equal(together, [blank_shares(view[None])[0] for view in views])
+    assert together[1].tolist() == [1, 0, 1, 1] and not together[0].any()
+    assert brightness(views) == pytest.approx([view[::16].mean() for view in views])

@@ -12,7 +12,7 @@ from blemish.core.card import OodStatistics
 from blemish.core.jpeg import saved_again
 from blemish.core.threads import map_ahead
 from blemish.inference.engine import Engine
-from blemish.inference.ood import blank_cells, brightness, compressed, sharpness
+from blemish.inference.ood import blank_shares, brightness, compressed, sharpness
 
 _FOLDS = 5
 _RIDGE = 0.005
@@ -47,7 +47,7 @@ def fit_ood_statistics(engine: Engine, training: TrainingViews) -> OodStatistics
         distances += (((features[folds == fold] - mean) @ whitening.T) ** 2).sum(1).tolist()
     mean, whitening = _gaussian(features)
     whitening /= np.sqrt(max(_MARGIN * np.quantile(distances, _USUAL_SHARE), 1.0))
-    levels = [brightness(view) for view in views]
+    levels = [float(brightness(view)) for view in views]
     sharpnesses = [sharpness(view) for view in views[:100]]
     return OodStatistics(
         mean=mean.round(5).tolist(),
@@ -60,7 +60,7 @@ def fit_ood_statistics(engine: Engine, training: TrainingViews) -> OodStatistics
 
 def blank_limits(views: Sequence[Pixels]) -> tuple[float, float, float, float]:
     """Return how much of a view may be blank in each way: a little more than in nearly all of these."""
-    shares = np.array([[cells.mean() for cells in blank_cells(view)] for view in views])
+    shares = np.concatenate([blank_shares(view[None]) for view in views])
     low, high = np.quantile(shares, (0.5, 0.995), axis=0)
     # Where the shares vary, the next view may exceed the largest so far, and the more so the fewer there were.
     black, white, plain, soft = (

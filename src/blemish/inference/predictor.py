@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from blemish.core.boxes import enclosing, intersection
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import ImageSource, Picture, cut_out, read_pages, resize
 from blemish.inference.engine import Engine
-from blemish.inference.ood import OodDetector
+from blemish.inference.ood import Measures, OodDetector
 from blemish.inference.tiling import Tiler
 from blemish.inference.verdicts import Finding, worst_page
 from blemish.tasks.base import Task
@@ -23,12 +24,19 @@ _NOVELTY_PER_E_FOLD = 0.25
 """One tile in thirty of a sound surface is past the limit, so a lone tile's limit grows with the number of tiles."""
 
 
+class _Outputs(NamedTuple):
+    """The network's answer for one view."""
+
+    heads: list[Floats]
+    measures: Measures | None
+
+
 @dataclass(frozen=True, slots=True)
 class Decoded(Picture):
     """An image's first page, scaled for the network."""
 
     more_pages: Sequence[Picture] = ()
-    outputs: list[Floats] | None = None
+    outputs: _Outputs | None = None
     """The network's outputs for the first page, if it is untiled and has been run already."""
 
 
@@ -55,6 +63,7 @@ class Predictor:
         self.task, self.card, self.engine, self.tiler, self.bit_depth = task, task.card, engine, tiler, bit_depth
         self._crop = task.crop
         self._region = None if task.crop else task.card.rules.region
+        self._reading_size = lru_cache(maxsize=16)(self._size_to_read)  # a camera's frames all have one size
         self._ood = OodDetector(task.card.familiar) if task.card.familiar else None
 
     def read(self, image: ImageSource) -> Decoded:
@@ -87,7 +96,7 @@ class Predictor:
         others = (self._find_on_page(page, min_score, one_core) for page in decoded.more_pages)
         return worst_page(self.task, [first, *others])
 
-    def _reading_size(self, size: Size) -> Size:
+    def _size_to_read(self, size: Size) -> Size:
         if (region := self._region) and not intersection(region, (0, 0, *size)):
             raise UnreadableImageError(f"at {size[0]}x{size[1]} it does not hold the region {list(region)}")
         size = self._inspected_size(size)
@@ -100,15 +109,22 @@ class Predictor:
         return picture.pixels.shape[1::-1] == self.card.input_size
 
     def _with_outputs(self, stage: list[Decoded | UnreadableImageError]) -> list[Decoded | UnreadableImageError]:
-        return [
-            Decoded(item.pixels, item.size, item.more_pages, self.engine.run(item.pixels, True))
-            if isinstance(item, Decoded) and self._is_whole(item)
-            else item
-            for item in stage
-        ]
+        whole = {n: item for n, item in enumerate(stage) if isinstance(item, Decoded) and self._is_whole(item)}
+        outputs = self._run([item.pixels for item in whole.values()], one_core=True)
+        for (number, item), each in zip(whole.items(), outputs, strict=True):
+            stage[number] = Decoded(item.pixels, item.size, item.more_pages, each)
+        return stage
+
+    def _run(self, views: Sequence[Pixels], one_core: bool) -> list[_Outputs]:
+        """Run the network on each view, and measure them all for the out-of-distribution check."""
+        raw = [self.engine.run(view, one_core) for view in views]
+        if self._ood is None or not views:
+            return [_Outputs(each[:-1], None) for each in raw]
+        measures = self._ood.measure(views, [each[-1] for each in raw])
+        return [_Outputs(each[:-1], measured) for each, measured in zip(raw, measures, strict=True)]
 
     def _find_on_page(
-        self, page: Picture, min_score: float, one_core: bool, outputs: list[Floats] | None = None
+        self, page: Picture, min_score: float, one_core: bool, outputs: _Outputs | None = None
     ) -> Finding:
         views = self._views(page, min_score, one_core, outputs)
         # A large image that nobody asked to tile may be the usual scene in finer pixels.
@@ -121,39 +137,42 @@ class Predictor:
                     page, views = coarse, again
         return self._finding(page, views)
 
-    def _views(
-        self, page: Picture, min_score: float, one_core: bool, outputs: list[Floats] | None = None
-    ) -> list[_View]:
+    def _views(self, page: Picture, min_score: float, one_core: bool, outputs: _Outputs | None = None) -> list[_View]:
         """Run the network on the whole page, or on each of its tiles."""
         pixels, scaled = page.pixels, (page.pixels.shape[1], page.pixels.shape[0])
         region = self._region and _stretched(self._region, page.size, scaled)
         if self._is_whole(page):
-            outputs = outputs or self.engine.run(pixels, one_core)
+            outputs = outputs or self._run([pixels], one_core)[0]
             return [self._view(pixels, (0, 0, *scaled), region, outputs, page.size, min_score)]
-        views, size = [], self.card.input_size
+
+        def tile(window: Window, min_score: float) -> _View:
+            (outputs,) = self._run([cut_out(pixels, window)], one_core)
+            return self._view(pixels, window, region, outputs, self.card.input_size, min_score)
+
+        views = []
         for window in self.tiler.windows(scaled):
-            view = self._view(
-                pixels, window, region, self.engine.run(cut_out(pixels, window), one_core), size, min_score
-            )
+            view = tile(window, min_score)
             if view.ood_reason and region and (moved := _moved_into(window, region, scaled)) != window:
                 # What put the tile out of distribution may lie outside the region, so look again from further inside.
-                again = self._view(pixels, moved, region, self.engine.run(cut_out(pixels, moved), one_core), size, 1)
-                view = again._replace(prediction=view.prediction, window=window)
+                view = tile(moved, 1)._replace(prediction=view.prediction, window=window)
             views.append(view)
         return views
 
     def _view(
-        self, scaled: Pixels, window: Window, region: Window | None, outputs: list[Floats], size: Size, min_score: float
+        self, scaled: Pixels, window: Window, region: Window | None, outputs: _Outputs, size: Size, min_score: float
     ) -> _View:
         """Decode one view's outputs, with boxes in pixels of `size`, and check the area that lies in the region."""
-        *heads, features = outputs
+        heads, measures = outputs
         prediction = self.task.decode(heads, size, min_score, is_tile=scaled.shape[1::-1] != self.card.input_size)
         inside = intersection(window, region) if region else window
-        if self._ood is None or inside is None:
+        if self._ood is None or measures is None or inside is None:
             return _View(prediction, window)
-        novelty = self._ood.novelty(features)
-        ood_reason = self._ood.ood_reason(novelty, cut_out(scaled, window))
-        blank = self._ood.blank_area(cut_out(scaled, inside))
+        novelty, pixels = measures.novelty, cut_out(scaled, window)
+        ood_reason = self._ood.ood_reason(measures, pixels)
+        if inside == window:
+            blank = self._ood.blank_area(pixels, measures.blank_shares)
+        else:
+            blank = self._ood.blank_area(cut_out(scaled, inside))
         if blank is None:
             return _View(prediction, window, novelty, ood_reason, inside if ood_reason else None, novelty <= 1)
         (x, y), (x0, y0, x1, y1) = inside[:2], blank.window
