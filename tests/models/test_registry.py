@@ -16,7 +16,6 @@ from blemish.deploy.wrapper import DeployedNetwork
 from blemish.models import registry
 from blemish.models.registry import REGISTRY, ModelSpec, Options, build
 from blemish.training.model_summary import describe_networks
-from blemish.training.torch_model import load_in_pytorch
 
 # An export takes seconds, so only one of each family is exported. The others are shown to need no further operator.
 EXPORTED_FOR_FAMILY = {
@@ -52,9 +51,17 @@ def operators(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*REGISTRY, "timm:mobilenetv3_small_050"])
-def test_every_network_trains_exports_predicts_and_explains(name, small, tmp_path):
-    is_exported = exported_in_place_of(name) == name
+@pytest.mark.parametrize("name", [name for name in REGISTRY if exported_in_place_of(name) != name])
+def test_a_variant_learns_in_every_layer_and_needs_no_operator_that_its_exported_relative_lacks(name):
+    network = build(ModelSpec(name, 3, (64, 64), Options(width=0.125)))
+    network(255 * torch.rand(2, 3, 64, 64)).square().mean().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+    assert network.explained_layers() and set() < operators(name) <= operators(exported_in_place_of(name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*dict.fromkeys(map(exported_in_place_of, REGISTRY)), "timm:mobilenetv3_small_050"])
+def test_each_family_of_networks_trains_exports_predicts_and_explains(name, small, tmp_path):
     task = REGISTRY[name].task if name in REGISTRY else "classify"
     network = {"width": 0.125} if name in REGISTRY else {}
     run = blemish.train(
@@ -66,21 +73,17 @@ def test_every_network_trains_exports_predicts_and_explains(name, small, tmp_pat
         network=network,
         pretrained=False,
         precision="float",
-        export=is_exported,
     )
-    model = run.model if is_exported else load_in_pytorch(run, "cpu")
+    model = run.model
     result, explanation = model.predict(surface(), min_score=0.001), blemish.explainer(run).explain(surface())
     assert (model.card.network, result.width, result.error) == (name, 96, None)
     assert (result.label if task == "classify" else result.detections[0].label) in model.card.classes
     assert explanation.fused.shape == model.predictor.read(surface()).pixels.shape[:2]
     assert np.isfinite(explanation.fused).all()
-    if is_exported:
-        assert {path.name for path in tmp_path.iterdir()} == RUN_FILES
-        graph = onnx.load_from_string(model.content)
-        assert graph.opset_import[0].version == (18 if name == "shufflenet-v2" else 17)
-        assert not any(node.metadata_props or node.doc_string for node in graph.graph.node)
-    else:
-        assert set() < operators(name) <= operators(exported_in_place_of(name))
+    assert {path.name for path in tmp_path.iterdir()} == RUN_FILES
+    graph = onnx.load_from_string(model.content)
+    assert graph.opset_import[0].version == (18 if name == "shufflenet-v2" else 17)
+    assert not any(node.metadata_props or node.doc_string for node in graph.graph.node)
 
 
 @pytest.mark.slow

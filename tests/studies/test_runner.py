@@ -47,11 +47,12 @@ def test_the_clustering_study_needs_no_data(tmp_path):
 def test_a_users_study_shares_one_base_and_resumes(tmp_path):
     write_voc(tmp_path / "data", 24, (64, 64))
     text = """
-extends = "anchors"
+extends = "common.toml"
 seeds = 1
-cpu_base = { model = "yolov4", epochs = 1, network = { width = 0.125 } }
-variants = [{ name = "Plain", settings = { model = "yolov4" } }, { name = "Heads", settings = { model = "yolov4-3" } }]
+cpu_base = { model = "yolo-cbam-s", epochs = 1 }
+variants = [{ name = "Heads" }, { name = "Plain", settings = { network = { cbam_places = [] } } }]
 """
+    put(tmp_path / "common.toml", 'figures = ["voc_map", "images_per_second"]\nsettings = { model = "yolo-cbam-s" }')
     study, out = put(tmp_path / "mine.toml", text), tmp_path / "out"
     blemish.study(study, tmp_path / "data", out, cpu=True, size=64, epochs=1, export=False)
     first = {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}

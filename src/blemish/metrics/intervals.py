@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -44,6 +45,7 @@ def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, co
     return intervals
 
 
+@lru_cache(maxsize=4096)
 def exact_bound(hits: int, count: int) -> float:
     """Return Clopper and Pearson's one-sided 95% upper bound on a rate, from `hits` in `count` independent parts."""
     if hits >= count:
