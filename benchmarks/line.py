@@ -43,7 +43,7 @@ def show(name: str, metrics: dict) -> None:
 
 
 def tiles(data: Path, work: Path) -> None:
-    for seed in range(3):
+    for seed in range(2):
         run = trained(
             data / "magnetic-tile", work / f"tiles-{seed}", "--minutes", 10, "--max-escape", 0.1, "--seed", seed
         )
