@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # the command line imports this module, and must start withou
     from blemish.core.images import ImageSource
 
 TaskName = Literal["classify", "detect", "anomaly"]
+Allowance = Literal["within", "near", "over"]
 Verdict = Literal["pass", "review", "fail"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "review", "fail")
 """The verdicts, from best to worst."""
@@ -23,8 +24,8 @@ def worst(*verdicts: Verdict) -> Verdict:
     return max(verdicts, key=VERDICTS.index)
 
 
-class Detection(msgspec.Struct, frozen=True):
-    """One defect that a model found in an image."""
+class Detection(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One defect that a model found in an image. Only a segmenter gives the fields after `box`."""
 
     label: str
     """The name of the defect's class."""
@@ -32,6 +33,24 @@ class Detection(msgspec.Struct, frozen=True):
     """The model's confidence, from 0 to 1."""
     box: tuple[float, float, float, float]
     """The corners `x0, y0, x1, y1`, in pixels of the upright original image."""
+    outline: tuple[tuple[float, float], ...] | None = None
+    """The points `x, y` of a polygon around the defect. Holes and separate pieces hang on it by lines of no width."""
+    area_px: float | None = None
+    """The area in pixels."""
+    length_px: float | None = None
+    """The length in pixels, from tip to tip along the defect's longest path."""
+    width_px: float | None = None
+    """The width in pixels, where the defect is widest."""
+    total_length_px: float | None = None
+    """The length in pixels with all branches added."""
+    area_mm2: float | None = None
+    """The area in square millimetres, if the model has a scale."""
+    length_mm: float | None = None
+    """The length in millimetres, if the model has a scale."""
+    width_mm: float | None = None
+    """The width in millimetres, if the model has a scale."""
+    allowance: Allowance | None = None
+    """Whether the defect is `within`, `near` or `over` the limits of its class. None if the class has no limits."""
 
 
 class Extras(NamedTuple):

@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
-from blemish.core.arrays import Size, Window
+from blemish.core.arrays import Floats, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.image_files import read_bytes
 from blemish.core.results import TaskName
@@ -38,7 +39,7 @@ _CLASSES_NAMED = 8
 
 
 class Shape(NamedTuple):
-    """A labelled box. A `difficult` one is trained on, and counts in every metric but Pascal VOC's."""
+    """A labelled box or outline. A `difficult` one is trained on, and counts in every metric but Pascal VOC's."""
 
     label: str
     x0: float
@@ -46,10 +47,23 @@ class Shape(NamedTuple):
     x1: float
     y1: float
     difficult: bool = False
+    outline: bytes = b""
+    """The points of `polygon` as float32, which keeps a shape small and hashable. Empty for a plain box."""
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
         return self.x0, self.y0, self.x1, self.y1
+
+    @property
+    def polygon(self) -> Floats:
+        """The outline's points, (N, 2), or the four corners of a plain box."""
+        if self.outline:
+            return np.frombuffer(self.outline, np.float32).reshape(-1, 2).astype(float)
+        return np.array(((self.x0, self.y0), (self.x1, self.y0), (self.x1, self.y1), (self.x0, self.y1)), float)
+
+    def with_outline(self, points: ArrayLike) -> "Shape":
+        """Return the shape with the same box, and a polygon of these (x, y) points."""
+        return self._replace(outline=np.asarray(points, np.float32).tobytes())
 
 
 class Problem(msgspec.Struct, frozen=True):

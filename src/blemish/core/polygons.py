@@ -1,0 +1,68 @@
+"""Converting between masks and polygons without losing a pixel.
+
+A polygon is an array of points, (N, 2), as x and y. Pixel corners have whole coordinates, and a pixel belongs to a
+polygon if its centre lies inside. Holes and separate pieces are joined to the rest by bridges that have no width.
+"""
+
+from collections.abc import Sequence
+from typing import cast
+
+import cv2
+import numpy as np
+
+from blemish.core.arrays import Flags, Floats, Window
+
+_COMPARED_POINTS = 200
+
+
+def rasterised(polygon: Floats, window: Window) -> Flags:
+    """Return which pixels of the window, (height, width), lie inside the polygon, by the even-odd rule."""
+    width, height = window[2] - window[0], window[3] - window[1]
+    start = polygon - np.array(window[:2], float) - 0.5
+    end = np.roll(start, -1, 0)
+    # Each edge runs downwards, so that the two sides of a bridge cross a row at exactly the same place.
+    falls = start[:, 1:] < end[:, 1:]
+    top, bottom = np.where(falls, start, end), np.where(falls, end, start)
+    first, last = (np.ceil(point[:, 1]).clip(0, height).astype(int) for point in (top, bottom))
+    edges = np.repeat(np.arange(len(polygon)), last - first)
+    rows = np.arange(len(edges)) + (last - (last - first).cumsum())[edges]
+    top, step = top[edges], (bottom - top)[edges]
+    columns = np.ceil(top[:, 0] + (rows - top[:, 1]) * step[:, 0] / step[:, 1]).clip(0, width).astype(int)
+    # A row is crossed an even number of times, so the crossings in reading order bound runs, outside and inside in turn.
+    runs = np.diff(np.sort(rows * width + columns), prepend=0, append=width * height)
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
+
+
+def rings(mask: Flags) -> list[Floats]:
+    """Return the closed lines, each (N, 2), that run along the pixels' edges around every piece and hole of a mask."""
+    # OpenCV follows the centres of the outermost pixels. At twice the size, each of those lies next to one corner.
+    doubled = cv2.resize(mask.view(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    lines = [(line[:, 0] + 1) // 2 for line in cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]]
+    return [line[(line != np.roll(line, 1, 0)).any(1)].astype(float) for line in lines]
+
+
+def traced(mask: Flags) -> Floats:
+    """Return the polygon that holds exactly the pixels of a mask, (height, width), which must have some."""
+    return joined(rings(mask))
+
+
+def joined(lines: Sequence[Floats]) -> Floats:
+    """Join closed lines into one polygon, with a short bridge from each to the longest one."""
+    main, *others = sorted(lines, key=len, reverse=True)
+    detours: dict[int, list[Floats]] = {}
+    step = 1 + len(main) // (10 * _COMPARED_POINTS)
+    for line in others:
+        own_step = 1 + len(line) // _COMPARED_POINTS
+        gaps = np.square(main[::step, None] - line[None, ::own_step]).sum(2)
+        at, start = np.multiply(divmod(int(gaps.argmin()), gaps.shape[1]), (step, own_step)).tolist()
+        detours.setdefault(at, []).extend((line[start:], line[: start + 1], main[at : at + 1]))
+    places = sorted(detours)
+    stretches = np.split(main, [at + 1 for at in places])
+    with_detours = (part for at, stretch in zip(places, stretches, strict=False) for part in (stretch, *detours[at]))
+    return cast(Floats, np.concatenate([*with_detours, stretches[-1]]))
+
+
+def bounds(polygon: Floats) -> Window:
+    """Return the smallest window of whole pixels that holds a polygon."""
+    x0, y0, x1, y1 = np.append(np.floor(polygon.min(0)), np.ceil(polygon.max(0))).astype(int).tolist()
+    return x0, y0, x1, y1
