@@ -1,12 +1,15 @@
+from pathlib import Path
+
 import pytest
 import torch
-from conftest import road_set
+from conftest import CARD, road_set
 
 import blemish
 from blemish import BlemishError
-from blemish.models.registry import ModelSpec, build
+from blemish.models import registry
+from blemish.models.registry import ModelSpec, Options, build
 from blemish.training.initialisation import load_start
-from blemish.training.weights import load_weights
+from blemish.training.weights import RunMetadata, Weights, load_weights
 
 ROAD_CLASSES = ("longitudinal", "transverse", "alligator", "repair", "pothole")
 
@@ -41,3 +44,15 @@ def test_the_base_weights_give_a_head_start(box_data, tmp_path):
         for p in (True, False)
     )
     assert warm > cold + 0.25
+
+
+def test_a_wider_yolov4_starts_by_computing_what_the_narrow_one_does():
+    torch.manual_seed(0)
+    specs = [ModelSpec("yolov4", 2, (64, 64), Options(width=width)) for width in (0.125, 0.25)]
+    narrow, wide = (registry.build(spec).eval() for spec in specs)
+    metadata = RunMetadata(spec=specs[0], card=CARD, images={}, hardware="", notes=[])
+    load_start(wide, CARD.classes, Path("narrow"), Weights(narrow.state_dict(), metadata))
+    images = 255 * torch.rand(1, 3, 64, 64)
+    assert torch.allclose(wide(images), narrow(images), rtol=1e-3, atol=1e-3 * narrow(images).abs().max().item())
+    kernel = wide.head_8.body[1].conv.weight
+    assert not torch.allclose(kernel[0], kernel[1])

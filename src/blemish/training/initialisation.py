@@ -1,6 +1,7 @@
 """The weights that training starts from: an earlier run's, a Darknet file's or timm's."""
 
 from collections.abc import Sequence
+from operator import mod
 from pathlib import Path
 
 import torch
@@ -70,6 +71,8 @@ def load_start(network: Network, classes: Sequence[str], start: Path, earlier: W
     with torch.no_grad():
         for name, tensor in own.items():
             source = offered.get(name)
+            if source is not None and isinstance(network, YOLOv4):
+                source = _widened(source, tensor.shape, name.rpartition(".")[0] in network.class_layers)
             if source is None or source.shape[1:] != tensor.shape[1:]:
                 continue
             if name.rpartition(".")[0] in network.class_layers:
@@ -80,6 +83,21 @@ def load_start(network: Network, classes: Sequence[str], start: Path, earlier: W
                 taken += tensor.numel()
     if taken < _LEAST_SHARE_TAKEN * sum(tensor.numel() for tensor in own.values()):
         raise BlemishError(f"The weights in {start} belong to another network. Name that one with --model.")
+
+
+def _widened(source: torch.Tensor, shape: torch.Size, keeps_outputs: bool) -> torch.Tensor:
+    """Repeat a narrower YOLOv4's channels to fill `shape`, so that the wide one starts by computing the same (Net2Net).
+
+    The copies of an input share its weight at random, or they would stay alike for ever. Other tensors are unchanged.
+    """
+    wanted = (len(source), *shape[1:]) if keeps_outputs else tuple(shape)
+    if wanted == source.shape or wanted[2:] != source.shape[2:] or any(map(mod, wanted, source.shape)):
+        return source
+    source = source.float().repeat_interleave(wanted[0] // len(source), 0)
+    if source.ndim == 1:
+        return source
+    shares = torch.randn(*source.shape[:2], wanted[1] // source.shape[1], *source.shape[2:]).softmax(2)
+    return (source.unsqueeze(2) * shares).flatten(1, 2)
 
 
 def _take_classes(
