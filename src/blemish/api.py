@@ -25,7 +25,14 @@ if TYPE_CHECKING:
 _Path = str | os.PathLike[str]
 
 
-def load(model: _Path, *, bit_depth: int | None = None, tile: int | None = None, device: str | None = None) -> Model:
+def load(
+    model: _Path,
+    *,
+    bit_depth: int | None = None,
+    tile: int | None = None,
+    device: str | None = None,
+    mm_per_pixel: float | None = None,
+) -> Model:
     """Load a model for prediction.
 
     Args:
@@ -34,6 +41,7 @@ def load(model: _Path, *, bit_depth: int | None = None, tile: int | None = None,
         tile: Cut images into tiles whose long side has this many pixels. 0 never tiles; None lets the model decide.
         device: `"cpu"` or None runs the model file. A CUDA device such as `"cuda"` runs a run's weights in PyTorch,
             which needs the `train` extra.
+        mm_per_pixel: A segmenter's scale for these images, in place of its own.
 
     Returns:
         The model, which threads may share.
@@ -45,10 +53,10 @@ def load(model: _Path, *, bit_depth: int | None = None, tile: int | None = None,
         with naming_missing_extra():
             from blemish.training.torch_model import load_in_pytorch
 
-        return load_in_pytorch(model, str(device), bit_depth, tile)
+        return load_in_pytorch(model, str(device), bit_depth, tile).at_scale(mm_per_pixel)
     from blemish.inference.model import Model
 
-    return Model.load(model, bit_depth, tile)
+    return Model.load(model, bit_depth, tile).at_scale(mm_per_pixel)
 
 
 def train(
@@ -160,7 +168,7 @@ def calibrate(
         max_escape: The share of defective parts that may pass, between 0 and 1. None keeps the model's target.
         max_overkill: The share of good parts that may fail, between 0 and 1. None keeps the model's target.
         format: The label format of `data`. None detects it.
-        **rules: Fields of `Rules` to replace, such as `region`, `min_size` or `part_pattern`.
+        **rules: Fields of `Rules` to replace, such as `region`, `mm_per_pixel` or `allow={"crack": {"length": 5}}`.
 
     Returns:
         The new model, loaded.
@@ -305,11 +313,11 @@ def convert(
     format: str | None = None,
     task: str | None = None,
 ) -> Dataset:
-    """Write a copy of a data set with boxes in another label format. The images are copied unchanged.
+    """Write a copy of a data set with boxes or outlines in another label format. The images are copied unchanged.
 
     Args:
         data: A folder of labelled images. It is only read.
-        to: The format to write: `"voc"`, `"coco"`, `"yolo"` or `"labelme"`.
+        to: The format to write: `"voc"`, `"coco"`, `"yolo"`, `"labelme"` or `"masks"`.
         out: A new or empty folder outside `data`.
         classes: The classes to keep, each with an optional new name, as in `"D00=crack,D40"`. None keeps all.
         format: The label format of `data`. None detects it.

@@ -60,11 +60,6 @@ def shots_of_parts(dataset: Dataset, pattern: str | None, data_classes: Iterable
     return list(shots.values())
 
 
-def has_known_defect(card: Card, sample: Sample) -> bool:
-    """Return whether a sample has a label other than the model's good class."""
-    return any(label != card.good_class for label in sample.labels)
-
-
 def judged_parts(
     card: Card, samples: Sequence[Sample], findings: Sequence[Finding], data_classes: Sequence[str] = ()
 ) -> list[JudgedPart]:
@@ -75,7 +70,7 @@ def judged_parts(
         shots[part_name(card, sample.name, data_classes) or sample.name].append((sample, finding))
     return [
         JudgedPart(
-            is_defective=any(sample.has_dropped_shapes or has_known_defect(card, sample) for sample, _ in seen),
+            is_defective=any(sample.has_dropped_shapes or task.is_defective(sample) for sample, _ in seen),
             risk=max(task.risk(finding.prediction) for _, finding in seen),
             verdict=worst(*(judge(task, finding, None).verdict for _, finding in seen)),
             is_in_distribution=not any(finding.ood_reason for _, finding in seen),

@@ -11,7 +11,7 @@ from blemish.calibration.embedded_weights import with_weights
 from blemish.calibration.parts import evidence_of, judged_parts, under_rules
 from blemish.calibration.selection import labelled_images
 from blemish.calibration.thresholds import checked_rules, with_thresholds
-from blemish.core.card import Evidence, Rules
+from blemish.core.card import Evidence
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_replaceable, write_file
 from blemish.core.logs import get_logger
@@ -39,12 +39,9 @@ def recalibrate(
     graph = model.content[: model.card.graph_bytes]
     _check_out(out, model.path, graph)
     card, known = model.card, dict(model.known_images)
-    try:
-        wanted = checked_rules(msgspec.convert(msgspec.to_builtins(card.rules) | dict(rules), Rules), card)
-    except msgspec.ValidationError as error:
-        raise BlemishError(f"A rule is wrong: {error}.") from error
+    wanted = checked_rules(card.rules.changed(rules), card)
     limits, evidence = card.thresholds, card.thresholds.evidence
-    if wanted != card.rules:
+    if not wanted.judge_like(card.rules):
         evidence = msgspec.structs.replace(evidence, under_other_rules=True)
     if max_overkill is not None:
         limits = msgspec.structs.replace(limits, has_overkill_target=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from scipy.optimize import minimize
 
-from blemish.calibration.parts import JudgedPart, evidence_of, has_known_defect, judged_parts, under_rules
+from blemish.calibration.parts import JudgedPart, evidence_of, judged_parts, under_rules
 from blemish.calibration.thresholds import with_thresholds
 from blemish.core.card import NEUTRAL_CALIBRATION, Calibration, Card
 from blemish.data.dataset import Sample
@@ -28,7 +28,7 @@ def calibrated(
     pairs = [
         (sample, replace(finding, prediction=prediction))
         for sample, finding, prediction in zip(samples, findings, predictions, strict=True)
-        if has_known_defect(card, sample) or not sample.has_dropped_shapes
+        if not sample.has_dropped_shapes or task_for(card).is_defective(sample)
     ]
     parts = judged_parts(card, [sample for sample, _ in pairs], [finding for _, finding in pairs])
     parts += [

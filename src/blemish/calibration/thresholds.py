@@ -1,6 +1,10 @@
 """Setting where parts pass and fail, and checking the factory's rules."""
 
-from blemish.core.card import Card, Evidence, Rules, Thresholds
+from collections import defaultdict
+
+import msgspec
+
+from blemish.core.card import Card, Evidence, Limits, Rules, Thresholds
 from blemish.core.errors import BlemishError
 from blemish.core.files import matched
 from blemish.data.classes import model_class
@@ -35,7 +39,7 @@ def with_thresholds(card: Card, evidence: Evidence, max_escape: float, max_overk
         pass_limits.append(expected_high_cut(evidence.good, _GOOD_ONLY_REVIEW))
     if evidence.under_other_rules:
         escape_ceiling = overkill_ceiling = None
-    pass_below = min(pass_limits, default=_EVEN)
+    pass_below = min(min(pass_limits, default=_EVEN), task.highest_pass)
     can_fail = bool(fail_limits) and (not task.is_good_only or bool(evidence.defective) or has_overkill_target)
     thresholds = Thresholds(
         pass_below=pass_below,
@@ -94,5 +98,10 @@ def checked_rules(rules: Rules, card: Card) -> Rules:
     if (region := rules.region) and not (region[0] < region[2] and region[1] < region[3]):
         raise BlemishError(f"The region {list(region)} is empty. Give x0,y0,x1,y1 in pixels.")
     task_for(card).check_rules(rules)
+    if empty := [name for name, limits in rules.allow.items() if limits == Limits()]:
+        raise BlemishError(f"The class {empty[0]} is allowed with no limit. Give its length, width or area.")
+    allow: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, limits in rules.allow.items():
+        allow[model_class(name, card.classes)] |= msgspec.to_builtins(limits)
     sizes = {model_class(name, card.classes): size for name, size in rules.min_size.items()}
-    return Rules(region=rules.region, min_size=sizes, part_pattern=rules.part_pattern)
+    return rules.changed({"min_size": sizes, "allow": dict(allow)})

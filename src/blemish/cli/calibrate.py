@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import blemish
 from blemish.cli.options import (
+    Allow,
     Format,
     MaxEscape,
     MaxOverkill,
@@ -14,6 +15,7 @@ from blemish.cli.options import (
     ModelPath,
     PartPattern,
     Region,
+    Scale,
     rules_from,
 )
 from blemish.cli.output import say
@@ -28,12 +30,14 @@ def calibrate(
     region: Region = None,
     min_size: MinSize = None,
     part_pattern: PartPattern = None,
+    mm_per_pixel: Scale = None,
+    allow: Allow = None,
     format: Format = None,
 ) -> None:
     """Set a model's thresholds and rules again, without training."""
     from blemish.calibration.thresholds import ceilings_in_words
 
-    rules = rules_from(region, min_size, part_pattern)
+    rules = rules_from(region, min_size, part_pattern, mm_per_pixel, allow)
     card = blemish.calibrate(
         model, out, data, max_escape=max_escape, max_overkill=max_overkill, format=format, **rules
     ).card

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 import blemish
-from blemish.cli.options import BitDepth, Images, ModelPath, Scheduler, Tile
+from blemish.cli.options import BitDepth, Images, ModelPath, Scale, Scheduler, Tile
 from blemish.cli.output import say
 from blemish.cli.terminal import note
 from blemish.core.logs import progress
@@ -25,13 +25,14 @@ def predict(
         Path | None, Option(metavar="DIR", help="Save each image here with its result drawn on it.")
     ] = None,
     masks: Annotated[
-        Path | None, Option(metavar="DIR", help="Save each image's heat map here as a PNG. For anomaly models.")
+        Path | None, Option(metavar="DIR", help="Save each image's mask, or its heat map, here as a PNG.")
     ] = None,
     min_score: Annotated[float | None, Option(help="List boxes from this score up. Never changes a verdict.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with --out, skipping unchanged images.")] = False,
     parts: Annotated[
         Path | None, Option(metavar="FILE", help="Write one verdict for each part to this new .csv file.")
     ] = None,
+    mm_per_pixel: Scale = None,
     tile: Tile = None,
     scheduler: Scheduler = None,
     device: Annotated[str | None, Option(help="cuda or cuda:N runs a run's weights in PyTorch.")] = None,
@@ -43,7 +44,8 @@ def predict(
     from blemish.inference.rows import appending, json_line
     from blemish.inference.tiling import FAR_LARGER
 
-    loaded, started, done = blemish.load(model, bit_depth=bit_depth, tile=tile, device=device), time.monotonic(), 0
+    loaded = blemish.load(model, bit_depth=bit_depth, tile=tile, device=device, mm_per_pixel=mm_per_pixel)
+    started, done = time.monotonic(), 0
     total = shrunk = 0
     tiled_size: tuple[int, int] | None = None
     is_terminal, append = sys.stdout.isatty(), appending(sys.stdout.buffer)
@@ -101,7 +103,7 @@ def _counts(verdicts: Counter[str]) -> str:
 
 
 def _finding(result: Result) -> str:
-    boxes = ", ".join(f"{box.label} {box.score:.2f}" for box in result.detections)
+    boxes = ", ".join(map(str, result.detections))
     found = result.error or boxes or (f"{result.label} {result.score:.2f}" if result.label else "")
     found += f" on page {result.page}" if result.page > 1 else ""
     return f"{found} ({result.reason})".strip() if result.verdict == "review" else found

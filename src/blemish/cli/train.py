@@ -7,6 +7,7 @@ from typer import Exit, Option
 
 import blemish
 from blemish.cli.options import (
+    Allow,
     BitDepth,
     Classes,
     Data,
@@ -17,6 +18,7 @@ from blemish.cli.options import (
     MinSize,
     PartPattern,
     Region,
+    Scale,
     Task,
     Tile,
     rules_from,
@@ -31,7 +33,7 @@ def train(
         str | None, Option(metavar="NAME|MODEL", help="A network's name, or a run or model file to fine-tune.")
     ] = None,
     minutes: Annotated[
-        float | None, Option(help="Time for the whole command. By default 3 for classes, 15 for boxes.")
+        float | None, Option(help="Time for the whole command. By default 3 for classes, 10 for masks, 15 for boxes.")
     ] = None,
     epochs: Annotated[int | None, Option(help="Passes over the data, in place of --minutes.")] = None,
     size: Annotated[
@@ -47,6 +49,8 @@ def train(
     region: Region = None,
     min_size: MinSize = None,
     part_pattern: PartPattern = None,
+    mm_per_pixel: Scale = None,
+    allow: Allow = None,
     seed: Annotated[int | None, Option(help="Seeds training and an automatic split.")] = None,
     device: Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA if there is one.")] = None,
     config: Annotated[
@@ -84,7 +88,7 @@ def train(
         max_escape=max_escape,
         max_overkill=max_overkill,
         tile=tile,
-        rules=rules_from(region, min_size, part_pattern),
+        rules=rules_from(region, min_size, part_pattern, mm_per_pixel, allow),
         seed=seed,
         device=device,
         start=start,

@@ -1,9 +1,11 @@
 """A model's card: all that its file says about how to use it. `docs/model-file.md` specifies each field."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
 
+from blemish.core.errors import BlemishError
 from blemish.core.results import TaskName
 
 FORMAT_VERSION = 1
@@ -11,10 +13,27 @@ NMS_IOU = 0.5
 MAX_ESCAPE = 0.05
 MAX_OVERKILL = 0.02
 _Pixel = Annotated[int, msgspec.Meta(ge=0)]
+_Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e12)]
 Precision = Literal["int8", "float"]
 Calibration = tuple[float, float]
 """The slope and the offset that are applied to the logits of the network's scores."""
 NEUTRAL_CALIBRATION: Calibration = (1.0, 0.0)
+
+
+class Limits(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The largest defect of one class that a good part may have. A measure that is None has no limit."""
+
+    length: _Positive | None = None
+    """The length along the defect, in millimetres, or in pixels if the model has no scale."""
+    width: _Positive | None = None
+    """The width where the defect is widest, in the same unit."""
+    area: _Positive | None = None
+    """The area, in the square of that unit."""
+
+    def scaled(self, factor: float) -> "Limits":
+        """Return the limits in a unit of which there are `factor` in the present one."""
+        length, width = self.length and self.length * factor, self.width and self.width * factor
+        return Limits(length=length, width=width, area=self.area and self.area * factor**2)
 
 
 class Rules(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -23,13 +42,37 @@ class Rules(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=Tru
     region: tuple[_Pixel, _Pixel, _Pixel, _Pixel] | None = None
     """The area to inspect, as `x0, y0, x1, y1` in pixels, or None for the whole image.
 
-    A detector ignores boxes that lie wholly outside it, and an anomaly model the heat there. A classifier sees
-    nothing else.
+    A detector or a segmenter ignores defects that lie wholly outside it, and an anomaly model the heat there. A
+    classifier sees nothing else.
     """
     min_size: dict[str, Annotated[float, msgspec.Meta(ge=0)]] = {}
     """The smallest defect of each class, in pixels. A box whose longer side is shorter is ignored."""
     part_pattern: str | None = None
     """A regular expression. Files whose paths give the same match are shots of one part."""
+    mm_per_pixel: _Positive | None = None
+    """A segmenter's scale: the millimetres of surface in one pixel of an image."""
+    allow: dict[str, Limits] = {}
+    """A segmenter's limits, by class. A class that has none is not allowed at any size."""
+
+    def judge_like(self, other: "Rules") -> bool:
+        """Return whether other rules give every image the same verdict. A scale alone changes none."""
+        unscaled = {} if self.allow else {"mm_per_pixel": other.mm_per_pixel}
+        return msgspec.structs.replace(self, **unscaled) == other
+
+    def changed(self, changes: Mapping[str, Any]) -> "Rules":
+        """Return the rules with some fields replaced, from plain values. Raise a `BlemishError` if one is wrong.
+
+        Limits that are kept mean the same defects as before: with a first scale they turn into millimetres, and
+        without one into pixels.
+        """
+        try:
+            new = msgspec.convert(msgspec.to_builtins(self) | msgspec.to_builtins(dict(changes)), Rules)
+        except msgspec.ValidationError as error:
+            raise BlemishError(f"A rule is wrong: {error}.") from error
+        if "allow" in changes or bool(new.mm_per_pixel) == bool(self.mm_per_pixel):
+            return new
+        factor = (new.mm_per_pixel or 1) / (self.mm_per_pixel or 1)
+        return msgspec.structs.replace(new, allow={name: own.scaled(factor) for name, own in self.allow.items()})
 
 
 class Evidence(msgspec.Struct, frozen=True):
@@ -49,8 +92,8 @@ class Evidence(msgspec.Struct, frozen=True):
 class Thresholds(msgspec.Struct, kw_only=True, frozen=True):
     """The risks at which a part passes or fails. Between them it goes to review.
 
-    An image's risk is the score of a detector's strongest box, a classifier's probability of any defect, or an
-    anomaly score.
+    An image's risk is the score of a detector's strongest box, a classifier's probability of any defect, an
+    anomaly score, or the score of a segmenter's strongest defect that is not within the limits.
     """
 
     pass_below: float = 0.5
@@ -96,7 +139,7 @@ class Card(msgspec.Struct, kw_only=True, frozen=True):
     format_version: int = FORMAT_VERSION
     """The version of the file's format. A file that is newer than this Blemish is refused."""
     task: TaskName
-    """What the model does: `classify`, `detect` or `anomaly`."""
+    """What the model does: `classify`, `detect`, `anomaly` or `segment`."""
     network: str
     """The name of the network, as `blemish models` lists it."""
     classes: tuple[str, ...]

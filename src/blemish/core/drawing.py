@@ -1,4 +1,4 @@
-"""Drawing boxes, captions and heat maps on an image."""
+"""Drawing boxes, outlines, captions and heat maps on an image."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -8,10 +8,14 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from blemish.core.arrays import Floats, Pixels, Size
-from blemish.core.results import Result, Verdict
+from blemish.core.results import Allowance, Result, Verdict
 
 _VERDICT_COLOURS = {"pass": "#1a7f37", "review": "#9a6700", "fail": "#cf222e"}
 _BOX_COLOUR = _VERDICT_COLOURS["fail"]
+_ALLOWANCE_COLOURS: dict[Allowance | None, str] = {
+    "within": _VERDICT_COLOURS["pass"],
+    "near": _VERDICT_COLOURS["review"],
+}
 _OPACITIES = np.interp(np.linspace(0, 1, 256), (0.3, 0.6), (0, 0.45)).astype(np.float32)
 
 
@@ -31,6 +35,13 @@ class Canvas:
         self._pen.rectangle(box, outline=_BOX_COLOUR, width=self._line)
         self._caption(text, box[0], box[1], _BOX_COLOUR)
 
+    def outline(self, points: Sequence[Sequence[float]], text: str, colour: str) -> None:
+        """Draw a polygon, with text above its highest point."""
+        scaled = [(x * self._scale[0] - 0.5, y * self._scale[1] - 0.5) for x, y in points]
+        self._pen.line([*scaled, scaled[0]], colour, max(1, self._line // 2))
+        x, y = min(scaled, key=lambda point: point[1])
+        self._caption(text, x, y - self._line, colour)
+
     def verdict(self, verdict: Verdict, text: str) -> None:
         """Write the verdict in its colour at the bottom left, followed by any text."""
         self._caption(f"{verdict}: {text}" if text else verdict, 0, self.image.height, _VERDICT_COLOURS[verdict])
@@ -47,7 +58,10 @@ def draw_result(pixels: Pixels, result: Result, with_verdict: bool = True) -> Im
     size = pixels.shape[1], pixels.shape[0]
     canvas = Canvas(with_heat_of(pixels, result), (result.width or size[0], result.height or size[1]))
     for detection in reversed(result.detections):
-        canvas.box(detection.box, f"{detection.label} {detection.score:.2f}")
+        if detection.outline:
+            canvas.outline(detection.outline, str(detection), _ALLOWANCE_COLOURS.get(detection.allowance, _BOX_COLOUR))
+        else:
+            canvas.box(detection.box, str(detection))
     if with_verdict:
         has_caption = result.label and not result.detections
         canvas.verdict(result.verdict, f"{result.label} {result.score:.2f}" if has_caption else "")
@@ -56,7 +70,7 @@ def draw_result(pixels: Pixels, result: Result, with_verdict: bool = True) -> Im
 
 def with_heat_of(pixels: Pixels, result: Result) -> Pixels:
     """Lay the result's heat map, if it has one, over the image. The pass threshold is the middle of the colours."""
-    heat, pass_below, _ = result.extras
+    heat, pass_below = result.extras.heat, result.extras.pass_below
     if heat is None:
         return pixels
     values, middle = heat.render((pixels.shape[1], pixels.shape[0])), min(max(pass_below, 0.05), 0.95)

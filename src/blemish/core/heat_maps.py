@@ -37,7 +37,7 @@ class HeatMap:
             if x1 > x0 and y1 > y0:
                 tile = cast(Floats, cv2.resize(cells, (x1 - x0, y1 - y0)))
                 if fade and len(self.tiles) > 1:
-                    tile *= np.outer(_weights(y0, y1, height), _weights(x0, x1, width))
+                    tile *= np.outer(fading(y0, y1, height), fading(x0, x1, width))
                 np.maximum(heat[y0:y1, x0:x1], tile, out=heat[y0:y1, x0:x1])
         if self.region:
             corners_at_size = scale * self.region
@@ -53,7 +53,7 @@ class HeatMap:
         return self.render((width, height), fade=False)
 
 
-def _weights(start: int, end: int, extent: int) -> Floats:
+def fading(start: int, end: int, extent: int) -> Floats:
     """Return a tile's weights along one axis: 1, falling to 0 at each end that lies inside the image."""
     rising = np.minimum(1, (np.arange(end - start, dtype=np.float32) + 0.5) / (_FADE * (end - start)))
     return cast(Floats, np.where(start > 0, rising, 1) * np.where(end < extent, rising[::-1], 1))

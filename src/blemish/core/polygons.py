@@ -4,13 +4,13 @@ A polygon is an array of points, (N, 2), as x and y. Pixel corners have whole co
 polygon if its centre lies inside. Holes and separate pieces are joined to the rest by bridges that have no width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import cv2
 import numpy as np
 
-from blemish.core.arrays import Flags, Floats, Window
+from blemish.core.arrays import Flags, Floats, Pixels, Size, Window
 
 _COMPARED_POINTS = 200
 
@@ -28,9 +28,18 @@ def rasterised(polygon: Floats, window: Window) -> Flags:
     rows = np.arange(len(edges)) + (last - (last - first).cumsum())[edges]
     top, step = top[edges], (bottom - top)[edges]
     columns = np.ceil(top[:, 0] + (rows - top[:, 1]) * step[:, 0] / step[:, 1]).clip(0, width).astype(int)
-    # A row is crossed an even number of times, so the crossings in reading order bound runs, outside and inside in turn.
+    # Each row has an even number of crossings, so in reading order they end runs that are outside and inside in turn.
     runs = np.diff(np.sort(rows * width + columns), prepend=0, append=width * height)
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
+
+
+def painted(numbered: Iterable[tuple[int, Floats]], size: Size) -> Pixels:
+    """Return an image of zeros, (height, width), with each polygon filled in with its number."""
+    canvas = np.zeros(size[::-1], np.uint8)
+    for number, polygon in numbered:
+        x0, y0, x1, y1 = np.clip(bounds(polygon), 0, size * 2).tolist()
+        canvas[y0:y1, x0:x1][rasterised(polygon, (x0, y0, x1, y1))] = number
+    return canvas
 
 
 def rings(mask: Flags) -> list[Floats]:
@@ -60,6 +69,15 @@ def joined(lines: Sequence[Floats]) -> Floats:
     stretches = np.split(main, [at + 1 for at in places])
     with_detours = (part for at, stretch in zip(places, stretches, strict=False) for part in (stretch, *detours[at]))
     return cast(Floats, np.concatenate([*with_detours, stretches[-1]]))
+
+
+def area(polygon: Floats) -> float:
+    """Return the area of a polygon, without its holes."""
+    return float(cv2.contourArea(polygon.astype(np.float32)))
+
+
+def perimeter(polygon: Floats) -> float:
+    return float(cv2.arcLength(polygon.astype(np.float32), True))
 
 
 def bounds(polygon: Floats) -> Window:

@@ -8,11 +8,11 @@ import msgspec
 if TYPE_CHECKING:  # the command line imports this module, and must start without NumPy or OpenCV
     from PIL import Image
 
-    from blemish.core.arrays import Floats
+    from blemish.core.arrays import Floats, Pixels
     from blemish.core.heat_maps import HeatMap
     from blemish.core.images import ImageSource
 
-TaskName = Literal["classify", "detect", "anomaly"]
+TaskName = Literal["classify", "detect", "anomaly", "segment"]
 Allowance = Literal["within", "near", "over"]
 Verdict = Literal["pass", "review", "fail"]
 VERDICTS: tuple[Verdict, ...] = ("pass", "review", "fail")
@@ -52,6 +52,13 @@ class Detection(msgspec.Struct, frozen=True, omit_defaults=True):
     allowance: Allowance | None = None
     """Whether the defect is `within`, `near` or `over` the limits of its class. None if the class has no limits."""
 
+    def __str__(self) -> str:
+        if self.length_px is None:
+            return f"{self.label} {self.score:.2f}"
+        if self.length_mm is None:
+            return f"{self.label} {self.length_px:.0f} x {self.width_px:.1f} px"
+        return f"{self.label} {self.length_mm:.4g} x {self.width_mm:.3g} mm"
+
 
 class Extras(NamedTuple):
     """What a result needs for its pictures. None of it is written to rows or logs."""
@@ -60,6 +67,8 @@ class Extras(NamedTuple):
     pass_below: float = 0.5
     """The model's pass threshold, which sets the colours of a heat map."""
     bit_depth: int | None = None
+    outlines: "tuple[tuple[int, Floats], ...] | None" = None
+    """The class number and the exact polygon of each defect that a segmenter is sure of."""
 
 
 class Result(msgspec.Struct, kw_only=True, dict=True):
@@ -83,7 +92,7 @@ class Result(msgspec.Struct, kw_only=True, dict=True):
     score: float | None = None
     """The model's confidence in `label`, from 0 to 1."""
     detections: list[Detection] = msgspec.field(default_factory=list)
-    """The defects that a detector found, or an anomaly model's hot regions. It is empty for a classifier."""
+    """The defects that a detector or a segmenter found, or an anomaly model's hot regions. A classifier has none."""
     error: str | None = None
     """Why the image could not be read, or None if it could."""
     tiles: int = 0
@@ -109,8 +118,19 @@ class Result(msgspec.Struct, kw_only=True, dict=True):
         """
         return None if self.extras.heat is None else self.extras.heat.render()
 
+    @cached_property
+    def mask(self) -> "Pixels | None":
+        """A segmenter's mask: uint8, (height, width), with 0 for sound surface and 1 for the model's first class.
+
+        It is computed when it is first used. It is None for other tasks, and for an unreadable image.
+        """
+        from blemish.core.polygons import painted
+
+        outlines = self.extras.outlines
+        return None if outlines is None else painted(outlines, (self.width or 0, self.height or 0))
+
     def plot(self, image: "ImageSource", *, bgr: bool = False) -> "Image.Image":
-        """Draw the verdict, the boxes and any heat map on a copy of the image, as `predict --draw` does.
+        """Draw the verdict, the boxes or outlines, and any heat map on a copy of the image, as `predict --draw` does.
 
         Args:
             image: The image that was inspected, in any form that `predict` takes.

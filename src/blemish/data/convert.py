@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +13,18 @@ from blemish.core.files import building, check_outside, is_image_name
 from blemish.core.tables import csv_text
 from blemish.data.classes import ClassChoice, choose_classes
 from blemish.data.dataset import Dataset, Sample
-from blemish.data.formats import coco, labelme, table, voc, yolo
+from blemish.data.formats import coco, labelme, mask_labels, table, voc, yolo
 from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset
 from blemish.data.split import is_split
 
-_BOX_WRITERS = {"voc": voc.write, "coco": coco.write, "yolo": yolo.write, "labelme": labelme.write}
+_WRITERS: dict[str, Callable[[Dataset], Iterator[tuple[str, str | bytes]]]] = {
+    "voc": voc.write,
+    "coco": coco.write,
+    "yolo": yolo.write,
+    "labelme": labelme.write,
+    "masks": mask_labels.write,
+}
 _MISLEADING_STEMS = ("classes", "labels", "annotations", "data", "groups")
 
 
@@ -29,11 +36,11 @@ def convert(
     format: str | None = None,
     task: str | None = None,
 ) -> Dataset:
-    """Read a data set of boxes and write it to `out` in the format `to`. Return the set as it was written."""
-    if to.lower() not in _BOX_WRITERS:
-        raise BlemishError(f"Cannot write the format {to!r}. Choose from: {', '.join(_BOX_WRITERS)}.")
+    """Read a data set of boxes or outlines, and write it to `out` in the format `to`. Return the written set."""
+    if to.lower() not in _WRITERS:
+        raise BlemishError(f"Cannot write the format {to!r}. Choose from: {', '.join(_WRITERS)}.")
     check_outside(out, data)
-    dataset = grouped(load_dataset(data, format=format, task=task), ())
+    dataset = grouped(load_dataset(data, format=format, task="segment" if to.lower() == "masks" else task), ())
     if not dataset.has_boxes:
         raise BlemishError(f"{data} has one class for each image, and {to} holds boxes. It can be trained on as it is.")
     return write_dataset(dataset if classes is None else choose_classes(dataset, classes), to, out)
@@ -43,7 +50,7 @@ def write_dataset(dataset: Dataset, to: str, out: Path) -> Dataset:
     """Copy the images unchanged into `out/[split/]images/`, and write their labels and groups. Return the new set."""
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise BlemishError(f"{out} is not empty. Choose a new folder for --out.")
-    write = {**_BOX_WRITERS, "csv": table.write}[to.lower()]
+    write = {**_WRITERS, "csv": table.write}[to.lower()]
     taken, samples, has_splits = set(_MISLEADING_STEMS), [], is_split(dataset)
     with building(out) as folder:
         for sample in dataset.samples:
@@ -52,8 +59,8 @@ def write_dataset(dataset: Dataset, to: str, out: Path) -> Dataset:
             _write(folder / name, content)
             samples.append(replace(sample, name=name, path=out / name, split=split))
         written = replace(dataset, root=out, format=to.lower(), samples=tuple(samples))
-        for name, text in write(written):
-            _write(folder / name, text.encode())
+        for name, label in write(written):
+            _write(folder / name, label.encode() if isinstance(label, str) else label)
         if len({sample.group for sample in samples}) < len(samples):
             _write(
                 folder / "groups.csv", csv_text([("image", "group"), *((s.name, s.group) for s in samples)]).encode()

@@ -22,8 +22,8 @@ from blemish.data.documents import read_json
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
-LEARNS_FROM_BOXES = {"classify": False, "detect": True, "anomaly": False}
-"""For each task, whether its labels are boxes."""
+LEARNS_FROM_BOXES = {"classify": False, "detect": True, "anomaly": False, "segment": True}
+"""For each task, whether its labels are shapes around the defects: boxes, perhaps with outlines."""
 
 FEW_EXAMPLES = 10
 """With fewer images or boxes than this, a class is learned poorly and its figures mean little."""
@@ -119,6 +119,10 @@ class Sample:
         """Return the sample under another class, remembering the data's own."""
         return self if label == self.label else replace(self, label=label, source_label=self.source_label or self.label)
 
+    def with_class_only(self, name: str) -> "Sample":
+        """Return the sample with the shapes of one class."""
+        return replace(self, shapes=tuple(shape for shape in self.shapes if shape.label == name))
+
     def content(self) -> bytes:
         """Return the bytes of the encoded image."""
         return self.render() if self.render else image_content(self.path)
@@ -137,7 +141,7 @@ class Dataset:
     root: Path
     """The folder that the data set was read from."""
     task: TaskName
-    """What the labels teach: `classify` for one class for each image, or `detect` for boxes."""
+    """What the labels teach: `classify` for one class for each image, `detect` for boxes, `segment` for outlines."""
     format: str
     """The label format, such as `folders`, `voc` or `coco`. Several are joined with `+`."""
     classes: tuple[str, ...]
@@ -158,6 +162,11 @@ class Dataset:
         """Whether the labels are boxes around defects, and not one class for each image."""
         return LEARNS_FROM_BOXES[self.task]
 
+    @property
+    def has_outlines(self) -> bool:
+        """Whether every box has an outline too."""
+        return self.task == "segment"
+
     def summary(self) -> str:
         """Describe what was understood of the folder.
 
@@ -171,7 +180,7 @@ class Dataset:
         labels = _counted(len(self.classes), "class", "classes") + f" ({names})" * bool(names)
         if self.has_boxes:
             good = sum(not sample.shapes and not sample.has_dropped_shapes for sample in self.samples)
-            labels = f"boxes of {labels}, {_counted(good, 'good image')}"
+            labels = f"{'outlines' if self.has_outlines else 'boxes'} of {labels}, {_counted(good, 'good image')}"
         sizes = Counter(sample.split for sample in self.samples)
         splits = ", ".join(f"{split} {sizes[split]:,}" for split in SPLITS if sizes[split])
         left_out = len({problem.file for problem in self.problems if problem.kind in LEFT_OUT})

@@ -1,7 +1,9 @@
-"""Converting labelled boxes to pixels of the upright image, which may have been resized since it was labelled."""
+"""Converting labelled shapes to pixels of the upright image, which may have been resized since it was labelled."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+
+import numpy as np
 
 from blemish.core.arrays import Size
 from blemish.core.image_files import Header
@@ -76,14 +78,12 @@ def fitted(
         problems.append(Problem("repeated-box", label_file, "it has the same box twice", "Nothing is needed."))
     kept = []
     for shape in shapes:
-        x0, y0, x1, y1 = shape.corners
+        points = np.vstack((np.reshape(shape.corners, (2, 2)), shape.polygon))
         if is_unturned and not annotation.in_fractions:
-            x0, y0, x1, y1 = y0, x0, y1, x1
-            if header.orientation in (6, 7):
-                x0, x1 = size[0] - x1, size[0] - x0
-            if header.orientation in (7, 8):
-                y0, y1 = size[1] - y1, size[1] - y0
-        x0, y0, x1, y1 = x0 * across, y0 * down, x1 * across, y1 * down
+            is_mirrored = header.orientation in (6, 7), header.orientation in (7, 8)
+            points = np.where(is_mirrored, size - points[:, ::-1], points[:, ::-1])
+        points = points * (across, down)
+        (x0, y0), (x1, y1) = np.sort(points[:2], axis=0).tolist()
         inside = Shape(shape.label, max(0, x0), max(0, y0), min(width, x1), min(height, y1), shape.difficult)
         what = f"the {shape.label} box [{x0:g}, {y0:g}, {x1:g}, {y1:g}]"
         if inside.x1 <= inside.x0 or inside.y1 <= inside.y0:
@@ -93,5 +93,5 @@ def fitted(
         if max(-x0, -y0, x1 - width, y1 - height) > 0.5:
             message = f"{what} reaches outside the image and is clipped"
             problems.append(Problem("clipped-box", label_file, message, "Check that it belongs to this image."))
-        kept.append(inside)
+        kept.append(inside.with_outline(points[2:]) if shape.outline else inside)
     return tuple(kept)

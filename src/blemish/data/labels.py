@@ -9,7 +9,7 @@ from blemish.core.errors import BlemishError
 from blemish.data.classes import sounds_good
 from blemish.data.dataset import UNUSED_LABEL, Problem
 from blemish.data.documents import BrokenFileError
-from blemish.data.formats import coco, cvat, folders, label_studio, labelme, mask_boxes, table, voc, yolo
+from blemish.data.formats import coco, cvat, folders, label_studio, labelme, mask_labels, table, voc, yolo
 from blemish.data.formats.annotation import Annotation
 from blemish.data.inventory import Inventory, closeness, split_of, stem
 from blemish.data.mask_pairs import find_masks
@@ -131,7 +131,7 @@ def _masks_give_boxes(masks: Mapping[str, str], classes: Mapping[str, str], want
     """
     has_good = any(map(sounds_good, set(classes.values())))
     if wants_boxes is not None:
-        return wants_boxes or not (has_good or mask_boxes.could_be_classes(set(classes.values())))
+        return wants_boxes or not (has_good or mask_labels.could_be_classes(set(classes.values())))
     training = [image for image in classes if split_of(image) == "train"]
     defective = {image for image in training or classes if not sounds_good(classes[image])}
     if training and not defective:
@@ -140,7 +140,7 @@ def _masks_give_boxes(masks: Mapping[str, str], classes: Mapping[str, str], want
 
 
 def _read_masks(files: Inventory, labels: Labels, masks: Mapping[str, str], classes: Mapping[str, str]) -> None:
-    annotations, problems, name_list = mask_boxes.read(files, masks, classes)
+    annotations, problems, name_list = mask_labels.read(files, masks, classes)
     labels.formats.append("masks")
     labels.by_image = {annotation.image: annotation for annotation in annotations if annotation.image}
     labels.source = {photo: mask for mask, photo in masks.items()}

@@ -28,6 +28,7 @@ from blemish.data.formats.annotation import Annotation
 from blemish.data.inventory import Inventory, split_of
 from blemish.data.labels import FORMATS, Labels, read_labels
 from blemish.data.leftovers import sort_leftovers
+from blemish.data.outlines import with_outlines, without_outlines
 from blemish.data.problems import refuse_broken_labels, unreadable
 from blemish.data.spelling import garbled_names, unify_spellings
 from blemish.data.split_lists import listed_splits
@@ -46,6 +47,7 @@ _PROBLEM_NOTES = {
     "missing-image": "Labels whose image is missing",
     "labelled-twice": "Images with two labels that differ",
     "empty-box": "Boxes that have no area and are dropped",
+    "box-as-outline": "Images with a plain box among the outlines, all of which counts as defect",
 }
 
 
@@ -80,7 +82,7 @@ def scan_dataset(
     """Read all that can be read in a folder, and list everything else in `problems` and `ignored`.
 
     In a folder with no labels, every image is of the class `good`. `format` names the only labels to read, and
-    `task` says whether they are to give classes or boxes. Both are otherwise recognised.
+    `task` says whether they are to give classes, boxes or outlines. Both are otherwise recognised.
     """
     root = Path(folder)
     if format is not None and (format := format.strip().lower().replace("_", "-")) not in FORMATS:
@@ -117,13 +119,19 @@ def scan_dataset(
     found: TaskName = "detect" if has_boxes else "classify"
     dataset = Dataset(root, found, formats, (), samples, depth, tuple(problems), masks, tuple(map(spelled, ignored)))
     dataset = unify_spellings(dataset)
+    if has_boxes:
+        wants_outlines = task.lower() == "segment" if task else labels.formats == ["masks"]
+        dataset = with_outlines(dataset) if wants_outlines else without_outlines(dataset)
     if wants_boxes in (None, has_boxes):
         return dataset
     if has_boxes:
         return _with_classes_from_boxes(dataset, good or GOOD, may_mix=str(task).lower() == "anomaly")
     if any(problem.kind in REFUSED for problem in dataset.problems):
         return dataset  # the labels that were not understood may be the boxes
-    raise BlemishError(f"A detector needs boxes or masks, and {root} has one class for each image.")
+    needs = (
+        "A segmenter needs masks or polygons" if str(task).lower() == "segment" else "A detector needs boxes or masks"
+    )
+    raise BlemishError(f"{needs}, and {root} has one class for each image.")
 
 
 def _samples(

@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from blemish.core.arrays import Flags, Pixels, Window
+from blemish.core.arrays import Pixels
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import read_bytes, read_header, read_image
+from blemish.core.measurement import Region
+from blemish.data.class_maps import MOST_CLASSES
 
 Codes = NDArray[np.int32]
 """(H, W). A pixel's code is 0 for sound surface, a class number or grey level up to 255, or a colour as 0x1RRGGBB."""
@@ -22,7 +24,6 @@ Codes = NDArray[np.int32]
 COLOUR = 1 << 24
 
 _WHITE = 255
-_LARGEST_CLASS_NUMBER = 63
 _FEW_COLOURS = 16
 _EDGE_CONTRAST = 48
 _RINGING_REACH = 31  # pixels: JPEG disturbs the whole block that an edge lies in
@@ -122,7 +123,7 @@ def background_of(masks: Iterable[MaskImage]) -> int:
         codes, counts = np.unique(_packed(rim[None]), return_counts=True)
         votes[int(codes[counts.argmax()])] += 1
     commonest = max(votes, key=votes.__getitem__, default=0)
-    return 0 if commonest <= _LARGEST_CLASS_NUMBER else commonest
+    return 0 if commonest <= MOST_CLASSES else commonest
 
 
 def marked(mask: MaskImage, background: int = 0) -> Codes:
@@ -135,7 +136,7 @@ def marked(mask: MaskImage, background: int = 0) -> Codes:
     if not len(present):
         return np.zeros_like(codes)
     solid = np.unique(codes[drawn & (_contrast(mask.pixels) == 0)])
-    numbers = present[present <= _LARGEST_CLASS_NUMBER]
+    numbers = present[present <= MOST_CLASSES]
     if background == 0 and len(numbers) == len(present):
         return codes
     if background == 0 and present[len(numbers) :].tolist() == [_WHITE] and np.isin(numbers, solid).any():
@@ -173,9 +174,9 @@ def _thresholded(mask: MaskImage, background: int) -> Codes:
     return np.where(inside, pure[components], 0).astype(np.int32)
 
 
-def regions(codes: Codes) -> Iterator[tuple[int, Window]]:
-    """Yield the code and the box of each connected region. Pixels that touch at a corner are connected."""
+def regions(codes: Codes) -> Iterator[tuple[int, Region]]:
+    """Yield the code and the pixels of each connected region. Pixels that touch at a corner are connected."""
     for code in np.unique(codes[codes != 0]).tolist():
-        own: Flags = codes == code
-        for x, y, width, height, _ in cv2.connectedComponentsWithStats(own.view(np.uint8))[2][1:].tolist():
-            yield code, (x, y, x + width, y + height)
+        _, numbers, boxes, _ = cv2.connectedComponentsWithStats((codes == code).view(np.uint8))
+        for number, (x, y, width, height, _) in enumerate(boxes[1:].tolist(), 1):
+            yield code, Region(numbers[y : y + height, x : x + width] == number, x, y)

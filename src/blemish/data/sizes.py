@@ -1,10 +1,12 @@
 """Choosing a network's input size, tiles and strides from the sizes of the images and their boxes."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
-from blemish.core.arrays import Floats, Size
+from blemish.core.arrays import Floats, Size, evenly_spaced
+from blemish.core.polygons import area, perimeter
 from blemish.data.dataset import Dataset, Sample
 
 SIZE_STEP = 32
@@ -17,6 +19,8 @@ _VISIBLE_PIXELS = 8.0
 _VANISHING_PIXELS, _COMFORTABLE_PIXELS = 6.5, 16.0
 _WORTH_TILING = 1.5
 _FEWEST_BOXES_TO_JUDGE = 5
+_MEASURABLE_PIXELS = 3.0
+_WORTH_SHRINKING = 1.3
 
 
 def sides_in(sample: Sample, size: Size, label: str | None = None) -> list[tuple[float, float]]:
@@ -75,6 +79,17 @@ def natural_tile(dataset: Dataset, usual: int) -> int:
     if seen >= _VANISHING_PIXELS or shrinking < _WORTH_TILING:
         return 0
     return stepped(usual * max(1.0, seen * shrinking / _COMFORTABLE_PIXELS))
+
+
+def shrinking_for_outlines(dataset: Dataset, usual: int) -> float:
+    """Return by how much images may shrink, towards `usual` squared pixels, with thin defects still measurable."""
+    widths: dict[str, list[float]] = defaultdict(list)
+    for shape in (shape for sample in evenly_spaced(dataset.samples, 200) for shape in sample.shapes):
+        # Twice the area over the perimeter is a line's width, and half that of a disc.
+        widths[shape.label].append(2 * area(points := shape.polygon) / max(1.0, perimeter(points)))
+    thinnest = min((float(np.median(own)) for own in widths.values()), default=np.inf)
+    shrinking = min(float(np.sqrt(np.prod(typical_size(dataset), dtype=float))) / usual, thinnest / _MEASURABLE_PIXELS)
+    return shrinking if shrinking >= _WORTH_SHRINKING else 1.0
 
 
 def head_strides(dataset: Dataset, size: Size) -> tuple[int, ...]:

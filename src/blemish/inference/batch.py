@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_replaceable, common_folder, find_images, write_file
@@ -19,7 +20,7 @@ from blemish.data.dataset import content_digest
 from blemish.inference.executors import Source, fetched, spread
 from blemish.inference.model import Model, checked_score
 from blemish.inference.parts import part_of
-from blemish.inference.pictures import PictureFolder, save_heat_map, save_picture
+from blemish.inference.pictures import PictureFolder, save_mask, save_picture
 from blemish.inference.rows import Row, RowFile, Tally, appending
 
 _PART_COLUMNS = ("part", "verdict", "shots")
@@ -53,14 +54,15 @@ def predict_files(
 ) -> Tally:
     """Inspect image files and folders, and call `on_result` with each new result, in order.
 
-    Rows go to the file `out`, pictures to the folder `draw`, heat maps to the folder `masks`, and a verdict for each
-    part to the file `parts`. The tally that is returned includes the rows that a resumed file already had.
+    Rows go to the file `out`, pictures to the folder `draw`, masks or heat maps to the folder `masks`, and a verdict
+    for each part to the file `parts`. The tally that is returned includes the rows that a resumed file already had.
     """
     if resume and out is None:
         raise BlemishError("--resume goes on with a file of rows. Name it with --out.")
-    if masks is not None and not model.task.has_heat_map:
+    if masks is not None and not (model.task.has_heat_map or model.task.has_mask):
         raise BlemishError(
-            f"A model for {model.task.title} makes no masks or heat maps. Use --draw, or train with --task anomaly."
+            f"A model for {model.task.title} makes no masks or heat maps. Use --draw, or train with --task segment or "
+            "--task anomaly."
         )
     if parts is not None:
         _check_parts(model, parts, out, resume)
@@ -108,7 +110,11 @@ def predict_files(
 
 def _signature(model: Model) -> str:
     """Name the model file, and any option that changes what the model sees."""
-    options = {"tile": model.tile, "bit-depth": None if model.bit_depth == model.card.bit_depth else model.bit_depth}
+    options: dict[str, float | None] = {
+        "tile": model.tile,
+        "bit-depth": None if model.bit_depth == model.card.bit_depth else model.bit_depth,
+    }
+    options["mm-per-pixel"] = model.mm_per_pixel
     # Weights that are not exported yet have no file, but their card holds their own validation risks.
     checksum = model.checksum or content_digest(msgspec.json.encode(model.card))
     return " ".join((checksum, *(f"{name}={value}" for name, value in options.items() if value is not None)))
@@ -144,5 +150,7 @@ def _save_pictures(row: Row, drawing: Path | None, mask: Path | None) -> Row:
     if drawing and row.error is None:
         save_picture(row.plot(str(row.image)), drawing)
     if mask and row.extras.heat:
-        save_heat_map(row.extras.heat.render(), mask)
+        save_mask((255 * row.extras.heat.render().clip(0, 1)).round().astype(np.uint8), mask)
+    elif mask and row.mask is not None:
+        save_mask(row.mask, mask)
     return row

@@ -62,7 +62,7 @@ def _on_cluster(
         most = 0
         for chunk in _chunks(images):
             with _reporting_cluster_errors():
-                arguments = (content, model.bit_depth, model.tile, function, _OpaqueChunk(chunk))
+                arguments = (content, (model.bit_depth, model.tile, model.mm_per_pixel), function, _OpaqueChunk(chunk))
                 pending.append(client.submit(_run_chunk, *arguments, pure=False))
                 if len(pending) >= most and not pending[0].done():  # before each wait, since workers come and go
                     most = _CHUNKS_PER_THREAD * max(2, sum(client.nthreads().values()))
@@ -129,11 +129,11 @@ def _wait_for(client: Any, future: Any) -> Any:
 
 
 @lru_cache(maxsize=2)
-def _model(content: bytes, bit_depth: int | None, tile: int | None) -> Model:
-    return Model.parse(content, Path("model.onnx"), bit_depth, tile)
+def _model(content: bytes, bit_depth: int | None, tile: int | None, mm_per_pixel: float | None) -> Model:
+    return Model.parse(content, Path("model.onnx"), bit_depth, tile).at_scale(mm_per_pixel)
 
 
 def _run_chunk(
-    content: bytes, bit_depth: int | None, tile: int | None, function: BatchFunction[Outcome], chunk: _OpaqueChunk
+    content: bytes, options: tuple[Any, ...], function: BatchFunction[Outcome], chunk: _OpaqueChunk
 ) -> list[Outcome]:
-    return function(_model(content, bit_depth, tile), chunk.images)
+    return function(_model(content, *options), chunk.images)

@@ -59,6 +59,8 @@ class Model:
         if bit_depth not in (None, *BIT_DEPTHS):
             raise BlemishError(f"The bit depth must be one of {', '.join(map(str, BIT_DEPTHS))}, not {bit_depth}.")
         self.task = task_for(card)
+        self.mm_per_pixel: float | None = None
+        """The scale that was given in place of the model file's own, if any."""
         self.predictor = Predictor(self.task, engine, Tiler(card, tile), bit_depth or card.bit_depth)
 
     def changed(self, card: Card | None = None, bit_depth: int | None = None, tile: int | None = None) -> "Model":
@@ -66,6 +68,17 @@ class Model:
         tile = self.tile if tile is None else tile
         model = Model(card or self.card, self.engine, self.path, self.content, bit_depth or self.bit_depth, tile)
         model.known_images = self.known_images  # a model in PyTorch has no file to read them from again
+        model.mm_per_pixel = self.mm_per_pixel
+        return model
+
+    def at_scale(self, mm_per_pixel: float | None) -> "Model":
+        """Return the model for images with this many millimetres in a pixel. None keeps its own scale."""
+        if mm_per_pixel is None:
+            return self
+        rules = self.card.rules.changed({"mm_per_pixel": mm_per_pixel})
+        self.task.check_rules(rules)
+        model = self.changed(self.card.changed(rules=rules))
+        model.mm_per_pixel = mm_per_pixel
         return model
 
     @property

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, PngImagePlugin
 
-from blemish.core.arrays import Floats
+from blemish.core.arrays import Pixels
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_replaceable, replacing
 
@@ -53,11 +52,10 @@ def save_picture(image: Image.Image, path: Path) -> None:
         image.save(partial, quality=90, comment=_COMMENT)
 
 
-def save_heat_map(heat: Floats, path: Path) -> None:
-    """Save a heat map, (height, width), as a grey PNG in which 255 is 1. Only such a file is replaced."""
+def save_mask(levels: Pixels, path: Path) -> None:
+    """Save class numbers or levels of heat, (height, width), as a grey PNG. Only such a file is replaced."""
     check_replaceable(path, "a mask that Blemish wrote", _COMMENT, within=64)
     notes = PngImagePlugin.PngInfo()
     notes.add_text("Comment", _COMMENT)
     with replacing(path, durable=False) as partial:
-        levels = (255 * heat.clip(0, 1)).round().astype(np.uint8)
         Image.fromarray(levels).save(partial, "PNG", pnginfo=notes, compress_level=1)

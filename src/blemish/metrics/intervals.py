@@ -25,11 +25,12 @@ def wilson(rate: float, count: int) -> Interval:
     return max(0.0, min(rate, (centre - spread) / scale)), min(1.0, max(rate, (centre + spread) / scale))
 
 
-def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, count: int) -> dict[str, Interval]:
+def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, count: int | None) -> dict[str, Interval]:
     """Return a 95% interval for each figure, by resampling whole groups of images.
 
     `groups` (images,) numbers each image's group. `figures` takes (images,) counts of how often each was drawn.
     Resampling a flawless result gives an interval of no width, so each is at least Wilson's for `count` observations.
+    It is None for figures that are not shares.
     """
     rng = np.random.default_rng(0)
     group_count = int(groups.max()) + 1
@@ -40,7 +41,7 @@ def bootstrap(figures: Callable[[Floats], Mapping[str, float]], groups: Ints, co
     intervals = {}
     for name, value in figures(np.ones(len(groups))).items():
         low, high = np.percentile([draw[name] for draw in draws if name in draw], (2.5, 97.5))
-        floor = wilson(value, count)
+        floor = (value, value) if count is None else wilson(value, count)
         intervals[name] = min(float(low), floor[0]), max(float(high), floor[1])
     return intervals
 

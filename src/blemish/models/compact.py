@@ -130,23 +130,20 @@ class _Head(nn.Module):
         )
 
 
-class Compact(Network):
-    """The trunk, top-down neck and heads that the compact classifier and detector share.
+class TrunkAndNeck(Network):
+    """The trunk and the top-down neck that all compact networks share.
 
-    Dilated blocks at stride 32 see a whole crack, and the neck adds their features to the finer maps. Both networks
-    name their layers alike, so that one set of base weights starts either.
+    Dilated blocks at stride 32 see a whole crack, and the neck adds their features to the finer maps. All these
+    networks name their layers alike, so that one set of base weights starts any of them.
     """
 
-    def __init__(self, class_count: int, shape: CompactShape) -> None:
+    def __init__(self, shape: CompactShape) -> None:
         super().__init__()
         self.strides = tuple(sorted(shape.strides, reverse=True))
         self.trunk = Trunk(shape)
-        w, locates = self.trunk.widths, isinstance(self, Detector)
-        path = [stride for stride in (16, 8, 4) if stride >= min(self.strides)]
+        w, path = self.trunk.widths, [stride for stride in (16, 8, 4) if stride >= min(self.strides)]
         self.narrow = nn.ModuleDict({str(s): ConvNorm(w[2 * s], w[s], 1, activation=nn.ReLU()) for s in path})
         self.merge = nn.ModuleDict({str(s): _block(w[s], w[s]) for s in path})
-        self.heads = nn.ModuleDict({str(s): _Head(w[s], class_count, shape, locates) for s in self.strides})
-        self.class_layers = tuple(f"heads.{stride}.classify" for stride in self.strides)
 
     def levels(self, images: Tensor) -> dict[int, Tensor]:
         """Run the trunk and the neck, and return (B, channels, H / stride, W / stride) features by stride."""
@@ -161,12 +158,22 @@ class Compact(Network):
         rows, columns = levels[stride].shape[2:]  # an odd number of cells was rounded up on the way down
         return cast(Tensor, self.merge[str(stride)](levels[stride] + coarser[:, :, :rows, :columns]))
 
+    def early_stages(self) -> list[nn.Module]:
+        return list(self.trunk.stages)
+
+
+class Compact(TrunkAndNeck):
+    """A compact network with a head at each of its strides, which scores every cell."""
+
+    def __init__(self, class_count: int, shape: CompactShape) -> None:
+        super().__init__(shape)
+        w, locates = self.trunk.widths, isinstance(self, Detector)
+        self.heads = nn.ModuleDict({str(s): _Head(w[s], class_count, shape, locates) for s in self.strides})
+        self.class_layers = tuple(f"heads.{stride}.classify" for stride in self.strides)
+
     def cells(self, levels: dict[int, Tensor]) -> Tensor:
         """Run the heads on the result of `levels`, and return (B, cells, values), the coarsest stride first."""
         return torch.cat([head(levels[int(name)]) for name, head in self.heads.items()], 1)
-
-    def early_stages(self) -> list[nn.Module]:
-        return list(self.trunk.stages)
 
     def explained_layers(self) -> dict[str, nn.Module]:
         return {f"stride {name}": cast(_Head, head).body for name, head in self.heads.items()}

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -20,6 +20,7 @@ from blemish.models.base import Network
 from blemish.models.cbam import CBAM, Attention, no_attention, with_own_random_stream
 from blemish.models.compact import CompactClassifier, CompactDetector, CompactShape
 from blemish.models.repvgg import FAMILY, RepVGG
+from blemish.models.segmenter import CompactSegmenter
 
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -121,6 +122,10 @@ def _compact_anomaly(spec: ModelSpec, _pretrained: bool) -> Network:
     return CompactAnomaly(spec.class_count, _compact_shape(spec))
 
 
+def _compact_segmenter(spec: ModelSpec, _pretrained: bool) -> Network:
+    return _seeded_as_default(spec, lambda shape: CompactSegmenter(spec.class_count, replace(shape, strides=(4,))))
+
+
 def _repvgg(variant: str, spec: ModelSpec, pretrained: bool) -> Network:
     o, attention = spec.options, with_own_random_stream(spec.options.attention)
     network = RepVGG(
@@ -189,6 +194,7 @@ REGISTRY: dict[str, ModelEntry] = {
     "repvgg-cbam-s": _compact_entry("classify", 224, _compact_classifier),
     "yolo-cbam-s": _compact_entry("detect", 320, _compact_detector),
     "repvgg-bank-s": _compact_entry("anomaly", 448, _compact_anomaly),
+    "repvgg-mask-s": ModelEntry("segment", 512, _compact_segmenter, _options(cbam_stages=()), is_compact=True),
     **{f"repvgg-{variant}": _repvgg_entry(variant) for variant in FAMILY},
     "repvgg-b3g4-cbam": _repvgg_entry("b3g4", (1, 2, 3, 4)),
     "vgg16": _baseline(baselines.vgg, "vgg16"),

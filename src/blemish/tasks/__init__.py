@@ -7,8 +7,14 @@ from blemish.tasks.anomaly import AnomalyTask
 from blemish.tasks.base import Task
 from blemish.tasks.classify import ClassifyTask, GoodOnlyClassifyTask
 from blemish.tasks.detect import DetectTask
+from blemish.tasks.segment import SegmentTask
 
-TASKS: dict[str, type[Task[Any]]] = {"classify": ClassifyTask, "detect": DetectTask, "anomaly": AnomalyTask}
+TASKS: dict[str, type[Task[Any]]] = {
+    "classify": ClassifyTask,
+    "detect": DetectTask,
+    "anomaly": AnomalyTask,
+    "segment": SegmentTask,
+}
 
 
 def task_for(card: Card) -> Task[Any]:

@@ -56,6 +56,7 @@ class AnomalyTask(Task[Anomalies]):
         return None
 
     def check_rules(self, rules: Rules) -> None:
+        super().check_rules(rules)
         if rules.min_size:
             raise BlemishError("A heat map is too coarse to measure a defect. Train a detector to use --min-size.")
 

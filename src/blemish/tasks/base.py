@@ -1,5 +1,6 @@
 """What every task offers to prediction, calibration, evaluation and reports."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 
 from blemish.core.arrays import Floats, Ints, Size, Window
 from blemish.core.card import Calibration, Card, Rules
+from blemish.core.errors import BlemishError
 from blemish.core.heat_maps import HeatMap
 from blemish.core.results import Result
 from blemish.data.audit import Suspect
@@ -69,7 +71,7 @@ class Task(ABC, Generic[Prediction]):
     risk_meaning: ClassVar[str]
     """What the risk is, in words."""
     unit: ClassVar[str]
-    """What is counted for each class: "images" or "boxes"."""
+    """What is counted for each class: "images", "boxes" or "defects"."""
     metric: ClassVar[str]
     """The figure that validation and the INT8 gate go by."""
     class_figures: ClassVar[tuple[str, ...]]
@@ -84,6 +86,10 @@ class Task(ABC, Generic[Prediction]):
     """The highest novelty that is put down to a defect. Training images with defects leave little room for more."""
     has_heat_map: ClassVar[bool] = False
     """Whether its results have heat maps."""
+    has_mask: ClassVar[bool] = False
+    """Whether its results have masks, and its detections outlines and measurements."""
+    highest_pass: ClassVar[float] = math.inf
+    """The highest that the pass threshold may be, for a task that keeps some risks for review."""
     catch_all_class: ClassVar[str | None] = None
     """The class, if any, that stands for every kind of defect."""
 
@@ -116,6 +122,11 @@ class Task(ABC, Generic[Prediction]):
 
     def check_rules(self, rules: Rules) -> None:
         """Raise a `BlemishError` for a rule that this model cannot apply."""
+        if (rules.allow or rules.mm_per_pixel) and not self.has_mask:
+            raise BlemishError(
+                f"A model for {self.title} measures nothing, so it takes no --allow or --mm-per-pixel. Train one on "
+                "masks or polygons, with --task segment."
+            )
 
     # Prediction
 
@@ -151,6 +162,10 @@ class Task(ABC, Generic[Prediction]):
         return None
 
     # Comparing with labels
+
+    def is_defective(self, sample: Sample) -> bool:
+        """Return whether a sample's labels, in the model's classes, make it a part that should not pass."""
+        return any(label != self.card.good_class for label in sample.labels)
 
     @abstractmethod
     def score(self, images: Sequence[Scored[Prediction]], classes: Sequence[str]) -> Scores:

@@ -40,6 +40,7 @@ class ClassifyTask(Task[Floats]):
         return 0.5
 
     def check_rules(self, rules: Rules) -> None:
+        super().check_rules(rules)
         if rules.min_size:
             raise BlemishError("A classifier finds no boxes, so it has no smallest size. Train a detector for that.")
         if rules.region != self.card.rules.region:

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from blemish.core.arrays import Floats, Ints, Pixels, Size
 from blemish.training.plan import Augmentation
 
-Labelled = tuple[Pixels, Floats]
-"""An image and its boxes (N, 5): corners in pixels, then the class index."""
+Labelled = tuple[Pixels, NDArray[Any]]
+"""An image and its boxes, (N, 5): corners in pixels, then the class index. For a segmenter, its class map, (H, W)."""
 
 _TURNED_SHARE = 0.5
 _SHIFT = 0.1
+_ON_A_DEFECT = 0.6
 
 
 def augment_image(pixels: Pixels, settings: Augmentation, rng: np.random.Generator) -> Pixels:
@@ -43,6 +45,25 @@ def augment_boxes(
         share = rng.uniform(0.4, 0.6)
         return cast(Pixels, cv2.addWeighted(pixels, share, other, 1 - share, 0)), np.concatenate((boxes, more))
     return pixels, boxes
+
+
+def augment_crop(source: Labelled, size: Size, settings: Augmentation, rng: np.random.Generator) -> Labelled:
+    """Return a randomly changed crop of an image and of its class map. Most crops are placed to show a defect."""
+    pixels, numbers = source
+    sides, extent, linear = np.array(pixels.shape[1::-1], float), np.array(size), _random_linear(settings, rng)[0]
+    centre = rng.random(2) * sides
+    if rng.random() < _ON_A_DEFECT and (marked := cv2.findNonZero(numbers)) is not None:
+        places = marked.reshape(-1, 2)
+        classes = numbers[places[:, 1], places[:, 0]]
+        # The class is drawn first, so that a pinhole is shown as often as the stain beside it.
+        centre = rng.choice(places[classes == rng.choice(np.unique(classes))]) + rng.uniform(-0.4, 0.4, 2) * extent
+    margin = np.minimum(extent / np.hypot(*linear), sides) / 2
+    matrix = _index_matrix(linear, extent / 2 - linear @ centre.clip(margin, sides - margin))
+    warped, numbers = (
+        cv2.warpAffine(each, matrix, size, flags=flags, borderMode=cv2.BORDER_REFLECT)
+        for each, flags in ((pixels, cv2.INTER_LINEAR), (numbers, cv2.INTER_NEAREST))
+    )
+    return _relit(cast(Pixels, warped), settings, rng), numbers
 
 
 class Piece(NamedTuple):
@@ -83,6 +104,10 @@ def compose(pieces: Sequence[Piece], size: Size, settings: Augmentation, rng: np
 def transposed(labelled: Labelled, turned_classes: Ints) -> Labelled:
     """Transpose an image and its boxes, which with a flip is a quarter turn. `turned_classes` maps the classes."""
     pixels, boxes = labelled
+    if boxes.dtype == np.uint8:  # a class map
+        return cast(Pixels, cv2.transpose(pixels)), np.append(0, 1 + turned_classes).astype(np.uint8)[
+            cv2.transpose(boxes)
+        ]
     turned = np.column_stack((boxes[:, (1, 0, 3, 2)], turned_classes[boxes[:, 4].astype(int)]))
     return cast(Pixels, cv2.transpose(pixels)), turned
 
@@ -91,14 +116,17 @@ def _piece(
     source: Labelled, window: tuple[int, int, int, int], settings: Augmentation, rng: np.random.Generator
 ) -> Piece:
     sides, extent = np.array(source[0].shape[1::-1], float), np.subtract(window[2:], window[:2])
-    scales = (1 + settings.zoom) ** rng.uniform(-1, 1) * (1 + settings.aspect) ** (
-        rng.uniform(-0.5, 0.5) * np.array((1, -1))
-    )
-    linear = _flips(settings, rng) * scales
-    if rng.random() < _TURNED_SHARE:
-        linear = _rotation(settings.rotation, rng) @ linear
+    linear, scales = _random_linear(settings, rng)
     slack = np.abs(sides * scales - extent) / 2 + _SHIFT * extent * (settings.zoom > 0)
     return Piece(source, window, linear, extent / 2 + rng.uniform(-1, 1, 2) * slack - linear @ sides / 2)
+
+
+def _random_linear(settings: Augmentation, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return a random zoom, flip and rotation as a matrix, (2, 2), and the zoom along each axis alone, (2,)."""
+    zoom, aspect = (1 + settings.zoom) ** rng.uniform(-1, 1), rng.uniform(-0.5, 0.5) * np.array((1, -1))
+    scales = zoom * (1 + settings.aspect) ** aspect
+    linear = _flips(settings, rng) * scales
+    return _rotation(settings.rotation, rng) @ linear if rng.random() < _TURNED_SHARE else linear, scales
 
 
 def seen_in(boxes: Floats, linear: Floats, offset: Floats, window: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import msgspec
 from msgspec import Meta
 
-from blemish.core.card import MAX_OVERKILL, Rules, Thresholds
+from blemish.core.card import MAX_OVERKILL, Limits, Rules, Thresholds
 from blemish.core.errors import BlemishError
 from blemish.core.results import TaskName
 from blemish.data.documents import read_toml
@@ -19,7 +19,7 @@ SHIPPED = Path(__file__).with_name("configs")
 Optimiser = Literal["muon", "adamw", "adam"]
 
 _Struct = TypeVar("_Struct")
-_NO_RULES = {"region": (), "min_size": {}, "part_pattern": ""}
+_NO_RULES: dict[str, Any] = {"region": (), "min_size": {}, "part_pattern": "", "mm_per_pixel": 0, "allow": {}}
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Positive = Annotated[float, Meta(gt=0, lt=1e9)]
@@ -76,18 +76,21 @@ class RuleSettings(_Settings, kw_only=True, frozen=True):
     region: tuple[int, ...] | None = None
     min_size: dict[str, float] | None = None
     part_pattern: str | None = None
+    mm_per_pixel: float | None = None
+    allow: dict[str, Limits] | None = None
 
     def over(self, inherited: Rules) -> "RuleSettings":
         """Return these settings with each one that was not given taken from `inherited`."""
-        return RuleSettings(
-            region=(inherited.region or ()) if self.region is None else self.region,
-            min_size=inherited.min_size if self.min_size is None else self.min_size,
-            part_pattern=(inherited.part_pattern or "") if self.part_pattern is None else self.part_pattern,
-        )
+        rules = msgspec.structs.asdict(self._applied_to(inherited))
+        return RuleSettings(**{name: value or _NO_RULES[name] for name, value in rules.items()})
 
     def in_force(self) -> Rules:
         """Return the rules as a model file holds them."""
-        return _converted({name: value for name, value in msgspec.to_builtins(self).items() if value}, Rules)
+        return self._applied_to(Rules())
+
+    def _applied_to(self, rules: Rules) -> Rules:
+        given = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+        return rules.changed({name: value or getattr(Rules(), name) for name, value in given.items()})
 
 
 class SharedSettings(_Settings, kw_only=True, frozen=True):

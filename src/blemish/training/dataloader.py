@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     pixels: Tensor
     """The images, (B, H, W, 3) uint8."""
     targets: Tensor
-    """Class indices, (B,), or corners and class, (B, most boxes, 5), padded with -1."""
+    """What the task's `targets` gives, with one row for each image."""
 
 
 class BatchSource(Protocol):

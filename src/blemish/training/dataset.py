@@ -1,4 +1,4 @@
-"""Decoded images at the network's input size, with their boxes."""
+"""Decoded images at the network's input size, with their labels."""
 
 from collections import defaultdict, deque
 from itertools import takewhile
@@ -8,6 +8,7 @@ import numpy as np
 from blemish.core.arrays import Pixels, Size
 from blemish.core.images import cut_out, read_image, resize
 from blemish.core.threads import map_ahead
+from blemish.data.class_maps import class_map
 from blemish.data.dataset import Dataset
 from blemish.training.augment import Labelled
 
@@ -50,8 +51,10 @@ class ImageDataset:
         deque(map_ahead(self.pixels, takewhile(lambda _: len(self._cache) < self._room, wanted)), maxlen=0)
 
     def labelled(self, index: int) -> Labelled:
-        """Return one image with its boxes, (N, 5), both scaled to the input size."""
+        """Return one image with its boxes, (N, 5), or with its class map, both scaled to the input size."""
         sample = self.dataset.samples[index]
+        if self.dataset.has_outlines:
+            return self.pixels(index), class_map(sample, self.dataset.classes, self.size)
         boxes = sample.boxes(self.dataset.classes)
         scale = np.tile(np.divide(self.size, sample.size), 2)
         return self.pixels(index), np.column_stack((boxes.corners * scale, boxes.classes))

@@ -22,7 +22,8 @@ def _key(name: str) -> str:
 
 def _label_digest(sample: Sample) -> str:
     boxes = sorted((s.label, *(round(float(x), 2) for x in s.corners), bool(s.difficult)) for s in sample.shapes)
-    return content_digest(msgspec.json.encode((sample.label, boxes, sample.split)))
+    outlines = b"".join(sorted(shape.outline for shape in sample.shapes))
+    return content_digest(msgspec.json.encode((sample.label, boxes, sample.split)) + outlines)
 
 
 def check_unchanged(dataset: Dataset, recorded: Fingerprint, known_names: Iterable[str] = ()) -> None:

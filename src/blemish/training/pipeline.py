@@ -6,6 +6,8 @@ from pathlib import Path
 
 from blemish.core.errors import BlemishError
 from blemish.core.logs import get_logger
+from blemish.data.dataset import LEARNS_FROM_BOXES
+from blemish.models import registry
 from blemish.training import planner, preparation
 from blemish.training.config import Config
 from blemish.training.distributed import process_group
@@ -61,6 +63,9 @@ def make_plan(config: Config, hardware: Hardware) -> tuple[Plan, TrainingData]:
     model, config = config.model, planner.with_start(config)
     weights = earlier_run(config.start, model)
     earlier = weights.metadata if weights else None
+    network = config.model or (earlier.spec.name if earlier else None)
+    if network and config.task is None and LEARNS_FROM_BOXES[task := registry.entry(network).task]:
+        config = config.changed(task=task)  # masks and polygons give boxes or outlines, whichever the network needs
     loaded = preparation.load_data(config)
     logger.info(loaded.summary())
     if earlier and config.classes is None:

@@ -1,6 +1,6 @@
 """From a config to a plan: settling each choice that the user left open, from the data, network and machine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from blemish.core.files import matched
 from blemish.core.logs import get_logger
 from blemish.data.classes import named
 from blemish.data.dataset import Dataset
-from blemish.data.sizes import natural_size, stepped, typical_size, with_long_side
+from blemish.data.sizes import stepped, typical_size, with_long_side
 from blemish.inference.model_file import located
 from blemish.inference.tiling import check_tile, tile_shaped_like
 from blemish.models import registry
@@ -63,16 +63,20 @@ def inherited_classes(dataset: Dataset, card: Card) -> dict[str, str] | None:
 
 def inherit(config: Config, dataset: Dataset, earlier: Card) -> Config:
     """Take each target and rule that was not given from the starting model, and likewise its way of grouping."""
-    sizes = {
-        own: size
-        for name, size in earlier.rules.min_size.items()
-        if (own := named((config.classes or {}).get(name, name), dataset.classes) or named(name, dataset.classes))
-    }
+
+    def renamed(by_class: Mapping[str, _Value]) -> dict[str, _Value]:
+        return {
+            own: rule
+            for name, rule in by_class.items()
+            if (own := named((config.classes or {}).get(name, name), dataset.classes) or named(name, dataset.classes))
+        }
+
+    rules = earlier.rules.changed({"min_size": renamed(earlier.rules.min_size), "allow": renamed(earlier.rules.allow)})
     # Version 0.1 stored the part pattern as the group pattern too.
     pattern = earlier.group_pattern if earlier.group_pattern != earlier.rules.part_pattern else None
     if config.group_pattern is None and any(matched(pattern, sample.name) for sample in dataset.samples):
         config = config.changed(group_pattern=pattern)
-    return config.with_targets(earlier.thresholds, msgspec.structs.replace(earlier.rules, min_size=sizes))
+    return config.with_targets(earlier.thresholds, rules)
 
 
 def plan_data(config: Config, task: TrainingTask, dataset: Dataset, earlier: RunMetadata | None) -> DataPlan:
@@ -226,7 +230,7 @@ def _input_size(
     wanted: int | Sequence[int] | None, entry: registry.ModelEntry, task: TrainingTask, views: Dataset
 ) -> Size:
     if wanted is None:
-        wanted = natural_size(views, task.usual_side) if entry.is_compact else (entry.side, entry.side)
+        wanted = task.natural_size(views) if entry.is_compact else (entry.side, entry.side)
     elif isinstance(wanted, int):
         wanted = with_long_side(views, wanted) if entry.is_compact else (wanted, wanted)
     return stepped(wanted[0]), stepped(wanted[1])

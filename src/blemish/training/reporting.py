@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from blemish.data.dataset import SPLITS, Dataset, Shape
+from blemish.data.formats.annotation import masked
+from blemish.data.masks import regions
 from blemish.data.split import some
 from blemish.report.model_report import TrainingSummary
 from blemish.report.pages import Thumbnail, jpeg_uri
@@ -49,8 +51,11 @@ def _preview(training: Dataset, task: TrainingTask, plan: Plan) -> list[Thumbnai
     source, rng = AugmentedBatches(ImageDataset(shown, size), task, plan), np.random.default_rng(plan.seed)
     preview, names = [], (*training.classes, "generated")
     for index, sample in enumerate(shown.samples):
-        pixels, boxes = source.augmented(index, rng)
-        shapes = [Shape(names[int(label)], x0, y0, x1, y1) for x0, y0, x1, y1, label in boxes.tolist()]
+        pixels, labels = source.augmented(index, rng)
+        if training.has_outlines:
+            shapes = [masked(names[number - 1], *region) for number, region in regions(labels)]
+        else:
+            shapes = [Shape(names[int(label)], x0, y0, x1, y1) for x0, y0, x1, y1, label in labels.tolist()]
         preview.append(
             Thumbnail(jpeg_uri(pixels), (pixels.shape[1], pixels.shape[0]), sample.label or "", truth=shapes)
         )

@@ -26,7 +26,7 @@ def reserve_for_finishing(trainer: Trainer, data: TrainingData, exports: bool) -
     validation = len(dataset.subset("val").samples)
 
     size, completing = trainer.plan.size, data.task.views_to_complete(dataset, trainer.plan.size, tiles)
-    crops_per_view = max(1, math.prod(size) / min(data.task.crop_side, *size) ** 2) if completing else 1
+    crops_per_view = max(1, math.prod(size) / data.task.pixels_in_training(size))
 
     def last_validation(pace: float) -> float:
         return 1.0 + len(trainer.validation) * (pace / 2 + data.decoding_seconds) + completing * pace / 3

@@ -8,6 +8,7 @@ import numpy as np
 from blemish.core.arrays import Size, Window
 from blemish.core.card import Card
 from blemish.core.errors import BlemishError
+from blemish.core.polygons import rasterised
 from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.sizes import typical_size
 from blemish.data.split import lot
@@ -43,9 +44,18 @@ def with_tiling(card: Card, training: Dataset, tile: Size | None) -> Card:
 
 
 def cropped(sample: Sample, window: Window) -> Sample:
-    """Return the sample as seen through a window, with the boxes that still show."""
+    """Return the sample as seen through a window, with the shapes that still show."""
     size, shapes = (window[2] - window[0], window[3] - window[1]), []
-    if sample.shapes:
+    if sample.shapes and sample.shapes[0].outline:
+        moved = (
+            Shape(shape.label, *np.subtract(shape.corners, window[:2] * 2).tolist()).with_outline(
+                shape.polygon - window[:2]
+            )
+            for shape in sample.shapes
+            if shape.x0 < window[2] and shape.x1 > window[0] and shape.y0 < window[3] and shape.y1 > window[1]
+        )
+        shapes = [shape for shape in moved if rasterised(shape.polygon, (0, 0, *size)).any()]
+    elif sample.shapes:
         boxes = np.array([(*shape.corners, index) for index, shape in enumerate(sample.shapes)], float)
         seen = seen_in(boxes, np.eye(2), -np.array(window[:2], float), np.array(size, float))
         shapes = [Shape(sample.shapes[int(index)].label, x0, y0, x1, y1) for x0, y0, x1, y1, index in seen.tolist()]

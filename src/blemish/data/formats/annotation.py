@@ -1,15 +1,21 @@
 """What a reader takes from a label file, before it is checked against the image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from blemish.core.arrays import Size
+import cv2
+import numpy as np
+
+from blemish.core.arrays import Flags, Floats, Size
+from blemish.core.polygons import joined, traced
 from blemish.data.dataset import Shape, Split
 from blemish.data.documents import BrokenFileError
 
 LINE_THICKNESS = 4.0
 """The thickness in pixels of a line or point, which would otherwise have no area."""
+
+_CIRCLE_POINTS = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,20 +48,66 @@ def enclosing(label: str, points: Sequence[Sequence[float]], thickness: float = 
     return Shape(label, min(xs) - grow_x, min(ys) - grow_y, max(xs) + grow_x, max(ys) + grow_y, difficult)
 
 
+def polygon(label: str, points: Sequence[Sequence[float]]) -> Shape:
+    """Return the shape inside a closed line of (x, y) points."""
+    return enclosing(label, points).with_outline(points)
+
+
+def stroke(
+    label: str, points: Sequence[Sequence[float]], is_joined: bool = True, thickness: float = LINE_THICKNESS
+) -> Shape:
+    """Return the shape of a line through (x, y) points, or of the points alone."""
+    box, half = enclosing(label, points, thickness), thickness / 2
+    path = np.array([point for point, before in zip(points, [None, *points], strict=False) if point != before], float)
+    if not is_joined or len(path) == 1:
+        return box.with_outline(joined([point + half * _circle() for point in path]))
+    steps = np.diff(path, axis=0)
+    normals = half * steps[:, ::-1] * (1, -1) / np.hypot(*steps.T)[:, None]
+    ends, sideways = np.stack((path[:-1], path[1:]), 1).reshape(-1, 2), normals.repeat(2, 0)
+    return box.with_outline(np.concatenate((ends + sideways, (ends - sideways)[::-1])))
+
+
+def masked(label: str, pixels: Flags, x: float = 0, y: float = 0) -> Shape:
+    """Return the shape of the pixels in a mask, (height, width), whose corner lies at `x` and `y`."""
+    left, top, width, height = cv2.boundingRect(pixels.view(np.uint8))
+    if not width:
+        return enclosing(label, [(x, y)])  # loading names it, as a shape without area
+    return polygon(
+        label, (traced(pixels[top : top + height, left : left + width]) + np.array((x + left, y + top))).tolist()
+    )
+
+
+def with_outline_of(box: Shape, read: Callable[[], Shape]) -> Shape:
+    """Return a box with the outline of the shape that `read` gives.
+
+    If that is broken, the box still serves a detector. Its outline is then NaN, which a segmenter refuses.
+    """
+    try:
+        return box._replace(outline=read().outline)
+    except BrokenFileError:
+        return box.with_outline([(math.nan, math.nan)])
+
+
+def _circle() -> Floats:
+    angles = np.linspace(0, 2 * np.pi, _CIRCLE_POINTS, endpoint=False)
+    return np.column_stack((np.cos(angles), np.sin(angles)))
+
+
 def turned(shape: Shape, degrees: float, is_ellipse: bool = False) -> Shape:
-    """Return the box around a rectangle, or around the ellipse inside it, after a rotation about its centre."""
+    """Return a rectangle, or the ellipse inside it, after a clockwise rotation about its centre."""
     if not math.isfinite(degrees):
         raise BrokenFileError("a rotation is not finite")
-    if not degrees:
+    if not degrees and not is_ellipse:
         return shape
-    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     x, y = (shape.x0 + shape.x1) / 2, (shape.y0 + shape.y1) / 2
     a, b = shape.x1 - x, shape.y1 - y
     if is_ellipse:
-        across, down = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
+        across, down, rim = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos), _circle() * (a, b)
     else:
-        across, down = a * cos + b * sin, a * sin + b * cos
-    return enclosing(shape.label, [(x - across, y - down), (x + across, y + down)], difficult=shape.difficult)
+        across, down, rim = abs(a * cos) + abs(b * sin), abs(a * sin) + abs(b * cos), shape.polygon - (x, y)
+    box = enclosing(shape.label, [(x - across, y - down), (x + across, y + down)], difficult=shape.difficult)
+    return box.with_outline(rim @ np.array(((cos, sin), (-sin, cos))) + (x, y))
 
 
 def pairs(values: Sequence[float]) -> list[Sequence[float]]:

@@ -7,13 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from blemish.core.arrays import Size
 from blemish.core.errors import UnreadableImageError
 from blemish.core.image_files import read_bytes, read_header
-from blemish.data.dataset import Dataset, Sample
+from blemish.core.polygons import area, joined
+from blemish.data.dataset import Dataset, Sample, Shape
 from blemish.data.documents import BrokenFileError, number, opening, read_json
-from blemish.data.formats.annotation import Annotation, declared, enclosing, pairs, turned
+from blemish.data.formats.annotation import (
+    Annotation,
+    declared,
+    enclosing,
+    masked,
+    pairs,
+    polygon,
+    turned,
+    with_outline_of,
+)
+from blemish.data.formats.rle import decode_runs, unpack_coco_runs
 from blemish.data.inventory import Inventory, split_in_file_name
 
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
@@ -37,6 +49,11 @@ class _Object(msgspec.Struct, gc=False):
     bbox: list[float] | None = None
     segmentation: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
     attributes: Any = None
+
+
+class _Runs(msgspec.Struct):
+    size: tuple[int, int]
+    counts: list[int] | str
 
 
 class _File(msgspec.Struct):
@@ -86,10 +103,11 @@ def read(files: Inventory, name: str) -> Iterator[Annotation]:
             size, stretch = (size[1], size[0]), size[1] / size[0]
         boxes = []
         for item in shapes[str(image.id)]:
-            points = _points(item)
-            shape = enclosing(names[str(item.category_id)], points)
+            shape = _shape(names[str(item.category_id)], item)
             if stretch != 1 and _has_outline(item):
-                shape = enclosing(shape.label, [(x * stretch, y / stretch) for x, y in points])
+                factors = np.array((stretch, 1 / stretch))
+                box = enclosing(shape.label, (np.reshape(shape.corners, (2, 2)) * factors).tolist())
+                shape = box.with_outline(shape.polygon * factors)
             boxes.append(turned(shape, _rotation(item)))
         yield Annotation(found, image.file_name, boxes, declared_size=size, split=split_in_file_name(name))
 
@@ -126,15 +144,27 @@ def _rotation(item: _Object) -> float:
     return number(str(degrees), "a rotation") if degrees and not _has_outline(item) else 0
 
 
-def _points(item: _Object) -> list[Any]:
+def _shape(label: str, item: _Object) -> Shape:
+    """Return an object's box, with the outline of its polygons or its run-length mask if it has either."""
     if item.bbox and len(item.bbox) == 4:
         x, y, width, height = item.bbox
-        return [(x, y), (x + width, y + height)]
+        box = enclosing(label, [(x, y), (x + width, y + height)])
+        return with_outline_of(box, lambda: _outlined(label, item)) if _has_outline(item) else box
+    return _outlined(label, item)
+
+
+def _outlined(label: str, item: _Object) -> Shape:
     try:
-        polygons = msgspec.json.decode(item.segmentation, type=list[list[float]])
+        found = msgspec.json.decode(item.segmentation, type=list[list[float]] | _Runs)
     except msgspec.DecodeError:
-        raise BrokenFileError(f"an object in image {item.image_id} has neither a box nor a polygon") from None
-    return [point for polygon in polygons for point in pairs(polygon)]
+        found = []
+    if not (found and (isinstance(found, _Runs) or any(found))):
+        raise BrokenFileError(f"an object in image {item.image_id} has neither a box nor a polygon")
+    if isinstance(found, _Runs):
+        runs = unpack_coco_runs(found.counts) if isinstance(found.counts, str) else found.counts
+        return masked(label, np.ascontiguousarray(decode_runs(runs, *found.size[::-1]).T))  # they go down the columns
+    pieces = [polygon(label, pairs(values)).polygon for values in found if values]
+    return polygon(label, joined(pieces).tolist())
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
@@ -156,8 +186,9 @@ def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
                         "image_id": image_id,
                         "category_id": ids[shape.label],
                         "bbox": [shape.x0, shape.y0, width, height],
-                        "area": width * height,
+                        "area": area(shape.polygon) if shape.outline else width * height,
                         "iscrowd": 0,
+                        **({"segmentation": [shape.polygon.round(3).ravel().tolist()]} if shape.outline else {}),
                     }
                 )
         categories = [{"id": number, "name": name} for name, number in ids.items()]

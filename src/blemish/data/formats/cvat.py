@@ -4,9 +4,21 @@ import posixpath
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
+from blemish.core.arrays import Flags
 from blemish.data.dataset import Shape
 from blemish.data.documents import BrokenFileError, number, opening, read_xml
-from blemish.data.formats.annotation import LINE_THICKNESS, Annotation, declared, enclosing, pairs, turned
+from blemish.data.formats.annotation import (
+    Annotation,
+    declared,
+    enclosing,
+    masked,
+    pairs,
+    polygon,
+    stroke,
+    turned,
+    with_outline_of,
+)
+from blemish.data.formats.rle import decode_runs
 from blemish.data.inventory import Inventory, split_named
 
 
@@ -46,10 +58,11 @@ def _shape(element: Element) -> Shape:
     label = element.get("label", "")
     if element.tag in ("polygon", "polyline", "points"):
         points = [[number(v, "a point") for v in point.split(",")] for point in element.get("points", "").split(";")]
-        return enclosing(label, points, 0 if element.tag == "polygon" else LINE_THICKNESS)
+        return polygon(label, points) if element.tag == "polygon" else stroke(label, points, element.tag == "polyline")
     if element.tag == "mask":
         left, top, width, height = values("left", "top", "width", "height")
-        return enclosing(label, [(left, top), (left + width, top + height)])
+        box = enclosing(label, [(left, top), (left + width, top + height)])
+        return with_outline_of(box, lambda: masked(label, _pixels(element, int(width), int(height)), left, top))
     if element.tag == "ellipse":
         x, y, a, b = values("cx", "cy", "rx", "ry")
         corners = [x - a, y - b, x + a, y + b]
@@ -59,3 +72,7 @@ def _shape(element: Element) -> Shape:
         raise BrokenFileError(f"<{element.tag}> shapes cannot be read as boxes")
     degrees = number(element.get("rotation", "0"), "rotation")
     return turned(enclosing(label, pairs(corners)), degrees, element.tag == "ellipse")
+
+
+def _pixels(mask: Element, width: int, height: int) -> Flags:
+    return decode_runs([int(number(run, "a run of a <mask>")) for run in mask.get("rle", "").split(",")], height, width)

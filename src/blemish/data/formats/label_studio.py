@@ -12,7 +12,7 @@ import msgspec
 from blemish.core.files import is_image_name
 from blemish.data.dataset import Shape
 from blemish.data.documents import BrokenFileError, find_table, opening, read_json
-from blemish.data.formats.annotation import LINE_THICKNESS, Annotation, enclosing, turned
+from blemish.data.formats.annotation import Annotation, enclosing, polygon, stroke, turned
 from blemish.data.inventory import Inventory, split_in_file_name
 
 _JSON_KEY = re.compile(r'"(annotation_id|annotator|original_width|from_name|completed_by|file_upload)"\s*:')
@@ -146,7 +146,7 @@ def _class_of(value: dict[str, Any]) -> str:
 
 
 def _shape(label: str, region: _Region) -> Shape:
-    """Return the box around a region, in fractions of the image. Rotations are worked out in pixels."""
+    """Return the shape of a region, in fractions of the image. Rotations are worked out in pixels."""
     if region.rle:
         raise BrokenFileError("brush strokes are not read; draw boxes or polygons, or save the strokes as masks")
     if region.rotation and not (region.original_width and region.original_height):
@@ -156,15 +156,17 @@ def _shape(label: str, region: _Region) -> Shape:
     x, y = (region.x or 0) * across, region.y * down
     if region.points:
         enclosing(label, region.points)  # refuses points that are not pairs
-        shape = enclosing(label, [(px * across, py * down) for px, py in region.points])
+        shape = polygon(label, [(px * across, py * down) for px, py in region.points])
     elif region.radius_x is not None:
         a, b = region.radius_x * across, region.radius_y * down
         shape = turned(enclosing(label, [(x - a, y - b), (x + a, y + b)]), region.rotation, is_ellipse=True)
     elif region.height is None:
-        shape = enclosing(label, [(x, y)], LINE_THICKNESS)
+        shape = stroke(label, [(x, y)])
     else:
         # A rectangle turns clockwise about its first corner.
         cos, sin = math.cos(math.radians(region.rotation)), math.sin(math.radians(region.rotation))
-        offsets = [(dx, dy) for dx in (0, region.width * across) for dy in (0, region.height * down)]
-        shape = enclosing(label, [(x + dx * cos - dy * sin, y + dx * sin + dy * cos) for dx, dy in offsets])
-    return Shape(label, shape.x0 / width, shape.y0 / height, shape.x1 / width, shape.y1 / height)
+        offsets = Shape(label, 0, 0, region.width * across, region.height * down).polygon.tolist()
+        corners = [(x + dx * cos - dy * sin, y + dx * sin + dy * cos) for dx, dy in offsets]
+        shape = (polygon if region.rotation else enclosing)(label, corners)
+    box = Shape(label, shape.x0 / width, shape.y0 / height, shape.x1 / width, shape.y1 / height)
+    return box.with_outline(shape.polygon / (width, height)) if shape.outline else box

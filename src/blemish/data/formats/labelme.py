@@ -1,5 +1,6 @@
 """LabelMe: one JSON file per image, old or new, with the image beside it or inside it."""
 
+import base64
 import math
 import re
 from collections.abc import Iterator
@@ -7,9 +8,22 @@ from typing import Any
 
 import msgspec
 
+from blemish.core.arrays import Flags
+from blemish.core.errors import UnreadableImageError
+from blemish.core.images import read_image
 from blemish.data.dataset import Dataset, Shape
 from blemish.data.documents import BrokenFileError, opening, read_json
-from blemish.data.formats.annotation import LINE_THICKNESS, Annotation, declared, enclosing, label_path
+from blemish.data.formats.annotation import (
+    Annotation,
+    declared,
+    enclosing,
+    label_path,
+    masked,
+    polygon,
+    stroke,
+    turned,
+    with_outline_of,
+)
 from blemish.data.inventory import Inventory
 
 _LABELME_KEY = re.compile(r'"(shapes|imageData|imagePath)"\s*:')
@@ -19,6 +33,7 @@ class _Drawing(msgspec.Struct):
     label: str | int
     points: list[list[float]]
     shape_type: str | None = None
+    mask: str | None = None
 
 
 class _File(msgspec.Struct, rename="camel"):
@@ -64,14 +79,23 @@ def _shape(drawing: _Drawing) -> Shape:
         if [len(point) for point in points] != [2, 2]:
             raise BrokenFileError("a circle needs its centre and one point on its rim")
         (x, y), radius = points[0], math.dist(*points)
-        return enclosing(label, [(x - radius, y - radius), (x + radius, y + radius)])
+        return turned(enclosing(label, [(x - radius, y - radius), (x + radius, y + radius)]), 0, is_ellipse=True)
     if drawing.shape_type == "mask":  # its two points are its first and its last pixel
         box = enclosing(label, points)
-        return box._replace(x1=box.x1 + 1, y1=box.y1 + 1)
-    is_thin = drawing.shape_type in ("line", "linestrip", "point", "points") or (
+        box = box._replace(x1=box.x1 + 1, y1=box.y1 + 1)
+        return with_outline_of(box, lambda: masked(label, _pixels(drawing.mask or ""), box.x0, box.y0))
+    if drawing.shape_type in ("line", "linestrip", "point", "points") or (
         drawing.shape_type is None and len(points) < 3
-    )
-    return enclosing(label, points, LINE_THICKNESS if is_thin else 0)
+    ):
+        return stroke(label, points, is_joined=drawing.shape_type != "points")
+    return enclosing(label, points) if drawing.shape_type == "rectangle" or len(points) < 3 else polygon(label, points)
+
+
+def _pixels(encoded: str) -> Flags:
+    try:
+        return read_image(base64.b64decode(encoded), grey=True).pixels > 0
+    except (UnreadableImageError, ValueError) as error:
+        raise BrokenFileError(f"the picture of a mask shape cannot be read ({error})") from error
 
 
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
@@ -80,9 +104,9 @@ def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
         shapes: list[dict[str, object]] = [
             {
                 "label": s.label,
-                "points": [[s.x0, s.y0], [s.x1, s.y1]],
+                "points": s.polygon.round(3).tolist() if s.outline else [[s.x0, s.y0], [s.x1, s.y1]],
                 "group_id": None,
-                "shape_type": "rectangle",
+                "shape_type": "polygon" if s.outline else "rectangle",
                 "flags": {},
             }
             for s in sample.shapes

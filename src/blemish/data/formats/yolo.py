@@ -9,10 +9,11 @@ from weakref import WeakKeyDictionary
 import msgspec
 import yaml
 
+from blemish.core.arrays import Size
 from blemish.core.files import is_image_name
 from blemish.data.dataset import SPLITS, Dataset, Shape, Split
 from blemish.data.documents import BrokenFileError, number, opening, read_text, read_yaml
-from blemish.data.formats.annotation import Annotation, enclosing, label_path, pairs
+from blemish.data.formats.annotation import Annotation, enclosing, label_path, pairs, polygon
 from blemish.data.inventory import Inventory, closeness, stem
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt", "_darknet.labels")
@@ -96,7 +97,7 @@ def _shape(row: str, line: int, metadata: _Metadata | None) -> Shape:
     cells = [cell.strip(",") for cell in cells if cell != ","] if len(cells) >= 5 else row.replace(",", " ").split()
     index, *values = (number(cell, f"a value on line {line}") for cell in cells)
     # A confidence or keypoints can follow a box.
-    if len(values) in (4, 5) or (len(values) > 5 and metadata and metadata.has_keypoints):
+    if is_box := len(values) in (4, 5) or (len(values) > 5 and metadata and metadata.has_keypoints):
         x, y, width, height = values = values[:4]
         points = pairs([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
     elif len(values) >= 6 and len(values) % 2 == 0:
@@ -108,7 +109,7 @@ def _shape(row: str, line: int, metadata: _Metadata | None) -> Shape:
     names = metadata.names if metadata else {}
     if not index.is_integer() or index < 0 or (names and int(index) not in names):
         raise BrokenFileError(f"line {line} has class {cells[0]}, which is not in the list of class names")
-    return enclosing(names.get(int(index), str(int(index))), points)
+    return (enclosing if is_box else polygon)(names.get(int(index), str(int(index))), points)
 
 
 def _metadata_of(files: Inventory) -> dict[str, _Metadata | BrokenFileError]:
@@ -172,12 +173,7 @@ def _from_settings(path: Path) -> _Metadata:
 def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
     """Yield the path and the text of a YOLO file for each image, and of `data.yaml`."""
     for sample in dataset.samples:
-        width, height = sample.size
-        rows = (
-            f"{dataset.classes.index(s.label)} {(s.x0 + s.x1) / 2 / width:.8f} {(s.y0 + s.y1) / 2 / height:.8f} "
-            f"{(s.x1 - s.x0) / width:.8f} {(s.y1 - s.y0) / height:.8f}\n"
-            for s in sample.shapes
-        )
+        rows = (f"{dataset.classes.index(shape.label)} {_fractions(shape, sample.size)}\n" for shape in sample.shapes)
         yield label_path(sample.name, "labels", ".txt"), "".join(rows)
     present = {sample.split for sample in dataset.samples}
     folders: dict[str, str] = {split: f"{split}/images" for split in SPLITS if split in present}
@@ -185,3 +181,10 @@ def write(dataset: Dataset) -> Iterator[tuple[str, str]]:
     first = next(iter(folders.values()), "images")
     settings = {"train": first, "val": first, **folders, "names": dict(enumerate(dataset.classes))}
     yield "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+
+
+def _fractions(shape: Shape, size: Size) -> str:
+    """Return the points of an outline, or the centre and the sides of a plain box."""
+    box = ((shape.x0 + shape.x1) / 2, (shape.y0 + shape.y1) / 2), (shape.x1 - shape.x0, shape.y1 - shape.y0)
+    points = shape.polygon.clip(0, size).tolist() if shape.outline else box
+    return " ".join(f"{x / size[0]:.8f} {y / size[1]:.8f}" for x, y in points)

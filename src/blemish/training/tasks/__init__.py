@@ -7,11 +7,13 @@ from blemish.training.tasks.base import TrainingTask
 from blemish.training.tasks.classify import ClassifyTraining
 from blemish.training.tasks.detect import DetectTraining
 from blemish.training.tasks.good_only import GoodOnlyClassifyTraining
+from blemish.training.tasks.segment import SegmentTraining
 
 TRAINING_TASKS: dict[str, TrainingTask] = {
     "anomaly": AnomalyTraining(),
     "classify": ClassifyTraining(),
     "detect": DetectTraining(),
+    "segment": SegmentTraining(),
 }
 """By the same names as `blemish.tasks.TASKS`."""
 

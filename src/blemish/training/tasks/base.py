@@ -12,6 +12,7 @@ from blemish.core.arrays import Size
 from blemish.core.card import Card
 from blemish.core.results import TaskName
 from blemish.data.dataset import Dataset, Sample
+from blemish.data.sizes import natural_size
 from blemish.models.base import Network
 from blemish.models.registry import ModelSpec, Options
 from blemish.training.augment import Labelled
@@ -105,6 +106,10 @@ class TrainingTask(ABC):
     def check_config(self, config: Config, dataset: Dataset) -> None:
         """Refuse settings that make no sense for this task or these images."""
 
+    def natural_size(self, views: Dataset) -> Size:
+        """Return the default network's input size for these views."""
+        return natural_size(views, self.usual_side)
+
     def choose_tile(self, dataset: Dataset, earlier: Card | None, may_shrink: bool) -> int:
         """Return a tile's long side, or 0 for no tiles. `may_shrink` says that the planner picks the input size."""
         return 0
@@ -159,6 +164,10 @@ class TrainingTask(ABC):
         Return the cross-fitted risks of defective training parts, which count as validation parts do.
         """
         return []
+
+    def pixels_in_training(self, size: Size) -> int:
+        """Return how many pixels a training picture has, for an input of this size."""
+        return min(self.crop_side, size[0]) * min(self.crop_side, size[1])
 
     def views_to_complete(self, dataset: Dataset, size: Size, tiles: int) -> int:
         """Return how many views `complete` runs the network on, for the time budget. An image has `tiles` views."""

@@ -12,7 +12,6 @@ from torch import Tensor
 from blemish.core.arrays import Floats, Size
 from blemish.core.boxes import Boxes
 from blemish.core.card import NMS_IOU, Card
-from blemish.core.errors import BlemishError
 from blemish.core.nms import LOWEST_SCORE, nms
 from blemish.data.dataset import Dataset, Sample
 from blemish.data.sizes import SIDE_FOR_BOXES, box_sides, head_strides, natural_tile, smallest_defect, typical_size
@@ -28,9 +27,9 @@ from blemish.training.augment import Labelled, augment_boxes
 from blemish.training.config import Config
 from blemish.training.losses.aligned import aligned_loss
 from blemish.training.losses.anchored import anchored_loss
-from blemish.training.plan import Framing, Plan
-from blemish.training.tasks.base import Objective, TrainingTask
-from blemish.training.views import tiled, with_tiling
+from blemish.training.plan import Plan
+from blemish.training.tasks.base import Objective
+from blemish.training.tasks.shapes import ShapeTraining
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class DetectObjective:
         return sum(precisions) / max(1, len(precisions))
 
 
-class DetectTraining(TrainingTask):
+class DetectTraining(ShapeTraining):
     """Training on a box and a class for each defect."""
 
     labels = "detect"
@@ -73,25 +72,7 @@ class DetectTraining(TrainingTask):
     default_rotation = 3.0
     usual_side = SIDE_FOR_BOXES
     paper_classes = 4
-    paper_split = (5, 10)
     scoring_seconds = 0.002
-
-    def prepare(self, dataset: Dataset, good: str | None) -> Dataset:
-        if not dataset.classes:
-            raise BlemishError(f"The label files in {dataset.root} hold no boxes. Label at least one defect.")
-        return dataset
-
-    def good_class(self, dataset: Dataset, wanted: str | None) -> str | None:
-        if wanted is not None:
-            raise BlemishError("--good is for classifiers. To a detector, an image without boxes is a good part.")
-        return None
-
-    def views(self, dataset: Dataset, framing: Framing) -> Dataset:
-        return tiled(dataset, framing.tile) if framing.tile else dataset
-
-    def check_config(self, config: Config, dataset: Dataset) -> None:
-        if config.copies:
-            raise BlemishError("The setting `copies` is for classifiers. Remove it.")
 
     def choose_tile(self, dataset: Dataset, earlier: Card | None, may_shrink: bool) -> int:
         size = typical_size(dataset)
@@ -115,14 +96,6 @@ class DetectTraining(TrainingTask):
 
     def cpu_batch(self, training: Dataset, size: Size) -> int:
         return 8
-
-    def complete_card(self, card: Card, training: Dataset, framing: Framing) -> Card:
-        return with_tiling(card, training, framing.tile)
-
-    def summary(self, plan: Plan) -> list[str]:
-        if not plan.tile:
-            return []
-        return [f"Images are cut into tiles of {plan.tile} pixels, so that small defects stay in sight."]
 
     def augment(self, sample: Sample, images: Iterator[Labelled], plan: Plan, rng: np.random.Generator) -> Labelled:
         return augment_boxes(images, plan.size, plan.augmentation, rng)

@@ -1,18 +1,22 @@
-"""Masks as labels: each connected region gives a box, of its image's class folder or of its own value."""
+"""Masks as labels: each connected region gives a shape, of its image's class folder or of its own value."""
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
-from blemish.core.arrays import Size, Window, evenly_spaced
+import cv2
+
+from blemish.core.arrays import Size, evenly_spaced
 from blemish.core.errors import UnreadableImageError
+from blemish.data.class_maps import class_map
 from blemish.data.classes import DEFECT, GOOD, sounds_defective, sounds_good
-from blemish.data.dataset import BROKEN_LABEL, Problem, Shape
+from blemish.data.dataset import BROKEN_LABEL, Dataset, Problem, Shape
 from blemish.data.documents import BrokenFileError, read_text
-from blemish.data.formats.annotation import Annotation
+from blemish.data.formats.annotation import Annotation, label_path, masked
 from blemish.data.formats.folders import is_container, is_occasion
 from blemish.data.inventory import Inventory
 from blemish.data.mask_pairs import own_folders
@@ -28,11 +32,11 @@ _FEW = 0.1
 class _Region(NamedTuple):
     mask: str
     code: int
-    box: Window
+    shape: Shape
 
 
 class MaskLabels(NamedTuple):
-    """The boxes that a data set's masks give, and the problems found in reading them."""
+    """The shapes that a data set's masks give, and the problems found in reading them."""
 
     annotations: list[Annotation]
     problems: list[Problem]
@@ -41,7 +45,7 @@ class MaskLabels(NamedTuple):
 
 
 def read(files: Inventory, masks: Mapping[str, str], folders: Mapping[str, str]) -> MaskLabels:
-    """Turn masks into boxes. `masks` gives each mask's photograph, and `folders` each photograph's class folder."""
+    """Turn masks into shapes. `masks` gives each mask's photograph, and `folders` each photograph's class folder."""
     found, sizes, problems = _regions(files, masks)
     name_list = next((name for name in files.names if posixpath.basename(name).lower() in _NAME_LISTS), None)
     codes = {region.code for own in found.values() for region in own}
@@ -71,8 +75,8 @@ def read(files: Inventory, masks: Mapping[str, str], folders: Mapping[str, str])
             problems.append(Problem("label-disagrees", image, message, "Correct the mask, or move the image."))
         elif own is not None or folder is not None:
             shapes = [
-                Shape(
-                    folder if folder and by_folder else sorted_as[r.mask] if by_mask_folder else names[r.code], *r.box
+                r.shape._replace(
+                    label=folder if folder and by_folder else sorted_as[r.mask] if by_mask_folder else names[r.code]
                 )
                 for r in own or ()
             ]
@@ -104,7 +108,8 @@ def _regions(
                 raise UnreadableImageError(f"it differs in size from another mask of {photo}")
             if is_shaded(mask):
                 raise UnreadableImageError("it is among the masks, but is shaded like a photograph")
-            own = [_Region(name, *region) for region in regions(marked(mask, background))]
+            pieces = islice(regions(marked(mask, background)), _MOST_REGIONS + 1)
+            own = [_Region(name, code, masked(DEFECT, *piece)) for code, piece in pieces]
             if len(own) > _MOST_REGIONS:
                 raise UnreadableImageError(f"it has more than the limit of {_MOST_REGIONS} separate regions")
             found[photo] += own
@@ -149,3 +154,13 @@ def _value_names(codes: set[int], listed: str) -> dict[int, str]:
     if names and max(codes) < 255:
         raise BrokenFileError(f"it names no class for the masks' value {min(codes - set(known))}")
     return {code: f"#{code - COLOUR:06x}" if code >= COLOUR else str(code) for code in codes}
+
+
+def write(dataset: Dataset) -> Iterator[tuple[str, str | bytes]]:
+    """Yield the path and the content of a PNG file of class numbers for each image, and of the list of classes."""
+    for sample in dataset.samples:
+        yield (
+            label_path(sample.name, "masks", ".png"),
+            bytes(cv2.imencode(".png", class_map(sample, dataset.classes))[1]),
+        )
+    yield "classes.txt", "".join(f"{name}\n" for name in ("background", *dataset.classes))

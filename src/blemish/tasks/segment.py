@@ -1,0 +1,183 @@
+"""Segmentation: an outline and measurements for each defect. A prediction is a `Segmentation`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from blemish.core.arrays import Floats, Size, Window
+from blemish.core.card import NEUTRAL_CALIBRATION, Card, Rules
+from blemish.core.errors import BlemishError
+from blemish.core.results import Allowance, Detection, Result
+from blemish.data.audit import Suspect
+from blemish.data.class_maps import class_map
+from blemish.data.dataset import Sample
+from blemish.metrics.segmentation import pixel_confusion, pixel_figures
+from blemish.tasks.allowances import allowance, exceeds, pixel_limits, plausible
+from blemish.tasks.base import Minimiser, Scored, Scores, Task
+from blemish.tasks.mask_scoring import CLASS_FIGURES, labelled_defects, mask_suspects, score_masks
+from blemish.tasks.probability_maps import Defect, Maps, joined_tiles
+from blemish.tasks.segmentation import Segmentation
+
+_SURE = 0.5
+_IN_DOUBT = 0.45
+"""The risk of a defect that is too near a limit to tell. It can neither pass nor fail."""
+_FAINT_LEVELS = (0.25, 0.1, 0.03)
+"""An allowed defect is measured again at each of these probabilities, in case it goes on faintly."""
+_ALLOWED_RISK = 0.002
+_OUTLINED_SHARE = 0.7
+_MOST_DEFECTS = 500
+_SIMPLIFIED_BY = 0.6
+
+
+class SegmentTask(Task[Segmentation]):
+    """A model that outlines and measures each defect. A part is good if all its defects are within the limits."""
+
+    title = "segmentation"
+    risk_meaning = "the score of the strongest defect that is not within the limits"
+    unit = "defects"
+    metric = "pixel_f1"
+    class_figures = CLASS_FIGURES
+    study_figures = ("pixel_f1", "miou", "images_per_second")
+    least_agreement = 0.95
+    has_mask = True
+    highest_pass = _IN_DOUBT
+
+    @property
+    def decision_boundary(self) -> float:
+        return _SURE
+
+    def check_rules(self, rules: Rules) -> None:
+        if rules.min_size:
+            raise BlemishError("A segmenter measures each defect. Use --allow, as in pit.length=6, not --min-size.")
+
+    def decode(self, outputs: Sequence[Floats], size: Size, min_score: float, is_tile: bool) -> Segmentation:
+        defect, classes = outputs
+        if np.isnan(defect.max()) or np.isnan(classes.max()):  # what was not understood never passes
+            defect, classes = np.ones_like(defect), np.full_like(classes, 1 / len(classes))
+        return Segmentation(size, Maps(size, defect, classes))
+
+    def merge_tiles(self, tiles: Sequence[tuple[Segmentation, Window]], size: Size, scale: Floats) -> Segmentation:
+        width, height = np.divide(size, scale).round().astype(int).tolist()
+        views = [(found.maps, window) for found, window in tiles if found.maps]
+        return Segmentation(size, joined_tiles(views, size, (width, height)))
+
+    def calibrate(self, prediction: Segmentation) -> Segmentation:
+        """Find and measure the defects, and judge them by the rules. The network's scores are taken as they are."""
+        maps = prediction.maps
+        assert maps is not None
+        pieces = sorted(maps.pieces(_SURE, self.card.rules.region), key=lambda piece: -piece.score)
+        sure = [maps.measured(piece) for piece in pieces[:_MOST_DEFECTS] if piece.score >= _SURE]
+        judged = sorted(((defect, self._allowance(defect, maps)) for defect in sure), key=_risk_of, reverse=True)
+        risk = max(map(_risk_of, judged), default=0.0)
+        if len(pieces) > _MOST_DEFECTS:  # the others were not measured
+            risk = max(risk, _IN_DOUBT)
+        faint, risk = (None, risk) if risk else self._faint_defect(maps)
+        return Segmentation(maps.size, None, tuple(judged), faint, risk)
+
+    def _allowance(self, defect: Defect, maps: Maps) -> Allowance:
+        card, (low, high) = self.card, (defect.polygon.min(0), defect.polygon.max(0))
+        own, *rivals = (pixel_limits(card, card.classes[index]) for index in (defect.index, *defect.rivals))
+        edge = 2 * maps.coarseness
+        is_cut_off = bool((low <= edge).any() or (high >= np.subtract(maps.size, edge)).any())
+        smallest, largest = plausible(defect.dimensions, maps.coarseness, is_cut_off)
+        # A smaller image than usual may be a shrunken copy, to which the model's scale does not apply.
+        shrunk = max(1.0, float(np.divide(card.image_size or maps.size, maps.size).min()))
+        return allowance(smallest, largest.scaled(shrunk), own, rivals)
+
+    def _faint_defect(self, maps: Maps) -> tuple[Defect | None, float]:
+        """Return the strongest sign of a defect that is not allowed, and its risk, in an image that has no sure one."""
+        region = self.card.rules.region
+        highest, score = maps.peak(region)
+        if highest < _FAINT_LEVELS[-1]:
+            return None, score
+        if not self.card.rules.allow:
+            strongest = max(maps.pieces(min(_SURE, _OUTLINED_SHARE * highest), region), key=lambda piece: piece.score)
+            return maps.measured(strongest), strongest.score
+        for level in _FAINT_LEVELS:
+            for piece in sorted(maps.pieces(level, region), key=lambda piece: -piece.score)[:_MOST_DEFECTS]:
+                defect = maps.measured(piece)
+                limits = pixel_limits(self.card, self.card.classes[defect.index])
+                if exceeds(defect.dimensions, limits):
+                    risk = min(defect.score, level if limits else _IN_DOUBT)
+                    return replace(defect, score=risk), risk
+        return None, _ALLOWED_RISK * score
+
+    def risk(self, prediction: Segmentation) -> float:
+        return prediction.risk
+
+    def describe(self, prediction: Segmentation, result: Result, passes: bool, min_score: float | None) -> None:
+        listed = [pair for pair in prediction.defects if pair[0].score >= (min_score or 0)]
+        # By default, an image that does not pass shows what stopped it.
+        if (faint := prediction.faint) and (not passes if min_score is None else faint.score >= min_score):
+            listed.insert(0, (faint, "near"))
+        result.detections = [self._detection(*pair) for pair in listed]
+        result.extras = result.extras._replace(outlines=prediction.outlines)
+        worst = faint or next((defect for defect, _ in prediction.defects), None)
+        if not passes and worst:
+            result.label, result.score = self.card.classes[worst.index], round(prediction.risk, 6)
+            result.reason = "too near a limit to tell" if prediction.risk == _IN_DOUBT and not faint else result.reason
+        elif result.verdict == "pass" and prediction.defects:
+            result.reason = "within the limits"
+
+    def _detection(self, defect: Defect, standing: Allowance) -> Detection:
+        name, scale, size = self.card.classes[defect.index], self.card.rules.mm_per_pixel, defect.dimensions
+        x0, y0, x1, y1 = np.append(defect.polygon.min(0), defect.polygon.max(0)).astype(float).round(2).tolist()
+        points = cv2.approxPolyDP(defect.polygon, _SIMPLIFIED_BY, True)[:, 0] if size.width > 2 else defect.polygon
+        in_mm = size.scaled(scale) if scale else None
+        return Detection(
+            name,
+            round(defect.score, 6),
+            (x0, y0, x1, y1),
+            outline=tuple(map(tuple, points.astype(float).round(1).tolist())),
+            area_px=round(size.area, 1),
+            length_px=round(size.length, 2),
+            width_px=round(size.width, 2),
+            total_length_px=round(size.total_length, 2),
+            area_mm2=in_mm and _significant(in_mm.area),
+            length_mm=in_mm and _significant(in_mm.length),
+            width_mm=in_mm and _significant(in_mm.width),
+            allowance=standing if name in self.card.rules.allow else None,
+        )
+
+    def is_defective(self, sample: Sample) -> bool:
+        """Return whether a labelled defect, measured as a predicted one is, exceeds the limits of its class."""
+        if not self.card.rules.allow and not self.card.rules.region:
+            return super().is_defective(sample)
+        found = labelled_defects(sample, self.card)
+        return any(
+            exceeds(defect.dimensions, pixel_limits(self.card, self.card.classes[defect.index])) for defect in found
+        )
+
+    def score(self, images: Sequence[Scored[Segmentation]], classes: Sequence[str]) -> Scores:
+        return score_masks(self.card, images, classes, self.is_defective)
+
+    def suspects(self, sample: Sample, original: Sample, prediction: Segmentation) -> Iterator[Suspect]:
+        return mask_suspects(self.card, sample, original, prediction)
+
+    def fit_calibration(
+        self, samples: Sequence[Sample], predictions: Sequence[Segmentation], minimise: Minimiser
+    ) -> tuple[Card, list[Segmentation]]:
+        classes = self.card.classes
+        pairs = zip(samples, predictions, strict=True)
+        counts = sum(pixel_confusion(class_map(s, classes), found.class_map(), len(classes)) for s, found in pairs)
+        validation = pixel_figures(np.asarray(counts))
+        return self.card.changed(calibration=NEUTRAL_CALIBRATION, score_threshold=_SURE, validation=validation), list(
+            predictions
+        )
+
+    def agreement(self, reference: Sequence[Segmentation], other: Sequence[Segmentation]) -> float:
+        """Return the other network's pixel F1, with this model's masks standing in for labels."""
+        pairs, count = zip(reference, other, strict=True), len(self.card.classes)
+        counts = sum(pixel_confusion(own.class_map(), theirs.class_map(), count) for own, theirs in pairs)
+        return pixel_figures(np.asarray(counts)).get(self.metric, 0.0)
+
+
+def _risk_of(judged: tuple[Defect, Allowance]) -> float:
+    defect, standing = judged
+    return {"within": 0.0, "near": _IN_DOUBT, "over": defect.score}[standing]
+
+
+def _significant(value: float) -> float:
+    return float(f"{value:.5g}")
