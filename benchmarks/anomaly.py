@@ -10,38 +10,13 @@ from pathlib import Path
 from statistics import fmean, median
 
 from anomaly_sets import GOOD, WITH_TEN
-from harness import BLEMISH, fill, measure, patchcore, run_parts, trained
+from harness import BLEMISH, OUR_RATE, fill, measure, patchcore, row, run_parts, trained
 from sklearn.metrics import roc_auc_score
 
 import blemish
 
 SETS = ("bottle", "screw", "magnetic-tile", "paper", "aitex")
 ROUNDS, SECONDS = 3, 2.5
-# Prints the rate of prediction, and then that of decoding alone. A first pass warms up, and sizes the timed one.
-OURS = """
-import os, sys, time, blemish
-from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle, islice
-from pathlib import Path
-from blemish.core.images import read_image
-
-model, paths, seconds = blemish.load(sys.argv[1]), sorted(Path(sys.argv[2]).iterdir()), float(sys.argv[3])
-pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-
-def rate(job, count):
-    files = list(islice(cycle(paths), max(8, round(count))))
-    started = time.perf_counter()
-    return sum(job(files)) / (time.perf_counter() - started)
-
-def predict(files):
-    return (result.error is None for result in model.predict_many(files))
-
-def decode(files):
-    return pool.map(lambda path: read_image(path) is not None, files)
-
-rate(predict, 8)
-print(rate(predict, seconds * rate(predict, 32)), rate(decode, seconds / 3 * rate(decode, 32)))
-"""
 
 Figures = dict[str, float | None]
 
@@ -94,11 +69,6 @@ def averaged(rows: list[Figures]) -> Figures:
     return {key: None if any(r[key] is None for r in rows) else fmean(r[key] for r in rows) for key in rows[0]}
 
 
-def row(*cells: object) -> None:
-    texts = ("" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print("|", " | ".join(texts), "|", flush=True)
-
-
 def accuracy(data: Path, work: Path, sets: list[str]) -> None:
     columns = ("AUROC", "val half", "test half", "pixel AUROC", "good pass", "defective pass")
     table = {"Blemish": [], "PatchCore": []}
@@ -123,7 +93,7 @@ def speed(data: Path, work: Path, sets: list[str]) -> None:
         folder = folders(data, name)[0]
         run, peer = own_run(folder, work), [*patchcore(), "speed", fitted_peer(folder, work)]
         files = fill(work / f"files-{name}", random.Random(0).sample(sorted(folder.glob("test/*/*")), 64), 64)
-        commands = ([sys.executable, "-c", OURS, run], peer)
+        commands = ([sys.executable, "-c", OUR_RATE, run], peer)
         rounds = [
             [float(rate) for command in commands for rate in measure(*command, files, SECONDS).last_line.split()]
             for _ in range(ROUNDS)

@@ -29,6 +29,32 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 sys.exit(status)
 """
 
+# Prints the rate of prediction, and then that of decoding alone. A first pass warms up, and sizes the timed one.
+OUR_RATE = """
+import os, sys, time, blemish
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
+from pathlib import Path
+from blemish.core.images import read_image
+
+model, paths, seconds = blemish.load(sys.argv[1]), sorted(Path(sys.argv[2]).iterdir()), float(sys.argv[3])
+pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+
+def rate(job, count):
+    files = list(islice(cycle(paths), max(8, round(count))))
+    started = time.perf_counter()
+    return sum(job(files)) / (time.perf_counter() - started)
+
+def predict(files):
+    return (result.error is None for result in model.predict_many(files))
+
+def decode(files):
+    return pool.map(lambda path: read_image(path) is not None, files)
+
+rate(predict, 8)
+print(rate(predict, seconds * rate(predict, 32)), rate(decode, seconds / 3 * rate(decode, 32)))
+"""
+
 
 class Measured(NamedTuple):
     seconds: float
@@ -58,6 +84,15 @@ def ultralytics() -> list[object]:
 
 def patchcore() -> list[object]:
     return [peer_python("anomalib", "openvino"), HERE / "peer_patchcore.py"]
+
+
+def unet() -> list[object]:
+    return [peer_python("segmentation-models-pytorch", "openvino"), HERE / "peer_unet.py"]
+
+
+def row(*cells: object) -> None:
+    texts = ("" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|", " | ".join(texts), "|", flush=True)
 
 
 def fill(folder: Path, sources: Iterable[Path], count: int) -> Path:

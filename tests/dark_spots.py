@@ -35,9 +35,18 @@ def graph(outputs):
         node("Unsqueeze", ["score", "axis"], ["bad"]),
         node("Sub", ["one", "bad"], ["good"]),
         node("Concat", ["good", "bad"], ["probabilities"], axis=1),
+        # For a segmenter: a pixel is a defect if it is darker than 90, and of the second class if it is reddish.
+        node("ReduceMean", ["planes"], ["shade"], axes=[1], keepdims=0),
+        node("Sub", ["edge", "shade"], ["below"]),
+        node("Div", ["below", "softness"], ["logits"]),
+        node("Sigmoid", ["logits"], ["defect"]),
+        node("Conv", ["planes", "redness", "bias"], ["class_logits"], strides=[4, 4]),
+        node("Softmax", ["class_logits"], ["classes"], axis=1),
         node("ReduceMean", ["planes"], ["features"], axes=[2, 3], keepdims=0),
     ]
     constants = {"light": np.float32(150), "one": np.float32(1), "axis": np.array([1])}
+    redness = np.multiply.outer([[0, 0, 0], [0.1, 0, -0.1]], np.ones((4, 4))).astype(np.float32)
+    constants |= {"edge": np.float32(90), "softness": np.float32(2), "redness": redness, "bias": np.float32([4, 0])}
     body = helper.make_graph(
         nodes,
         "dark spots",
@@ -49,7 +58,11 @@ def graph(outputs):
 
 
 def write_model(path, task="anomaly", **changes):
-    content = graph(("heat_map", "score") if task == "anomaly" else ("probabilities",))
+    outputs = {"anomaly": ("heat_map", "score"), "classify": ("probabilities",), "segment": ("defect", "classes")}
+    content = graph(outputs[task])
+    if task == "segment":
+        limits = Thresholds(pass_below=0.2, fail_from=0.5)
+        changes = {"classes": ("crack", "stain"), "good_class": None, "thresholds": limits, "familiar": None} | changes
     views = TrainingViews([plate(seed) for seed in range(60)], [str(seed) for seed in range(60)])
     card = Card(
         task=task,

@@ -205,7 +205,7 @@ def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> 
     """Find the distress along a road, grade each section, and write the tables and a report.
 
     Args:
-        model: A loaded detector, or anything that `load` takes, such as `"pavement"`.
+        model: A loaded detector or segmenter, or anything that `load` takes, such as `"pavement"`.
         frames: A folder of frames, or a video.
         out: The folder to write.
         **settings: The options of `blemish survey`, such as `mm_per_pixel`, `positions` or `resume`. They are the
@@ -215,7 +215,7 @@ def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> 
         The survey that the files in `out` describe.
 
     Raises:
-        BlemishError: The model does not find boxes, the footage or a setting is wrong, or `out` already holds a
+        BlemishError: The model finds no boxes or outlines, the footage or a setting is wrong, or `out` already holds a
             survey and `resume` is not set.
     """
     from blemish.road.pipeline import run_survey

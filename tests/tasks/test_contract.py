@@ -10,6 +10,7 @@ from PIL import Image
 
 import blemish
 from blemish.data.synthetic import write_class_folders, write_voc
+from blemish.data.synthetic_scratches import write_scratches
 from blemish.inference.batch import predict_files
 from blemish.tasks import TASKS
 from blemish.training.tasks import TRAINING_TASKS
@@ -31,6 +32,7 @@ WRITERS = {
     "classify": lambda folder, seed: write_class_folders(folder, 8, SIZE, seed),
     "detect": lambda folder, seed: write_voc(folder, 40, SIZE, seed),
     "anomaly": write_good_parts,
+    "segment": lambda folder, seed: write_scratches(folder, 28, SIZE, (20, 50), (3, 6), seed),
 }
 
 

@@ -14,6 +14,7 @@ from blemish.core.card import Card
 from blemish.road.lane import Lane
 from blemish.road.layout import Direction, Layout, lay_out
 from blemish.road.measurement import Measurement, measure_tracks
+from blemish.road.outlines import measure_outlines
 from blemish.road.positions import Positions, PositionTable, chainage_along_track, filled, heading, interpolate_places
 from blemish.road.scanning import read_frames
 from blemish.road.screening import MAJORITY, ScreenedFrames
@@ -100,9 +101,10 @@ def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Su
     surveyed[list(reasons)] = False
     every_track = track_distresses(read_frames(path), alignment.layout, surveyed, method.lane)
     strong = [track for track in every_track if track.score >= card.score_threshold]
-    distresses = [
-        _distress(found, frames.names, card, method, alignment) for found in measure_tracks(strong, method.kinds)
-    ]
+    measured = (measure_outlines if any(track.outlines for track in strong) else measure_tracks)(strong, method.kinds)
+    distresses = [_distress(found, frames.names, card, method, alignment) for found in measured]
+    if unclear := sum(found.width_mm is not None and found.severity is None for found in distresses):
+        notes.append(f"{unclear} distresses have no severity, as their width does not settle it. They count as heavy.")
     standard = _standard_if_usable(card, method, notes)
     sections, gaps = _sections(alignment, surveyed, frames.seen_shares, distresses, method, standard)
     return Survey(
@@ -240,6 +242,8 @@ def _distress(found: Measurement, names: Sequence[str], card: Card, method: Meth
     if len(route) and route[0, 0] <= rear <= route[-1, 0]:
         place = place_at(route, middle)
     x0, y0, x1, y1 = (round(corner, 1) for corner in track.box)
+    width, error = (1000 * scale * pixels for pixels in track.width or (0, 0))
+    severity = kind.severity(width, error) if kind and width else None
     return Distress(
         frame=names[track.frame],
         label=card.classes[track.index],
@@ -250,8 +254,10 @@ def _distress(found: Measurement, names: Sequence[str], card: Card, method: Meth
         area_m2=round(area, 4) if scale else None,
         place=place,
         reach_m=scale * reach,
-        weight=kind.weight if kind else 0.0,
+        weight=kind.weight_at(severity) if kind else 0.0,
         frame_number=track.frame,
+        width_mm=round(width, 2) or None,
+        severity=severity,
     )
 
 

@@ -11,6 +11,7 @@ from blemish.core.arrays import Floats, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.images import fit_within, read_image
+from blemish.core.polygons import bounds, rasterised, traced
 
 
 class Lane:
@@ -42,6 +43,12 @@ class Lane:
                 corners[index] = x0 + left, y0 + top, x0 + left + width, y0 + top + height
                 shares[index] = lane / (width * height)
         return Boxes(corners, boxes.classes, boxes.scores)[shares > 0], shares[shares > 0]
+
+    def clip_outline(self, polygon: Floats, size: Size) -> Floats | None:
+        """Return the part of a polygon that lies on the lane, or None if none does."""
+        x0, y0, x1, y1 = window = bounds(polygon.clip(0, size))
+        inside = rasterised(polygon, window) & (self.mask_at(size)[y0:y1, x0:x1] > 0)
+        return traced(inside) + np.array((x0, y0)) if inside.any() else None
 
 
 def lane_share_in(windows: Sequence[Window], size: Size, lane: Lane | None) -> float:

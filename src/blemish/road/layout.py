@@ -42,11 +42,15 @@ class Layout:
 
 def view_of(boxes: Boxes, size: Size, direction: Direction, origin: Floats) -> View:
     """Return a frame's boxes and outline in the strip's coordinates, given its (2,) `origin` on the strip."""
+    ends = on_strip(boxes.corners.reshape(-1, 2, 2), size, direction, origin)
+    corners, sides = np.hstack((ends.min(1), ends.max(1))), np.abs(np.array(_ROTATIONS[direction]) @ size)
+    return View(Boxes(corners, boxes.classes, boxes.scores), np.concatenate((origin, origin + sides)))
+
+
+def on_strip(points: Floats, size: Size, direction: Direction, origin: Floats) -> Floats:
+    """Return points of a frame, (..., 2), in the strip's coordinates."""
     turn = np.array(_ROTATIONS[direction])
-    far = turn @ size
-    ends = boxes.corners.reshape(-1, 2, 2) @ turn.T - np.minimum(far, 0) + origin
-    corners = np.hstack((ends.min(1), ends.max(1)))
-    return View(Boxes(corners, boxes.classes, boxes.scores), np.concatenate((origin, origin + np.abs(far))))
+    return np.asarray(points @ turn.T - np.minimum(turn @ size, 0) + origin)
 
 
 def lay_out(

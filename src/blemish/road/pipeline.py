@@ -7,6 +7,7 @@ from typing import get_args
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside, remove_partial_files, write_file
 from blemish.data.classes import parse_classes
+from blemish.data.dataset import LEARNS_FROM_BOXES
 from blemish.inference.model import Model
 from blemish.report.model_report import REPORT_FILE
 from blemish.road.assessment import Method, Survey, assess
@@ -43,9 +44,10 @@ def run_survey(model: Model, frames: Path, out: Path, settings: Settings) -> Sur
 
 def _method(model: Model, settings: Settings) -> Method:
     """Check the settings, read the files that they name, and return how the road is to be assessed."""
-    if model.card.task != "detect":
+    if not LEARNS_FROM_BOXES[model.card.task]:
         raise BlemishError(
-            "A survey needs boxes, and this model classifies whole images. Give a detector, such as pavement."
+            "A survey needs boxes or outlines, and this model classifies whole images. Give a detector, such as "
+            "pavement, or a segmenter."
         )
     amounts = {"mm-per-pixel": settings.mm_per_pixel, "section": settings.section, "every": settings.every}
     for name, amount in {**amounts, "spacing": settings.spacing and abs(settings.spacing)}.items():
@@ -55,11 +57,12 @@ def _method(model: Model, settings: Settings) -> Method:
         raise BlemishError("--start must be a number of metres.")
     if settings.direction not in (None, *get_args(Direction)):
         raise BlemishError(f"--direction must be one of {', '.join(get_args(Direction))}, not {settings.direction!r}.")
+    scale = settings.mm_per_pixel or model.card.rules.mm_per_pixel
     standard = read_standard(Path(settings.standard) if settings.standard else None)
     return Method(
         standard=standard,
         kinds=standard.kinds_of(model.card.classes, parse_classes(settings.classes) if settings.classes else {}),
-        metres_per_pixel=settings.mm_per_pixel and settings.mm_per_pixel / 1000,
+        metres_per_pixel=scale and scale / 1000,
         table=PositionTable(Path(settings.positions)) if settings.positions else None,
         spacing=settings.spacing,
         start=settings.start,

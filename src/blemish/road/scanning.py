@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import tee
+from itertools import compress, tee
 from pathlib import Path
 
 import msgspec
@@ -22,6 +22,7 @@ from blemish.road.footage import Footage, Place, place_in_exif
 from blemish.road.perspective import Convergence, convergence
 from blemish.road.registration import Texture, shift_between, texture, thumbnail
 from blemish.road.repeats import texture_hash
+from blemish.tasks.base import Outline
 
 FRAMES_FILE = "frames.jsonl"
 
@@ -52,6 +53,8 @@ class Frame(msgspec.Struct, omit_defaults=True):
     size: Size
     boxes: list[tuple[int, float, float, float, float, float]] = []
     """Each box's class index, score and corners."""
+    outlines: list[tuple[bytes, float, float]] = []
+    """From a segmenter, for each box: the polygon's points as float32, its width, and the error of that, in pixels."""
     tiles: int = 0
     shift: tuple[float, float] | None = None
     """The offset of its corner from that of the frame before, if that could be measured."""
@@ -71,6 +74,10 @@ class Frame(msgspec.Struct, omit_defaults=True):
         """Return the boxes as arrays."""
         rows = np.array(self.boxes, float).reshape(-1, 6)
         return Boxes(rows[:, 2:], rows[:, 0].astype(int), rows[:, 1])
+
+    def outlined(self) -> list[Outline]:
+        """Return each box's outline, or none if the model is a detector."""
+        return [Outline(np.frombuffer(points, np.float32).reshape(-1, 2), *widths) for points, *widths in self.outlines]
 
 
 def read_frames(path: Path) -> Iterator[Frame]:
@@ -174,9 +181,14 @@ def _frame(
         return Frame(name, (0, 0), error=str(picture), checksum=_checksum(source)), None
     least = _PIECE_SHARE * model.card.score_threshold
     finding = model.find(picture, least)
-    boxes = finding.prediction[finding.prediction.scores >= least]
+    boxes, outlines = model.task.located(finding.prediction)
+    boxes = boxes[is_kept := boxes.scores >= least]
     rows = zip(boxes.classes.tolist(), boxes.scores.round(4).tolist(), boxes.corners.round(1).tolist(), strict=True)
-    frame = Frame(name, picture.size, [(c, s, x0, y0, x1, y1) for c, s, (x0, y0, x1, y1) in rows], finding.tiles)
+    frame = Frame(name, picture.size, [(c, s, x0, y0, x1, y1) for c, s, (x0, y0, x1, y1) in rows], tiles=finding.tiles)
+    frame.outlines = [
+        (points.astype(np.float32).tobytes(), round(width, 2), round(error, 2))
+        for points, width, error in compress(outlines, is_kept)
+    ]
     frame.place, frame.objection = place_in_exif(source) if isinstance(source, bytes) else None, finding.ood_reason
     frame.unseen = list(finding.unseen)
     small = thumbnail(picture.pixels, picture.size)

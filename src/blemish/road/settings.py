@@ -16,7 +16,7 @@ class Settings:
     """The keyword arguments of `blemish.survey`, which are also the options of `blemish survey`."""
 
     mm_per_pixel: float | None = None
-    """The millimetres of road in one pixel. Without it there are counts, and no lengths, areas or index."""
+    """The millimetres of road in one pixel. None takes a segmenter's own. Without either there are only counts."""
     positions: str | Path | None = None
     """A CSV file with the columns `frame`, and `chainage` or `latitude` and `longitude`."""
     spacing: float | None = None

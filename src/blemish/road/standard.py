@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -17,6 +17,17 @@ STANDARD_FILE = Path(__file__).with_name("standard.toml")
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1000)]
 
 
+Severity = Literal["light", "heavy"]
+
+
+class Light(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The light degree of a crack."""
+
+    width: _Positive
+    """The greatest width of a light crack, in millimetres."""
+    weight: Annotated[float, msgspec.Meta(ge=0, le=1000)]
+
+
 class DistressType(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How one type of distress counts in the damage ratio."""
 
@@ -26,6 +37,19 @@ class DistressType(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """True for a crack whose area is its length times the standard's `crack_width`."""
     names: tuple[str, ...] = ()
     """Other class names that mean this type."""
+    light: Light | None = None
+
+    def severity(self, width: float, error: float) -> Severity | None:
+        """Grade a crack by its width and the error of that, in millimetres. None if they do not settle it.
+
+        A mask is seldom under two pixels wide, so where pixels are coarse, even a hairline would measure as heavy.
+        """
+        if self.light is None or 2 * error > self.light.width:
+            return None
+        return "light" if width + error <= self.light.width else "heavy" if width - error > self.light.width else None
+
+    def weight_at(self, severity: Severity | None) -> float:
+        return self.light.weight if self.light and severity == "light" else self.weight
 
 
 class Standard(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from blemish.core.arrays import Flags, Floats
 from blemish.core.boxes import Boxes, areas
+from blemish.core.polygons import bounds
 from blemish.core.tile_merging import View, same_defects
 from blemish.road.lane import Lane
-from blemish.road.layout import Layout, view_of
+from blemish.road.layout import Layout, on_strip, view_of
 from blemish.road.scanning import Frame
+from blemish.tasks.base import Outline
 
 Corners = tuple[float, float, float, float]
 
@@ -31,6 +33,10 @@ class Track:
     """Its box in that frame's pixels."""
     lane_share: float
     """The share of `box` that is lane."""
+    outlines: list[Floats] = field(default_factory=list)
+    """From a segmenter: the polygon of each sighting, on the strip."""
+    width: tuple[float, float] | None = None
+    """From a segmenter: its greatest width in any frame and the error of that, in pixels."""
 
 
 @dataclass(slots=True)
@@ -49,7 +55,7 @@ def track_distresses(frames: Iterable[Frame], layout: Layout, surveyed: Flags, l
     for number, frame in enumerate(frames):
         if not surveyed[number] or not frame.boxes:
             continue
-        boxes, shares = lane.clip(frame.found(), frame.size) if lane else (frame.found(), np.ones(len(frame.boxes)))
+        boxes, shares, outlines = _on_lane(frame, lane)
         view = view_of(boxes, frame.size, layout.direction, layout.origins[number])
         owners: dict[int, _ActiveTrack] = {}
         for earlier in sorted(by_last_frame, reverse=True):
@@ -67,8 +73,26 @@ def track_distresses(frames: Iterable[Frame], layout: Layout, surveyed: Flags, l
                 int(boxes.classes[index]), float(boxes.scores[index]), _corners(view.boxes.corners[index]), number,
                 _corners(boxes.corners[index]), float(shares[index]),
             )  # fmt: skip
+            if outlines:
+                seen.outlines = [
+                    on_strip(outlines[index].polygon, frame.size, layout.direction, layout.origins[number])
+                ]
+                seen.width = outlines[index][1:]
             by_last_frame[number].append(_extend(owners.get(index), seen))
     yield from (candidate.track for candidates in by_last_frame.values() for candidate in candidates)
+
+
+def _on_lane(frame: Frame, lane: Lane | None) -> tuple[Boxes, Floats, list[Outline]]:
+    """Return what a frame shows on the lane: N boxes, the (N,) share of each that is lane, and N outlines or none."""
+    boxes, outlines = frame.found(), frame.outlined()
+    if lane and not outlines:
+        return *lane.clip(boxes, frame.size), []
+    if lane:
+        clipped = [lane.clip_outline(outline.polygon, frame.size) for outline in outlines]
+        outlines = [own._replace(polygon=part) for own, part in zip(outlines, clipped, strict=True) if part is not None]
+        corners = np.reshape([bounds(outline.polygon) for outline in outlines], (-1, 4)).astype(float)
+        boxes = replace(boxes[np.array([part is not None for part in clipped])], corners=corners)
+    return boxes, np.ones(len(boxes)), outlines
 
 
 def _corners(values: Floats) -> Corners:
@@ -92,4 +116,6 @@ def _extend(known: _ActiveTrack | None, seen: Track) -> _ActiveTrack:
     track = seen if area > known.best_area else before
     track.score = max(piece.score for piece in (seen, before) if piece.index == track.index)
     track.extent = _corners(np.concatenate((np.minimum(before.extent, box)[:2], np.maximum(before.extent, box)[2:])))
+    before.outlines += seen.outlines
+    track.outlines, track.width = before.outlines, max(filter(None, (before.width, seen.width)), default=None)
     return _ActiveTrack(track, box, max(area, known.best_area))

@@ -1,11 +1,13 @@
 """Judging a measured defect by the limits of its class."""
 
+from blemish.core.arrays import Size
 from blemish.core.card import Card, Limits
 from blemish.core.measurement import Dimensions
 from blemish.core.results import Allowance
+from blemish.tasks.probability_maps import Defect
 
 _RELATIVE_ERROR = 0.08
-_WIDTH_ERROR, _LENGTH_ERROR = 1.5, 3.0
+_WIDTH_ERROR, _MEAN_WIDTH_ERROR, _LENGTH_ERROR = 1.5, 1.0, 3.0
 """The least error of a measurement, in the network's pixels."""
 _CUT_OFF = 2.0
 """Of a defect that runs off the image, half is seen on average."""
@@ -25,16 +27,18 @@ def exceeds(dimensions: Dimensions, limits: Limits | None) -> bool:
     return any(limit is not None and value > limit for value, limit in pairs)
 
 
-def plausible(measured: Dimensions, coarseness: float, is_cut_off: bool) -> tuple[Dimensions, Dimensions]:
-    """Return the smallest and the largest that a defect could really be.
+def width_error(defect: Defect) -> float:
+    """Return by how many pixels a defect's measured width may be off."""
+    return max(_RELATIVE_ERROR * defect.dimensions.width, _WIDTH_ERROR * defect.coarseness)
 
-    `coarseness` is the size of the network's pixels in the image's, and `is_cut_off` says that it runs off the image.
-    """
+
+def plausible(defect: Defect, size: Size) -> tuple[Dimensions, Dimensions]:
+    """Return the smallest and the largest that a defect in an image of `size` could really be."""
+    measured, coarseness, width = defect.dimensions, defect.coarseness, width_error(defect)
     length = max(_RELATIVE_ERROR * measured.length, _LENGTH_ERROR * coarseness)
-    width = max(_RELATIVE_ERROR * measured.width, _WIDTH_ERROR * coarseness)
-    # The edge is off by less on average than at its worst place.
-    area = max(_RELATIVE_ERROR * measured.area, _WIDTH_ERROR / 1.5 * coarseness * measured.total_length)
-    unseen = _CUT_OFF if is_cut_off else 1
+    area = max(_RELATIVE_ERROR * measured.area, _MEAN_WIDTH_ERROR * coarseness * measured.total_length)
+    x0, y0, x1, y1 = defect.box
+    unseen = _CUT_OFF if min(x0, y0, size[0] - x1, size[1] - y1) <= 2 * coarseness else 1
     return (
         Dimensions(measured.length - length, measured.width - width, measured.area - area, 0),
         Dimensions(unseen * (measured.length + length), measured.width + width, unseen * (measured.area + area), 0),

@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from blemish.core.arrays import Floats, Ints, Size, Window
+from blemish.core.boxes import Boxes
 from blemish.core.card import Calibration, Card, Rules
 from blemish.core.errors import BlemishError
 from blemish.core.heat_maps import HeatMap
@@ -22,6 +23,14 @@ Prediction = TypeVar("Prediction")
 
 Minimiser = Callable[[Callable[[Calibration], float], tuple[float, float]], Calibration]
 """Takes a loss and the range of offsets to try, and returns the calibration with the least loss."""
+
+
+class Outline(NamedTuple):
+    """A defect's polygon, (N, 2), with its width and the error that this may have, all in pixels."""
+
+    polygon: Floats
+    width: float
+    width_error: float
 
 
 class Scored(NamedTuple, Generic[Prediction]):
@@ -160,6 +169,10 @@ class Task(ABC, Generic[Prediction]):
     def heat_map(self, prediction: Prediction) -> HeatMap | None:
         """Return the prediction's heat map, or None for a task that makes none."""
         return None
+
+    def located(self, prediction: Prediction) -> tuple[Boxes, list[Outline]]:
+        """Return a box around each defect, and an outline for each if the task makes them."""
+        raise NotImplementedError
 
     # Comparing with labels
 

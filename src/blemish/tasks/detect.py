@@ -16,7 +16,7 @@ from blemish.core.tile_merging import MERGED_FROM, View, merge_views
 from blemish.data.audit import Suspect
 from blemish.data.dataset import Sample
 from blemish.metrics.detection import best_f1_score, coco_figures, rank_coco
-from blemish.tasks.base import Minimiser, Scored, Scores, Task
+from blemish.tasks.base import Minimiser, Outline, Scored, Scores, Task
 from blemish.tasks.box_rules import apply_rules
 from blemish.tasks.box_scoring import box_suspects, score_boxes
 
@@ -74,6 +74,9 @@ class DetectTask(Task[Boxes]):
         ]
         if len(prediction) and not passes:
             result.label, result.score = classes[prediction.classes[0]], round(risk, 6)
+
+    def located(self, prediction: Boxes) -> tuple[Boxes, list[Outline]]:
+        return prediction, []
 
     def score(self, images: Sequence[Scored[Boxes]], classes: Sequence[str]) -> Scores:
         paper_score = float(platt_scaled(np.array(_PAPER_SCORE), self.card.calibration))

@@ -33,6 +33,13 @@ class Defect:
     dimensions: Dimensions
     rivals: tuple[int, ...] = ()
     """The other classes that it might be."""
+    coarseness: float = 1.0
+    """How many of the image's pixels one of the network's is across."""
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        x0, y0, x1, y1 = np.append(self.polygon.min(0), self.polygon.max(0)).astype(float).round(2).tolist()
+        return x0, y0, x1, y1
 
 
 class Piece(NamedTuple):
@@ -97,7 +104,9 @@ class Maps:
         (pixels, x, y), index = piece.region, int(piece.classes.argmax())
         rivals = tuple(other for other in np.flatnonzero(piece.classes >= _POSSIBLE_CLASS).tolist() if other != index)
         polygon = ((traced(pixels) + np.array((x, y))) * self._to_image).astype(np.float32)
-        return Defect(index, piece.score, polygon, measure(pixels).scaled(float(self._to_image.mean())), rivals)
+        return Defect(
+            index, piece.score, polygon, measure(pixels).scaled(float(self._to_image.mean())), rivals, self.coarseness
+        )
 
     def _on_map(self, window: Window | None) -> Window:
         corners, last = np.reshape(window or (0, 0, *self.size), (2, 2)) / self._to_image, self._square.shape[::-1]

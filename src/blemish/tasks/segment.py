@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from blemish.core.arrays import Floats, Size, Window
+from blemish.core.boxes import Boxes
 from blemish.core.card import NEUTRAL_CALIBRATION, Card, Rules
 from blemish.core.errors import BlemishError
 from blemish.core.results import Allowance, Detection, Result
@@ -14,8 +15,8 @@ from blemish.data.audit import Suspect
 from blemish.data.class_maps import class_map
 from blemish.data.dataset import Sample
 from blemish.metrics.segmentation import pixel_confusion, pixel_figures
-from blemish.tasks.allowances import allowance, exceeds, pixel_limits, plausible
-from blemish.tasks.base import Minimiser, Scored, Scores, Task
+from blemish.tasks.allowances import allowance, exceeds, pixel_limits, plausible, width_error
+from blemish.tasks.base import Minimiser, Outline, Scored, Scores, Task
 from blemish.tasks.mask_scoring import CLASS_FIGURES, labelled_defects, mask_suspects, score_masks
 from blemish.tasks.probability_maps import Defect, Maps, joined_tiles
 from blemish.tasks.segmentation import Segmentation
@@ -77,11 +78,9 @@ class SegmentTask(Task[Segmentation]):
         return Segmentation(maps.size, None, tuple(judged), faint, risk)
 
     def _allowance(self, defect: Defect, maps: Maps) -> Allowance:
-        card, (low, high) = self.card, (defect.polygon.min(0), defect.polygon.max(0))
+        card = self.card
         own, *rivals = (pixel_limits(card, card.classes[index]) for index in (defect.index, *defect.rivals))
-        edge = 2 * maps.coarseness
-        is_cut_off = bool((low <= edge).any() or (high >= np.subtract(maps.size, edge)).any())
-        smallest, largest = plausible(defect.dimensions, maps.coarseness, is_cut_off)
+        smallest, largest = plausible(defect, maps.size)
         # A smaller image than usual may be a shrunken copy, to which the model's scale does not apply.
         shrunk = max(1.0, float(np.divide(card.image_size or maps.size, maps.size).min()))
         return allowance(smallest, largest.scaled(shrunk), own, rivals)
@@ -123,13 +122,12 @@ class SegmentTask(Task[Segmentation]):
 
     def _detection(self, defect: Defect, standing: Allowance) -> Detection:
         name, scale, size = self.card.classes[defect.index], self.card.rules.mm_per_pixel, defect.dimensions
-        x0, y0, x1, y1 = np.append(defect.polygon.min(0), defect.polygon.max(0)).astype(float).round(2).tolist()
         points = cv2.approxPolyDP(defect.polygon, _SIMPLIFIED_BY, True)[:, 0] if size.width > 2 else defect.polygon
         in_mm = size.scaled(scale) if scale else None
         return Detection(
             name,
             round(defect.score, 6),
-            (x0, y0, x1, y1),
+            defect.box,
             outline=tuple(map(tuple, points.astype(float).round(1).tolist())),
             area_px=round(size.area, 1),
             length_px=round(size.length, 2),
@@ -140,6 +138,12 @@ class SegmentTask(Task[Segmentation]):
             width_mm=in_mm and _significant(in_mm.width),
             allowance=standing if name in self.card.rules.allow else None,
         )
+
+    def located(self, prediction: Segmentation) -> tuple[Boxes, list[Outline]]:
+        defects = [defect for defect, _ in prediction.defects]
+        corners = np.reshape([defect.box for defect in defects], (-1, 4))
+        boxes = Boxes(corners, np.array([d.index for d in defects], int), np.array([d.score for d in defects]))
+        return boxes, [Outline(defect.polygon, defect.dimensions.width, width_error(defect)) for defect in defects]
 
     def is_defective(self, sample: Sample) -> bool:
         """Return whether a labelled defect, measured as a predicted one is, exceeds the limits of its class."""
