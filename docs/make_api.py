@@ -18,6 +18,7 @@ TYPES: dict[str, tuple[str, ...]] = {
     "Run": (),
     "Evaluation": ("to_dict",),
     "core.card.Rules": (),
+    "core.card.Limits": (),
     "data.audit.Audit": ("to_dict",),
     "data.dataset.Dataset": ("summary",),
     "road.settings.Settings": (),

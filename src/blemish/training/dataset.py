@@ -1,6 +1,7 @@
 """Decoded images at the network's input size, with their labels."""
 
 from collections import defaultdict, deque
+from functools import lru_cache
 from itertools import takewhile
 
 import numpy as np
@@ -21,7 +22,8 @@ class ImageDataset:
     def __init__(self, dataset: Dataset, size: Size) -> None:
         self.dataset, self.size = dataset, size
         self._cache: dict[int, Pixels] = {}
-        self._room = _CACHE_BYTES // (3 * size[0] * size[1])
+        self._room = _CACHE_BYTES // ((3 + dataset.has_outlines) * size[0] * size[1])
+        self._class_map = lru_cache(self._room)(lambda index: class_map(dataset.samples[index], dataset.classes, size))
         self._windows_of: dict[str, list[int]] = defaultdict(list)
         for index, sample in enumerate(dataset.samples):
             if sample.window:
@@ -54,7 +56,7 @@ class ImageDataset:
         """Return one image with its boxes, (N, 5), or with its class map, both scaled to the input size."""
         sample = self.dataset.samples[index]
         if self.dataset.has_outlines:
-            return self.pixels(index), class_map(sample, self.dataset.classes, self.size)
+            return self.pixels(index), self._class_map(index)
         boxes = sample.boxes(self.dataset.classes)
         scale = np.tile(np.divide(self.size, sample.size), 2)
         return self.pixels(index), np.column_stack((boxes.corners * scale, boxes.classes))
