@@ -75,6 +75,8 @@ def test_a_crack_that_leaves_a_stain_is_judged_as_a_crack(model):
         ([(50, 50, 90, 56)], "review", "near"),
         ([(50, 50, 90, 59)], "fail", "over"),
         ([(20, 50, 80, 53), (85, 50, 145, 53)], "fail", "over"),  # one crack with a gap
+        ([(20, 50, 80, 53), (100, 50, 160, 53)], "review", "near"),  # perhaps one crack
+        ([(20, 50, 80, 53), (20, 70, 80, 73)], "pass", "within"),
         ([(0, 50, 70, 53)], "review", "near"),  # it may go on beyond the image
         ([(20, 20, 60, 23), (20, 90, 170, 93)], "fail", "over"),
     ],

@@ -16,6 +16,7 @@ _ALLOWANCE_COLOURS: dict[Allowance | None, str] = {
     "within": _VERDICT_COLOURS["pass"],
     "near": _VERDICT_COLOURS["review"],
 }
+_CAPTIONS = 4
 _OPACITIES = np.interp(np.linspace(0, 1, 256), (0.3, 0.6), (0, 0.45)).astype(np.float32)
 
 
@@ -36,11 +37,12 @@ class Canvas:
         self._caption(text, box[0], box[1], _BOX_COLOUR)
 
     def outline(self, points: Sequence[Sequence[float]], text: str, colour: str) -> None:
-        """Draw a polygon, with text above its highest point."""
+        """Draw a polygon, with any text above its highest point."""
         scaled = [(x * self._scale[0] - 0.5, y * self._scale[1] - 0.5) for x, y in points]
         self._pen.line([*scaled, scaled[0]], colour, max(1, self._line // 2))
-        x, y = min(scaled, key=lambda point: point[1])
-        self._caption(text, x, y - self._line, colour)
+        if text:
+            x, y = min(scaled, key=lambda point: point[1])
+            self._caption(text, x, y - 2 * self._line, colour)
 
     def verdict(self, verdict: Verdict, text: str) -> None:
         """Write the verdict in its colour at the bottom left, followed by any text."""
@@ -57,9 +59,15 @@ def draw_result(pixels: Pixels, result: Result, with_verdict: bool = True) -> Im
     """Return a copy of the image with the result drawn on it. `pixels` may be the image at any size."""
     size = pixels.shape[1], pixels.shape[0]
     canvas = Canvas(with_heat_of(pixels, result), (result.width or size[0], result.height or size[1]))
+    # A crack may come in dozens of pieces, whose captions would hide it.
+    captioned = [*result.detections[:1], *sorted(result.detections, key=lambda d: d.length_px or 0)[-_CAPTIONS:]]
     for detection in reversed(result.detections):
         if detection.outline:
-            canvas.outline(detection.outline, str(detection), _ALLOWANCE_COLOURS.get(detection.allowance, _BOX_COLOUR))
+            canvas.outline(
+                detection.outline,
+                str(detection) * (detection in captioned),
+                _ALLOWANCE_COLOURS.get(detection.allowance, _BOX_COLOUR),
+            )
         else:
             canvas.box(detection.box, str(detection))
     if with_verdict:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from blemish.core.arrays import Flags, Floats, Pixels
+from blemish.core.polygons import diameter
 from blemish.core.skeleton import paths
 
 LARGEST_GAP = 6
@@ -72,7 +73,7 @@ def measure(pixels: Flags) -> Dimensions:
     rim = np.concatenate(cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])
     hull, area, width = cv2.convexHull(rim), float(cv2.countNonZero(mask)), _widest(depths)
     # The hull runs through the centres of the outermost pixels, half a pixel inside the edge.
-    span = 1 + math.sqrt(np.square(hull - hull[:, 0]).sum(2).max())
+    span = 1 + diameter(hull[:, 0].astype(int))
     if area >= _CONVEX * (cv2.contourArea(hull) + cv2.arcLength(hull, True) / 2 + 1):
         return Dimensions(span, min(width, span), area, span)
     shrink = math.ceil(width / 2 / _THINNED_RADIUS)

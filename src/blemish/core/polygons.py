@@ -4,15 +4,16 @@ A polygon is an array of points, (N, 2), as x and y. Pixel corners have whole co
 polygon if its centre lies inside. Holes and separate pieces are joined to the rest by bridges that have no width.
 """
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import cast
+from functools import partial
 
 import cv2
 import numpy as np
 
-from blemish.core.arrays import Flags, Floats, Pixels, Size, Window
+from blemish.core.arrays import Flags, Floats, Ints, Pixels, Size, Window
 
-_COMPARED_POINTS = 200
+_COMPARED_POINTS = 300
 
 
 def rasterised(polygon: Floats, window: Window) -> Flags:
@@ -56,19 +57,27 @@ def traced(mask: Flags) -> Floats:
 
 
 def joined(lines: Sequence[Floats]) -> Floats:
-    """Join closed lines into one polygon, with a short bridge from each to the longest one."""
-    main, *others = sorted(lines, key=len, reverse=True)
-    detours: dict[int, list[Floats]] = {}
-    step = 1 + len(main) // (10 * _COMPARED_POINTS)
-    for line in others:
-        own_step = 1 + len(line) // _COMPARED_POINTS
-        gaps = np.square(main[::step, None] - line[None, ::own_step]).sum(2)
-        at, start = np.multiply(divmod(int(gaps.argmin()), gaps.shape[1]), (step, own_step)).tolist()
-        detours.setdefault(at, []).extend((line[start:], line[: start + 1], main[at : at + 1]))
-    places = sorted(detours)
-    stretches = np.split(main, [at + 1 for at in places])
-    with_detours = (part for at, stretch in zip(places, stretches, strict=False) for part in (stretch, *detours[at]))
-    return cast(Floats, np.concatenate([*with_detours, stretches[-1]]))
+    """Join closed lines into one polygon, from the longest outwards, each by a short bridge to those before it."""
+    polygon, *others = sorted(lines, key=len, reverse=True)
+    for line in sorted(others, key=partial(nearest, polygon)):
+        _, at, start = nearest(polygon, line)
+        polygon = np.concatenate((polygon[: at + 1], line[start:], line[: start + 1], polygon[at:]))
+    return polygon
+
+
+def nearest(first: Floats, second: Floats) -> tuple[float, int, int]:
+    """Return about the least distance between the points of two polygons, and the index of that point in each."""
+    steps = [1 + len(points) // _COMPARED_POINTS for points in (first, second)]
+    own, other = first[:: steps[0]], second[:: steps[1]]
+    gaps = np.square(own[:, :1] - other[:, 0]) + np.square(own[:, 1:] - other[:, 1])
+    row, column = divmod(int(gaps.argmin()), len(other))
+    return math.sqrt(gaps[row, column]), row * steps[0], column * steps[1]
+
+
+def diameter(points: Floats | Ints) -> float:
+    """Return the greatest distance between any two of the points, (N, 2)."""
+    hull = cv2.convexHull(points.astype(np.float32))
+    return math.sqrt(np.square(hull - hull[:, 0]).sum(2).max())
 
 
 def area(polygon: Floats) -> float:

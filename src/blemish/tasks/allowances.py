@@ -1,8 +1,13 @@
 """Judging a measured defect by the limits of its class."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from blemish.core.arrays import Size
 from blemish.core.card import Card, Limits
 from blemish.core.measurement import Dimensions
+from blemish.core.polygons import diameter, nearest
 from blemish.core.results import Allowance
 from blemish.tasks.probability_maps import Defect
 
@@ -11,6 +16,8 @@ _WIDTH_ERROR, _MEAN_WIDTH_ERROR, _LENGTH_ERROR = 1.5, 1.0, 3.0
 """The least error of a measurement, in the network's pixels."""
 _CUT_OFF = 2.0
 """Of a defect that runs off the image, half is seen on average."""
+_LARGEST_GAP = 0.5
+"""The largest gap between two pieces of what may be one defect, as a share of the shorter piece."""
 
 
 def pixel_limits(card: Card, name: str) -> Limits | None:
@@ -50,3 +57,27 @@ def allowance(smallest: Dimensions, largest: Dimensions, own: Limits | None, riv
     if exceeds(smallest, own):
         return "over"
     return "near" if any(exceeds(largest, limits) for limits in (own, *rivals)) else "within"
+
+
+def with_chains_in_doubt(card: Card, judged: Sequence[tuple[Defect, Allowance]]) -> list[tuple[Defect, Allowance]]:
+    """Call allowed defects `near` if they lie so close that they may be pieces of one, which would be over a limit.
+
+    A network often loses a crack for a stretch, and each piece of a long one could then pass alone.
+    """
+    standings = [standing for _, standing in judged]
+    defects = [defect for defect, _ in judged]
+    boxes = np.reshape([defect.box for defect in defects], (-1, 4))
+    lengths, classes = np.array([d.dimensions.length for d in defects]), np.array([d.index for d in defects])
+    reach, chains = _LARGEST_GAP * np.minimum(lengths[:, None], lengths), np.arange(len(defects))
+    box_gaps = np.maximum(boxes[:, None, :2] - boxes[:, 2:], boxes[:, :2] - boxes[:, None, 2:]).max(2)
+    for first, second in np.argwhere(np.triu((box_gaps <= reach) & (classes[:, None] == classes), 1)).tolist():
+        if nearest(defects[first].polygon, defects[second].polygon)[0] <= reach[first, second]:
+            chains[chains == chains[second]] = chains[first]
+    for chain in np.flatnonzero(np.bincount(chains) > 1):
+        members = np.flatnonzero(chains == chain).tolist()
+        span = diameter(np.concatenate([defects[member].polygon for member in members]))
+        whole = Dimensions(span, 0, sum(defects[member].dimensions.area for member in members), 0)
+        if exceeds(whole, pixel_limits(card, card.classes[classes[chain]])):
+            for member in members:
+                standings[member] = "near" if standings[member] == "within" else standings[member]
+    return list(zip(defects, standings, strict=True))

@@ -15,7 +15,7 @@ from blemish.data.audit import Suspect
 from blemish.data.class_maps import class_map
 from blemish.data.dataset import Sample
 from blemish.metrics.segmentation import pixel_confusion, pixel_figures
-from blemish.tasks.allowances import allowance, exceeds, pixel_limits, plausible, width_error
+from blemish.tasks.allowances import allowance, exceeds, pixel_limits, plausible, width_error, with_chains_in_doubt
 from blemish.tasks.base import Minimiser, Outline, Scored, Scores, Task
 from blemish.tasks.mask_scoring import CLASS_FIGURES, labelled_defects, mask_suspects, score_masks
 from blemish.tasks.probability_maps import Defect, Maps, joined_tiles
@@ -24,8 +24,8 @@ from blemish.tasks.segmentation import Segmentation
 _SURE = 0.5
 _IN_DOUBT = 0.45
 """The risk of a defect that is too near a limit to tell. It can neither pass nor fail."""
-_FAINT_LEVELS = (0.25, 0.1, 0.03)
-"""An allowed defect is measured again at each of these probabilities, in case it goes on faintly."""
+_FAINT_LEVELS = {0.25: _IN_DOUBT, 0.1: 0.1, 0.03: 0.03}
+"""Allowed defects are measured again at each probability, in case they go on faintly. One that is over has that risk."""
 _ALLOWED_RISK = 0.002
 _OUTLINED_SHARE = 0.7
 _MOST_DEFECTS = 500
@@ -70,7 +70,10 @@ class SegmentTask(Task[Segmentation]):
         assert maps is not None
         pieces = sorted(maps.pieces(_SURE, self.card.rules.region), key=lambda piece: -piece.score)
         sure = [maps.measured(piece) for piece in pieces[:_MOST_DEFECTS] if piece.score >= _SURE]
-        judged = sorted(((defect, self._allowance(defect, maps)) for defect in sure), key=_risk_of, reverse=True)
+        judged = [(defect, self._allowance(defect, maps)) for defect in sure]
+        if any(standing == "within" for _, standing in judged):
+            judged = with_chains_in_doubt(self.card, judged)
+        judged.sort(key=_risk_of, reverse=True)
         risk = max(map(_risk_of, judged), default=0.0)
         if len(pieces) > _MOST_DEFECTS:  # the others were not measured
             risk = max(risk, _IN_DOUBT)
@@ -89,17 +92,17 @@ class SegmentTask(Task[Segmentation]):
         """Return the strongest sign of a defect that is not allowed, and its risk, in an image that has no sure one."""
         region = self.card.rules.region
         highest, score = maps.peak(region)
-        if highest < _FAINT_LEVELS[-1]:
+        if highest < min(_FAINT_LEVELS):
             return None, score
         if not self.card.rules.allow:
             strongest = max(maps.pieces(min(_SURE, _OUTLINED_SHARE * highest), region), key=lambda piece: piece.score)
             return maps.measured(strongest), strongest.score
-        for level in _FAINT_LEVELS:
+        for level, risk_if_over in _FAINT_LEVELS.items():
             for piece in sorted(maps.pieces(level, region), key=lambda piece: -piece.score)[:_MOST_DEFECTS]:
                 defect = maps.measured(piece)
                 limits = pixel_limits(self.card, self.card.classes[defect.index])
                 if exceeds(defect.dimensions, limits):
-                    risk = min(defect.score, level if limits else _IN_DOUBT)
+                    risk = min(defect.score, risk_if_over if limits else _IN_DOUBT)
                     return replace(defect, score=risk), risk
         return None, _ALLOWED_RISK * score
 
@@ -116,7 +119,9 @@ class SegmentTask(Task[Segmentation]):
         worst = faint or next((defect for defect, _ in prediction.defects), None)
         if not passes and worst:
             result.label, result.score = self.card.classes[worst.index], round(prediction.risk, 6)
-            result.reason = "too near a limit to tell" if prediction.risk == _IN_DOUBT and not faint else result.reason
+            result.reason = (
+                "too near a limit to tell" if prediction.risk == _IN_DOUBT and prediction.defects else result.reason
+            )
         elif result.verdict == "pass" and prediction.defects:
             result.reason = "within the limits"
 

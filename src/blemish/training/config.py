@@ -38,12 +38,8 @@ class SharedAugmentation(_Settings, kw_only=True, frozen=True):
     """The augmentation settings whose defaults are the same for every task."""
 
     flip: Literal["none", "horizontal", "both"] = "both"
-    brightness: _Fraction = 0.25
-    contrast: _Fraction = 0.25
-    zoom: Annotated[float, Meta(ge=0, le=0.9)] = 0.25
     aspect: _Fraction = 0.1
     hue: _Fraction = 0.0
-    saturation: _Fraction = 0.0
     mosaic: _Fraction = 0.5
     """The share of detection images pieced together from four."""
     mixup: _Fraction = 0.0
@@ -55,6 +51,10 @@ class SharedAugmentation(_Settings, kw_only=True, frozen=True):
 class AugmentationConfig(SharedAugmentation, kw_only=True, frozen=True):
     """The random changes to training images, as they were asked for."""
 
+    brightness: _Fraction | None = None
+    contrast: _Fraction | None = None
+    saturation: _Fraction | None = None
+    zoom: Annotated[float, Meta(ge=0, le=0.9)] | None = None
     rotation: Annotated[float, Meta(ge=0, le=180)] | None = None
     """The largest rotation, in degrees either way. A quarter turn would change a crack's class."""
     marks: _Fraction | None = None

@@ -13,6 +13,10 @@ from blemish.training.config import Optimiser, RuleSettings, SharedAugmentation,
 class Augmentation(SharedAugmentation, kw_only=True, frozen=True):
     """The random changes to training images. `AugmentationConfig` explains the fields."""
 
+    brightness: float = 0.25
+    contrast: float = 0.25
+    saturation: float = 0.0
+    zoom: float = 0.25
     rotation: float
     marks: float
 

@@ -109,7 +109,7 @@ def plan_data(config: Config, task: TrainingTask, dataset: Dataset, earlier: Run
         model=name,
         size=_input_size(config.size or (card.input_size if card else None), entry, task, views),
         tile=tile,
-        augmentation=_augmentation(config, task, task.synthetic_share(good, entry.is_compact)),
+        augmentation=_augmentation(config, task, task.synthetic_share(good, entry.is_compact), dataset.classes),
         max_escape=config.max_escape or MAX_ESCAPE,
         max_overkill=config.max_overkill,
         rules=rules,
@@ -236,9 +236,11 @@ def _input_size(
     return stepped(wanted[0]), stepped(wanted[1])
 
 
-def _augmentation(config: Config, task: TrainingTask, synthetic_share: float) -> Augmentation:
+def _augmentation(
+    config: Config, task: TrainingTask, synthetic_share: float, classes: Sequence[str] = ()
+) -> Augmentation:
     given = {name: value for name, value in msgspec.structs.asdict(config.augmentation).items() if value is not None}
-    defaults: dict[str, Any] = {"rotation": task.default_rotation, "marks": synthetic_share}
+    defaults: dict[str, Any] = {**task.default_augmentation(classes), "marks": synthetic_share}
     return task.usable_augmentation(Augmentation(**defaults | given))
 
 

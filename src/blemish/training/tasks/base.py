@@ -122,6 +122,10 @@ class TrainingTask(ABC):
     def cpu_batch(self, training: Dataset, size: Size) -> int:
         """Return the batch size of the default network on a CPU."""
 
+    def default_augmentation(self, classes: Sequence[str]) -> dict[str, float]:
+        """Return the rotation, and any other strength in which this task differs from the rest."""
+        return {"rotation": self.default_rotation}
+
     def usable_augmentation(self, augmentation: Augmentation) -> Augmentation:
         """Return the augmentation without the changes that this task cannot learn from."""
         return augmentation

@@ -57,8 +57,8 @@ class SegmentTraining(ShapeTraining):
     default_rotation = 15.0
     usual_side = 512
     paper_classes = 1
-    scoring_seconds = 0.008
-    crop_side = 256
+    scoring_seconds = 0.004
+    crop_side = 192
 
     def natural_size(self, views: Dataset) -> Size:
         """Return the images' own size, or a smaller one that their thinnest defects can bear."""
@@ -75,6 +75,11 @@ class SegmentTraining(ShapeTraining):
 
     def cpu_batch(self, training: Dataset, size: Size) -> int:
         return 8
+
+    def default_augmentation(self, classes: Sequence[str]) -> dict[str, float]:
+        """Outlines survive any turn, but two classes may differ only in their direction."""
+        rotation = 180.0 if len(classes) == 1 else self.default_rotation
+        return {"rotation": rotation, "zoom": 0.6, "brightness": 0.35, "contrast": 0.4, "saturation": 0.3}
 
     def augment(self, sample: Sample, images: Iterator[Labelled], plan: Plan, rng: np.random.Generator) -> Labelled:
         width, height = (min(self.crop_side, side) for side in plan.size)
