@@ -6,8 +6,10 @@ from typing import Any
 import msgspec
 
 from blemish.calibration.escape_bound import EscapeBound
-from blemish.core.card import Evidence
+from blemish.calibration.parts import JudgedPart
+from blemish.core.card import Evidence, Thresholds
 from blemish.data.dataset import Problem
+from blemish.evaluation.answer import Answer, answer_for
 from blemish.tasks.base import Scores
 
 
@@ -42,11 +44,21 @@ class Evaluation(Scores):
     """How many of the other scored images were used to set its thresholds, in the same sense."""
     unreadable: list[Problem] = field(default_factory=list)
     """The images that could not be read."""
+    caveat: str | None = None
+    """Why these images cannot vouch for new parts, or None if they can."""
+    thresholds: Thresholds = field(default_factory=Thresholds, repr=False)
+    parts: list[JudgedPart] = field(default_factory=list, repr=False)
+
+    @property
+    def answer(self) -> Answer:
+        """Whether the model can go on the line: its `decision`, with a `headline`, `reasons` and a `next_step`."""
+        return answer_for(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as plain values that can be written as JSON."""
         optional = {
             "confusion": self.confusion,
+            "box_confusion": self.box_confusion,
             "voc": self.voc,
             "promise": self.promise,
             "per_kind": self.per_kind or None,
@@ -54,6 +66,7 @@ class Evaluation(Scores):
         document: dict[str, Any] = msgspec.to_builtins(
             {
                 "task": self.task,
+                "answer": self.answer,
                 "split": self.split,
                 "images": self.images,
                 "groups": self.groups,

@@ -41,6 +41,7 @@ def score(model: Model, selection: Selection) -> Evaluation:
         images=len(samples),
         groups=len({sample.group or sample.name for sample in samples}),
         images_per_second=len(samples) / seconds,
+        thresholds=card.thresholds,
         trained_on=uses["train"],
         calibrated_on=uses["val"],
         unreadable=list(selection.unreadable),
@@ -56,7 +57,8 @@ def score(model: Model, selection: Selection) -> Evaluation:
     add_pixel_auroc(evaluation, images, card.good_class)
     if task.catch_all_class:
         evaluation.per_kind = _per_kind(images, card.good_class)
-    evaluation.promise = score_verdicts(evaluation, card, parts, unread, _caveat(evaluation, selection))
+    evaluation.parts, evaluation.caveat = [*parts, *unread], _caveat(evaluation, selection)
+    evaluation.promise = score_verdicts(evaluation, card, parts, unread, evaluation.caveat)
     evaluation.risks = evidence_of(parts)
     if tiled := sum(finding.tiles > 0 for finding in findings):
         evaluation.notes.append(f"{tiled} of the images were cut into tiles.")

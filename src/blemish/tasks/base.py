@@ -51,6 +51,8 @@ class Scores:
     """Each class's count and figures. A figure is None where the class has no examples."""
     confusion: list[list[int]] | None = None
     """Counts of images, with the true class in rows and the predicted one in columns."""
+    box_confusion: list[list[int]] | None = None
+    """Counts of boxes, laid out like `confusion`, with a last column for missed boxes and a last row for false ones."""
     voc: dict[str, float] | None = None
     """The YOLOv4-CBAM paper's measures: all-point mAP, and precision, recall and F1 at score 0.5."""
     curves: dict[str, Floats] = field(default_factory=dict)
