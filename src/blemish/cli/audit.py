@@ -1,21 +1,26 @@
 """`blemish audit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+from msgspec.structs import asdict
 from typer import Exit, Option
 
 import blemish
 from blemish.cli.options import BitDepth, Data, Format, GroupPattern, Json, Task
-from blemish.cli.output import print_json, print_table, say
+from blemish.cli.output import print_answer, print_json, print_table, say
 from blemish.cli.terminal import note
 
-_SHOWN = 3
+if TYPE_CHECKING:
+    from blemish.data.audit import Audit
+
+_SHOWN = 20
+"""Lists are cut to this length on the terminal, unless their problems must be fixed."""
 
 
 def audit(
     data: Data,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Write audit.html and audit.json here.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write audit.html, audit.csv and audit.json here.")] = None,
     model: Annotated[Path | None, Option(metavar="MODEL", help="Rank the labels that this model doubts.")] = None,
     size: Annotated[int | None, Option(metavar="PX", min=64, help="Judge boxes at this long side.")] = None,
     group_pattern: GroupPattern = None,
@@ -49,15 +54,29 @@ def audit(
             for name in counts["All"]
         ]
         print_table([header, *rows])
-        for kind, problems in found.by_kind().items():
-            say(f"\n{kind} ({len(problems)}). {problems[0].remedy}")
-            for problem in problems[:_SHOWN]:
-                say(f"  {problem.file}{': ' * bool(problem.file)}{problem.message}")
-        if found.suspects:
-            say(f"\nLabels that the model doubts ({len(found.suspects)}), the likeliest first:")
-            for suspect in found.suspects[:10]:
-                say(f"  {suspect.file}: {suspect.message}")
-        say("\nFor every file, add --json or --out DIR." if found.problems else "\nNo problems found.")
+        _print_findings(found)
     if out is not None:
         note(f"Page: {out / 'audit.html'}")
     raise Exit(1 if found.has_unread_files else 0)
+
+
+def _print_findings(found: "Audit") -> None:
+    from blemish.data.audit_advice import DOUBTED_LABELS, FIX, need_of, remedies
+    from blemish.report.audit_answer import audit_answer
+
+    for kind, problems in found.by_kind().items():
+        lines = [f"{problem.file}{': ' * bool(problem.file)}{problem.message}" for problem in problems]
+        _print_list(f"{kind} ({len(lines)}). {remedies(problems)}", lines, need_of(kind) == FIX)
+    if lines := [f"{suspect.file}: {suspect.message}" for suspect in found.suspects]:
+        _print_list(f"Labels that the model doubts ({len(lines)}), the likeliest first. {DOUBTED_LABELS}", lines, False)
+    say()
+    print_answer(asdict(audit_answer(found)))
+
+
+def _print_list(heading: str, lines: list[str], whole: bool) -> None:
+    shown = lines if whole else lines[:_SHOWN]
+    say(f"\n{heading}")
+    for line in shown:
+        say(f"  {line}")
+    if rest := len(lines) - len(shown):
+        say(f"  ... and {rest} more. --out DIR and --json list them all.")

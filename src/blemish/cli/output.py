@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from blemish.core.logs import printable
-from blemish.report.names import BOUNDED_RATES, FIGURE_NAMES
+from blemish.report.names import BOUNDED_RATES, FIGURE_NAMES, format_figure
 
 
 def say(line: str = "") -> None:
@@ -30,15 +30,26 @@ def print_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> None
     Console(width=10_000, markup=False, emoji=False, highlight=False).print(table)
 
 
+def print_answer(answer: Mapping[str, Any], with_reasons: bool = True) -> None:
+    """Print an `Answer`, given as a dictionary."""
+    say(f"{answer['headline']}.")
+    for reason in answer["reasons"] if with_reasons else ():
+        say(f"  {reason}")
+    say(f"Next: {answer['next_step']}")
+
+
 def print_figures(metrics: Mapping[str, Any], by_class: bool = True) -> None:
     """Print an evaluation's figures, as `Evaluation.to_dict` gives them. `by_class` adds a table of classes."""
+    if answer := metrics.get("answer"):  # the metrics of an older run have none
+        print_answer(answer, with_reasons=False)
+        say()
     say(f"{metrics['images']} images ({metrics['split']}), with 95% intervals:")
     print_table(
         [
             (
                 f"  {FIGURE_NAMES[name]}",
-                f"{metrics[name]:.3f}",
-                f"at most {high:.3f}" if name in BOUNDED_RATES else f"{low:.3f} to {high:.3f}",
+                _figure(metrics[name], name),
+                f"at most {high:.3f}" if name in BOUNDED_RATES else f"{_figure(low, name)} to {_figure(high, name)}",
             )
             for name, (low, high) in metrics["intervals"].items()
         ]
@@ -58,6 +69,10 @@ def print_figures(metrics: Mapping[str, Any], by_class: bool = True) -> None:
         )
 
 
+def _figure(value: float | None, name: str) -> str:
+    return "-" if value is None else format_figure(value, name, ".3f")
+
+
 def _print_by_name(heading: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
     """Print a table with a count and some figures for each name."""
     count, *figures = (key for key in next(iter(rows.values())) if not key.startswith("voc_"))
@@ -65,9 +80,6 @@ def _print_by_name(heading: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
     print_table(
         [
             (heading, count.capitalize(), *(FIGURE_NAMES[key] for key in figures)),
-            *(
-                (name, row[count], *("-" if row[k] is None else f"{row[k]:.3f}" for k in figures))
-                for name, row in rows.items()
-            ),
+            *((name, row[count], *(_figure(row[key], key) for key in figures)) for name, row in rows.items()),
         ]
     )

@@ -1,26 +1,22 @@
-"""Checking a data set before training: its labels, duplicates, leaks, class balance and exposure."""
+"""The audit of a data set before training: reading it, running every check, and what was found."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from blemish.core.arrays import Flags, Floats, Size
-from blemish.data.dataset import FEW_EXAMPLES, REFUSED, SPLITS, UNREADABLE_IMAGE, Dataset, Problem, Sample
+from blemish.core.arrays import Size
+from blemish.data import audit_checks as checks
+from blemish.data.audit_advice import in_order_of_need, with_safe_remedy
+from blemish.data.dataset import REFUSED, SPLITS, UNREADABLE_IMAGE, Dataset, Problem
 from blemish.data.groups import with_groups
 from blemish.data.loading import scan_dataset
-from blemish.data.screening import Screening, screen
-from blemish.data.sizes import SIDE_FOR_BOXES, SIDE_FOR_CLASSES, box_sides, natural_size, sides_in, with_long_side
-from blemish.data.split import by_group, is_split
-
-_IMBALANCE = 10
-_TINY_BOX = 3.0
-_OUTLIER_DEVIATIONS = 3.5
-_FEWEST_FOR_OUTLIERS = 8
+from blemish.data.screening import screen
+from blemish.data.sizes import SIDE_FOR_BOXES, SIDE_FOR_CLASSES, box_sides, natural_size, with_long_side
+from blemish.data.split import is_split
 
 
 class Suspect(msgspec.Struct, frozen=True):
@@ -49,7 +45,7 @@ class Audit:
     input_size: Size | None
     """The network's input (width, height) that box sizes are judged at, or None if no image is usable."""
     problems: list[Problem]
-    """Everything that is wrong or doubtful, each with its remedy."""
+    """Everything that is wrong or doubtful, each with its remedy. The most pressing kinds come first."""
     duplicates: list[list[str]]
     """The image names in each set of copies of one picture, or of shots of one part."""
     leaks: list[list[str]]
@@ -72,6 +68,18 @@ class Audit:
         for problem in self.problems:
             kinds[problem.kind].append(problem)
         return kinds
+
+    def related(self, kind: str) -> dict[str, list[str]]:
+        """Find the images that each problem of one kind involves.
+
+        Args:
+            kind: A `Problem.kind`.
+
+        Returns:
+            The whole leak or set of copies, by the problem's `file`. It is empty for kinds that concern one file.
+        """
+        sets = {"leak": self.leaks, "duplicate": self.duplicates, "conflicting-labels": self.duplicates}.get(kind, [])
+        return {names[0]: names for names in sets}
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Count the images or boxes of each class, overall and in each split.
@@ -148,7 +156,7 @@ def audit_folder(
     screening = screen(scan_dataset(data, bit_depth, format=format, task=task))
     dataset = with_groups(screening.dataset, screening.copies, group_pattern)
     if not dataset.samples:
-        return Audit(dataset, None, list(dataset.problems), [], [])
+        return Audit(dataset, None, in_order_of_need(map(with_safe_remedy, dataset.problems)), [], [])
     input_size = (
         with_long_side(dataset, size)
         if isinstance(size, int)
@@ -156,105 +164,15 @@ def audit_folder(
     )
     by_name = {sample.name: sample for sample in dataset.samples}
     copies = [[by_name[name] for name in names] for names in screening.copies]
-    leaks = _leaks(dataset)
-    problems = [
-        *dataset.problems,
-        *(
-            _group_problem(
-                leak,
-                "leak",
-                f"it is in {leak[0].split or 'train'}, but is a copy or another shot of",
-                "Keep them in one split; training leaves out those in train.",
-            )
-            for leak in leaks
-        ),
-        *_copy_problems(copies),
-        *_balance_problems(dataset),
-        *_tiny_boxes(dataset, input_size),
-        *_exposure_problems(screening),
-    ]
-    return Audit(dataset, input_size, problems, screening.copies, [[sample.name for sample in leak] for leak in leaks])
-
-
-def _group_problem(samples: Sequence[Sample], kind: str, relation: str, remedy: str) -> Problem:
-    """Return a problem for the first sample, whose message is `relation` followed by the other samples' names."""
-    others = ", ".join(sample.name for sample in samples[1:4]) + (
-        f" and {len(samples) - 4} more" if samples[4:] else ""
+    leaks = checks.leaks(dataset)
+    problems = in_order_of_need(
+        (
+            *map(with_safe_remedy, dataset.problems),
+            *map(checks.leak_problem, leaks),
+            *checks.copy_problems(copies, leaks),
+            *checks.balance_problems(dataset),
+            *checks.tiny_boxes(dataset, input_size),
+            *checks.exposure_problems(screening),
+        )
     )
-    return Problem(kind, samples[0].name, f"{relation} {others}", remedy)
-
-
-def _leaks(dataset: Dataset) -> list[list[Sample]]:
-    """Return the groups that span several splits, each with its held-out images first."""
-    members = by_group(dataset.samples if is_split(dataset) else ())
-    leaking = [group for group in members.values() if len({sample.split or "train" for sample in group}) > 1]
-    return [sorted(group, key=lambda sample: -SPLITS.index(sample.split or "train")) for group in leaking]
-
-
-def _copy_problems(copies: Iterable[Sequence[Sample]]) -> Iterator[Problem]:
-    for samples in copies:
-        first = set(samples[0].labels)
-        if differing := [sample for sample in samples if set(sample.labels) != first]:
-            relation = f"it is labelled {' and '.join(sorted(first)) or 'as good'}, unlike its copies"
-            yield _group_problem(
-                [samples[0], *differing], "conflicting-labels", relation, "Correct the labels that are wrong."
-            )
-        remedy = "Nothing is needed: they stay in one split and count once in intervals."
-        yield _group_problem(samples, "duplicate", "it shows the same surface as", remedy)
-
-
-def _balance_problems(dataset: Dataset) -> Iterator[Problem]:
-    counts = dataset.counts()
-    unit, fewest_classes = ("boxes", 1) if dataset.has_boxes else ("images", 2)
-    if len(counts) < fewest_classes:
-        yield Problem("too-few-classes", "", f"there are {len(counts)} classes", "Label two classes, or some boxes.")
-    largest = max(counts.values(), default=0)
-    for name, count in counts.items():
-        if count < FEW_EXAMPLES:
-            yield Problem(
-                "rare-class", "", f"{name} has only {count} {unit}", "Add more, or leave it out with --classes."
-            )
-        elif count * _IMBALANCE < largest:
-            message = f"{name} has {count} {unit}, against {largest} in the largest class"
-            yield Problem("class-imbalance", "", message, "Training draws it more often; more examples help most.")
-    for split in SPLITS if is_split(dataset) else ():
-        subset = dataset.subset(split)
-        for name in (name for name, count in subset.counts().items() if subset.samples and not count):
-            yield Problem(
-                "missing-class", "", f"{name} is missing from {split}", f"Move some of its images to {split}."
-            )
-
-
-def _tiny_boxes(dataset: Dataset, size: Size) -> Iterator[Problem]:
-    for sample in dataset.samples:
-        if sample.shapes and (smallest := min(map(max, sides_in(sample, size)))) < _TINY_BOX:
-            message = f"a box shrinks to {smallest:.1f} pixels at the input size of {size[0]}x{size[1]}"
-            yield Problem("tiny-box", sample.name, message, "Train with a larger --size, or photograph closer.")
-
-
-def _exposure_problems(screening: Screening) -> Iterator[Problem]:
-    samples, brightness = screening.dataset.samples, screening.brightness
-    classes = np.unique([sample.label or "" for sample in samples], return_inverse=True)[1]
-
-    def far_below(values: Floats, factor: float) -> Flags:
-        """Flag the low outliers in each class, since one kind of defect can be darker or smoother than the rest."""
-        logs, flags = np.log(values), np.zeros(len(values), bool)
-        for own in (classes == index for index in range(classes.max() + 1)):
-            peers = logs[own] if own.sum() >= _FEWEST_FOR_OUTLIERS else logs
-            spread = 1.4826 * np.median(np.abs(peers - np.median(peers)))
-            flags[own] = np.median(peers) - logs[own] > max(_OUTLIER_DEVIATIONS * spread, np.log(factor))
-        return flags
-
-    dark = far_below(brightness + 1, 2) | (brightness < 3)
-    bright = far_below(1 / (brightness + 1), 1.4) | (brightness > 245)
-    findings = {
-        "dark": (dark, "it is far darker than the others"),
-        "bright": (bright, "it is far brighter than the others"),
-        "blurred": (
-            far_below(screening.sharpness + 0.01, 1.8) & ~dark & ~bright,
-            "it has far less fine detail than the others",
-        ),
-    }
-    for kind, (flags, message) in findings.items():
-        for index in np.flatnonzero(flags):
-            yield Problem(kind, samples[index].name, message, "Look at it, and remove it if the camera failed.")
+    return Audit(dataset, input_size, problems, screening.copies, [[sample.name for sample in leak] for leak in leaks])

@@ -86,6 +86,26 @@ def rank_voc(
     return rankings
 
 
+def box_confusion(found: Sequence[Boxes], truth: Sequence[Boxes], class_count: int) -> Ints:
+    """Count boxes by their true class, in rows, and the class that they were given. Both have a last one for none.
+
+    Boxes are matched at IoU 0.5, first within each class, so that the diagonal holds COCO's true positives.
+    """
+    counts = np.zeros((class_count + 1, class_count + 1), np.int64)
+    for boxes, labelled in zip(found, truth, strict=True):
+        boxes = boxes.strongest_first()
+        given, is_free = np.full(len(labelled), class_count), np.ones(len(boxes), bool)
+        for classes in (*np.unique(labelled.classes), np.arange(class_count)):
+            offered = np.flatnonzero(is_free & np.isin(boxes.classes, classes))
+            wanted = np.flatnonzero((given == class_count) & np.isin(labelled.classes, classes))
+            taken = match_coco(boxes.corners[offered], labelled.corners[wanted], COCO_IOUS[:1])[:, 0]
+            matched = offered[taken >= 0]
+            given[wanted[taken[taken >= 0]]], is_free[matched] = boxes.classes[matched], False
+        np.add.at(counts, (labelled.classes, given), 1)
+        np.add.at(counts, (class_count, boxes.classes[is_free]), 1)
+    return counts
+
+
 def _ranking(scores: Sequence[Floats], hits: Sequence[Flags], truths: Sequence[int]) -> Ranking:
     joined = np.concatenate(scores)
     order = np.argsort(-joined, kind="stable")

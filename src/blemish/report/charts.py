@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 from PIL.Image import Image
 
@@ -47,6 +49,26 @@ def line_chart(curves: Curves, x_label: str, y_label: str, fractions: bool = Fal
     return figure
 
 
+def trade_off_chart(escaped: Floats, passed: Floats, own: tuple[float, float], bound: float, target: float) -> Figure:
+    """Plot the shares of good parts that pass against those of defective ones, and mark the model's `own` pair."""
+    with _style():
+        figure = Figure((5.2, 3.7), layout="constrained")
+        axes = figure.subplots()
+        axes.plot(escaped, passed, linewidth=1.5, label="other pass thresholds, on these parts")
+        axes.axvline(target, color="#59636e", linestyle=":", label=f"the target: {100 * target:g}% escapes")
+        label = f"this model: {own[0]:.1%} escape (at most {bound:.1%}); {own[1]:.1%} of good parts pass"
+        reach = [[0], [bound - own[0]]]
+        axes.errorbar(*own, xerr=reach, fmt="o", color="#cf222e", capsize=4, label=label, zorder=3)
+        right = min(1, 2.5 * max(bound, target))
+        axes.set(xlim=(-0.03 * right, 1.02 * right), ylim=(-0.03, 1.05))
+        axes.set(xlabel="defective parts that pass", ylabel="good parts that pass")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.25)
+        figure.legend(loc="outside lower center", fontsize=8.5)
+    return figure
+
+
 def cluster_chart(panels: Mapping[str, tuple[Floats, Floats, Floats]], columns: int, labels: tuple[str, str]) -> Figure:
     """Plot a clustering in each named panel, from points (N, 2), centres (K, 2) and their distances (N, K)."""
     with _style():
@@ -64,36 +86,51 @@ def cluster_chart(panels: Mapping[str, tuple[Floats, Floats, Floats]], columns: 
     return figure
 
 
+class Strip(NamedTuple):
+    """Bars along a road."""
+
+    edges: Sequence[float]
+    heights: Sequence[float]
+    kinds: Sequence[str]
+    """The key of each bar's colour."""
+    coverage: Sequence[float] | None
+    """The share of each bar's length that was seen, if that is known."""
+    worst: Sequence[int]
+    """The indices of the bars to number, in order."""
+
+
 def strip_chart(
-    edges: Sequence[float],
-    heights: Sequence[float],
-    kinds: Sequence[str],
-    colours: Mapping[str, str],
-    blanks: Sequence[tuple[float, float]],
-    blank_kind: str,
-    y_label: str,
-    tick: Callable[[float], str],
+    strip: Strip, colours: Mapping[str, str], y_label: str, tick: Callable[[float], str], inches: float
 ) -> Figure:
-    """Plot bars between `edges`, coloured by kind, and paint over them the `blanks`, each a start and a length."""
+    """Plot bars coloured by kind, with their coverage in a panel of its own below, so that it hides none of them."""
+    edges, heights, kinds, coverage, worst = strip
     with _style():
-        figure = Figure((10.5, 2.8), layout="constrained")
-        axes = figure.subplots()
+        figure = Figure((inches, 3.6), layout="constrained")
+        shares = (4, 1) if coverage else (1,)
+        panels = figure.subplots(len(shares), sharex=True, squeeze=False, height_ratios=shares)[:, 0]
         for kind, colour in colours.items():
             if kind in kinds:
                 own = [height if other == kind else 0 for height, other in zip(heights, kinds, strict=True)]
-                axes.stairs(own, edges, fill=True, color=colour, label=kind, linewidth=0)
-        if blanks:
-            label = None if blank_kind in kinds else blank_kind
-            axes.broken_barh(blanks, (0, max(heights)), color=colours[blank_kind], label=label, zorder=2)
-        axes.set(xlabel="chainage", ylabel=y_label, xmargin=0)
-        axes.xaxis.set_major_formatter(lambda value, _place: tick(value))
+                panels[0].stairs(own, edges, fill=True, color=colour, label=kind, linewidth=0)
+        for rank, index in enumerate(worst, 1):
+            _pin(panels[0], rank, ((edges[index] + edges[index + 1]) / 2, heights[index]), (0, 14))
+        panels[0].set(ylabel=y_label, xmargin=0)
+        if coverage:
+            panels[1].stairs(coverage, edges, fill=True, color="#8c959f", linewidth=0)
+            panels[1].set(ylabel="seen", ylim=(0, 1), yticks=(0, 1), yticklabels=("0%", "100%"), xmargin=0)
+        panels[-1].set(xlabel="chainage")
+        panels[-1].xaxis.set(major_locator=MaxNLocator(round(inches), steps=(1, 2, 5, 10), integer=True))
+        panels[-1].xaxis.set_major_formatter(lambda value, _place: tick(value))
         if any(kinds):
-            figure.legend(loc="outside upper right", ncols=len(colours))
+            figure.legend(loc="outside upper right", ncols=round(inches / 1.4))
     return figure
 
 
-def route_chart(paths: Sequence[Floats], colours: Sequence[str], ends: tuple[str, str]) -> Figure:
-    """Plot a route from coloured paths, each (N, 2) in metres east and north, and label its two ends."""
+def route_chart(paths: Sequence[Floats], colours: Sequence[str], ends: tuple[str, str], worst: Sequence[int]) -> Figure:
+    """Plot a route from coloured paths, each (N, 2) in metres east and north, and label its two ends.
+
+    The paths whose indices are in `worst` are numbered in that order. An index of -1 keeps its number unused.
+    """
     with _style():
         figure = Figure((5.2, 4.2), layout="constrained")
         axes = figure.subplots()
@@ -101,10 +138,31 @@ def route_chart(paths: Sequence[Floats], colours: Sequence[str], ends: tuple[str
         for name, point in zip(ends, (paths[0][0], paths[-1][-1]), strict=True):
             axes.plot(*point, "ko", markersize=4)
             axes.annotate(name, tuple(point), (6, -10), textcoords="offset points")
+        for rank, index in enumerate(worst, 1):
+            if index >= 0:
+                path = paths[index]
+                middle = (path[(len(path) - 1) // 2] + path[len(path) // 2]) / 2
+                _pin(axes, rank, tuple(middle), (-14 - 8 * (rank % 2), 14 + 8 * (rank % 2)))
         axes.set(xlabel="metres east", ylabel="metres north", xmargin=0.15, ymargin=0.1)
         axes.set_aspect("equal", "datalim")
         axes.grid(alpha=0.25)
     return figure
+
+
+def _pin(axes: Axes, rank: int, point: tuple[float, float], offset: tuple[float, float]) -> None:
+    """Point at a place from a number in a circle, which stands `offset` points away."""
+    axes.annotate(
+        str(rank),
+        point,
+        offset,
+        textcoords="offset points",
+        color="white",
+        weight="bold",
+        ha="center",
+        va="center",
+        bbox={"boxstyle": "circle,pad=0.25", "color": "#1f2328"},
+        arrowprops={"arrowstyle": "-", "color": "#1f2328", "shrinkB": 0},
+    )
 
 
 def picture_grid(rows: Mapping[str, Sequence[tuple[Image, str]]]) -> Figure:

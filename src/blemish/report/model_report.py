@@ -1,30 +1,29 @@
 """`report.html` and `metrics.json`, for a training run or an evaluation."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from blemish.calibration.thresholds import ceilings_in_words
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_json_replaceable, write_file
 from blemish.data.dataset import FEW_EXAMPLES
+from blemish.evaluation.answer import trade_off
 from blemish.evaluation.result import Evaluation
 from blemish.inference.model import Model
 from blemish.inference.model_file import WEIGHTS_FILE
 from blemish.metrics.detection import RECALL_STEPS
-from blemish.report.charts import Curves, chart_uri, line_chart
+from blemish.report.charts import Curves, chart_uri, line_chart, trade_off_chart
+from blemish.report.mistakes import shown_mistakes, weakest_class
 from blemish.report.names import BOUNDED_RATES, FIGURE_MEANINGS, FIGURE_NAMES
-from blemish.report.pages import Thumbnail, check_page, thumbnail, write_page
+from blemish.report.pages import Thumbnail, check_page, write_page
 
 REPORT_FILE = "report.html"
 METRICS_FILE = "metrics.json"
 
 _TEMPLATE = "report.html"
-_MISTAKES_SHOWN = 12
 
 History = Sequence[Mapping[str, float]]
 
@@ -63,10 +62,6 @@ def write_report(
             if by_epoch := _curves(training.history, name):
                 chart = line_chart(by_epoch, "epoch", FIGURE_NAMES.get(name, name), name != "loss")
                 training_charts.append(chart_uri(chart))
-    mistakes = [
-        thumbnail(mistake.sample, model.bit_depth, mistake.summary, mistake.result.detections, heat_from=mistake.result)
-        for mistake in evaluation.mistakes[:_MISTAKES_SHOWN]
-    ]
     write_page(
         folder / REPORT_FILE,
         _TEMPLATE,
@@ -79,8 +74,11 @@ def write_report(
         training=training,
         charts=charts,
         training_charts=training_charts,
-        mistakes=mistakes,
+        counts=training and _counts(training, model),
+        mistakes=shown_mistakes(evaluation, model),
+        weakest=weakest_class(evaluation, model),
         names=FIGURE_NAMES,
+        class_columns={name: FIGURE_NAMES[name] for name in model.task.class_figures},
         meanings=FIGURE_MEANINGS,
         bounded=BOUNDED_RATES,
         ceilings=ceilings_in_words(model.card),
@@ -91,16 +89,17 @@ def write_report(
 
 def _trade_off(evaluation: Evaluation) -> str | None:
     """Chart escapes against good parts that pass, in independent parts. The point is the report's own two figures."""
-    risks, bound = evaluation.risks, evaluation.promise
-    if risks is None or bound is None or bound.good_pass_rate is None or not risks.defective:
+    bound = evaluation.promise
+    if bound is None or bound.good_pass_rate is None or bound.escape_bound is None:
         return None
-    cuts = [*sorted({*risks.good, *risks.defective}), math.inf]
-    escaped, passed = (100 * np.searchsorted(kind, cuts) / len(kind) for kind in (risks.defective, risks.good))
-    curves: Curves = {
-        "every pass threshold, by risk alone": (escaped, passed),
-        "this model": ([100 * evaluation.figures["escape_rate"]], [100 * bound.good_pass_rate]),
-    }
-    return chart_uri(line_chart(curves, "defective parts that pass (%)", "good parts that pass (%)"))
+    own = evaluation.figures["escape_rate"], bound.good_pass_rate
+    return chart_uri(trade_off_chart(*trade_off(evaluation), own, bound.escape_bound, bound.max_escape))
+
+
+def _counts(training: TrainingSummary, model: Model) -> Mapping[str, Mapping[str, int]]:
+    """Return the class counts. A model of good parts draws only those in an epoch, so it has nothing to balance."""
+    is_balanced = not model.task.is_good_only
+    return {heading: column for heading, column in training.counts.items() if is_balanced or "balanced" not in heading}
 
 
 def _curves(history: History, name: str) -> Curves:

@@ -1,20 +1,26 @@
-"""Rendering a template, with its pictures inside it."""
+"""Rendering a template as one file, with its style, script and pictures inside it."""
 
 import base64
+import hashlib
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from PIL import Image
 
 from blemish.core.arrays import Pixels, Size
-from blemish.core.drawing import with_heat_of
 from blemish.core.files import check_replaceable, write_file
-from blemish.core.images import fit_within, read_image
-from blemish.core.results import Detection, Result
-from blemish.data.dataset import Sample, Shape
+from blemish.core.results import Detection
+from blemish.data.dataset import Shape
+from blemish.report.marks import Mark, marks_of
+from blemish.report.names import format_figure, format_points
+
+_SCRIPTS = ("filter.js", "viewer.js", "download.js")
 
 _templates = Environment(
     loader=PackageLoader("blemish.report"),
@@ -23,20 +29,33 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
+_templates.filters |= {
+    "figure": format_figure,
+    "points": format_points,
+    "with_code": lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))),
+}
 
 
 @dataclass(frozen=True)
 class Thumbnail:
-    """A small picture. Its boxes are laid over it as HTML, where any alphabet shows."""
+    """A picture for a page. Marks and heat are laid over it there, so that the reader can take them off."""
 
     uri: str
+    """The picture as a data URI. It is empty if the page has no room for it, or its file cannot be read."""
     size: Size
-    """The width and height that the boxes' coordinates refer to."""
+    """The width and height that the marks' coordinates refer to."""
     caption: str = ""
     name: str = ""
     truth: Sequence[Shape] = ()
     found: Sequence[Detection] = ()
+    heat: str = ""
+    """A transparent heat map as a data URI, if there is one."""
+    close_up: str = ""
+    """A small defect at full resolution as a data URI, if the picture is too coarse to show it."""
+
+    @property
+    def marks(self) -> list[Mark]:
+        return marks_of(self.truth, self.found, self.size)
 
 
 def data_uri(media_type: str, content: bytes) -> str:
@@ -50,29 +69,17 @@ def jpeg_bytes(pixels: Pixels, quality: int = 92) -> bytes:
 
 
 def jpeg_uri(pixels: Pixels) -> str:
-    return data_uri("image/jpeg", jpeg_bytes(pixels, 82))
-
-
-def thumbnail(
-    sample: Sample,
-    bit_depth: int | None,
-    caption: str = "",
-    found: Sequence[Detection] = (),
-    longest: int = 360,
-    heat_from: Result | None = None,
-) -> Thumbnail:
-    """Make a thumbnail of a sample, at most `longest` pixels long, with its labelled boxes and those `found`.
-
-    The heat map of the result `heat_from`, if it has one, is laid over it.
-    """
-    pixels = read_image(sample.content(), fit_within(sample.size, longest), bit_depth).pixels
-    pixels = with_heat_of(pixels, heat_from) if heat_from else pixels
-    return Thumbnail(jpeg_uri(pixels), sample.size, caption, sample.name, sample.shapes, found)
+    return data_uri("image/jpeg", jpeg_bytes(pixels, 80))
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
     """Render a template with the values, and write it to `path`."""
-    write_file(path, _templates.get_template(template).render(generator=_generator(template), **values))
+    folder = resources.files("blemish.report") / "templates"
+    scripts = [(folder / name).read_text("utf-8") for name in _SCRIPTS]
+    # The page allows these scripts by their hashes, and no other, whatever a file's name holds.
+    hashes = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
+    page = _templates.get_template(template)
+    write_file(path, page.render(generator=_generator(template), scripts=scripts, script_hashes=hashes, **values))
 
 
 def check_page(path: Path, template: str) -> None:

@@ -1,26 +1,30 @@
 """Write a survey's CSV tables and GeoJSON map layers."""
 
 import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from blemish.core.files import replacing
 from blemish.core.tables import csv_text
+from blemish.report.tables import write_table
 from blemish.road.assessment import Survey, place_at
+from blemish.road.repairs import Repair
 from blemish.road.sections import Distress, Section
 
-TABLE_FILES = ("distress.csv", "sections.csv", "skipped.csv", "distress.geojson", "sections.geojson")
+REPAIRS_FILE = "repairs.csv"
+TABLE_FILES = ("distress.csv", "sections.csv", "skipped.csv", "distress.geojson", "sections.geojson", REPAIRS_FILE)
 
 _DISTRESS = ("frame", "label", "score", "x0", "y0", "x1", "y1", "chainage_m", "length_m", "area_m2")
 _SECTION = ("start_m", "end_m", "frames", "damage_ratio", "pci", "grade", "surveyed_m2", "distresses")
+_REPAIR = ("rank", "start_m", "end_m", "pci", "grade", "label", "kind", "count", "length_m", "area_m2")
 _POINTS_PER_SECTION = 50
 
 
 def write_tables(survey: Survey, out: Path) -> None:
-    """Write each of `TABLE_FILES` into the folder `out`, replacing it atomically."""
-    distress, sections, skipped, distress_layer, section_layer = (out / name for name in TABLE_FILES)
+    """Write each of `TABLE_FILES` but the repair list into the folder `out`, replacing it atomically."""
+    distress, sections, skipped, distress_layer, section_layer = (out / name for name in TABLE_FILES[:-1])
     names = (text for found in survey.distresses for text in (found.frame, found.label))
     _write_csv(distress, _DISTRESS, map(_distress_row, survey.distresses), names)
     _write_csv(sections, _SECTION, map(_section_row, survey.sections), (s.grade or "" for s in survey.sections))
@@ -36,6 +40,16 @@ def write_tables(survey: Survey, out: Path) -> None:
             for s in survey.sections
         ),
     )
+
+
+def write_repairs(repairs: Sequence[Repair], path: Path) -> None:
+    """Write the repair list, with a row for each kind of distress in each section."""
+    rows = [
+        (rank, section.start_m, section.end_m, section.pci, section.grade, *quantity)
+        for rank, (_, section, quantities) in enumerate(repairs, 1)
+        for quantity in quantities or [("", "", 0, None, None)]
+    ]
+    write_table(path, _REPAIR, rows)
 
 
 def section_line(section: Section, survey: Survey) -> list[tuple[float, float]] | None:

@@ -1,7 +1,7 @@
-"""Write a survey's `report.html`."""
+"""Write a survey's `report.html`, and the repair list that it offers."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,18 +11,22 @@ import numpy as np
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import fit_within, read_image
 from blemish.core.results import Detection
+from blemish.evaluation.answer import Answer
 from blemish.inference.model import Model
-from blemish.report.charts import chart_uri, route_chart, strip_chart
+from blemish.report.charts import Strip, chart_uri, route_chart, strip_chart
 from blemish.report.model_report import REPORT_FILE
-from blemish.report.pages import Thumbnail, jpeg_uri, write_page
+from blemish.report.pages import Thumbnail, data_uri, jpeg_uri, write_page
 from blemish.road.assessment import Survey
-from blemish.road.files import section_line
+from blemish.road.files import REPAIRS_FILE, section_line, write_repairs
 from blemish.road.footage import Footage
 from blemish.road.positions import to_local_metres
+from blemish.road.repairs import Repair, quantities_of, repair_list
 from blemish.road.sections import NOT_SURVEYED, Distress, Section
 from blemish.road.standard import Standard
 
-_WORST_SECTIONS, _PICTURES_EACH, _LISTED_SECTIONS = 5, 3, 30
+_WORST_SECTIONS, _PICTURES_EACH, _LISTED_SECTIONS = 5, 3, 1000
+_STRIP_INCHES = (10.5, 4.4)
+"""The width of the chart along the road, for a desktop and for a phone."""
 _BEST_TO_WORST = ("#2c7bb6", "#abd9e9", "#fee090", "#f46d43", "#a50026")
 _GREY, _UNGRADED = "#c8c8c8", "#59636e"
 
@@ -38,19 +42,14 @@ def format_chainage(metres: float | None) -> str:
 def write_report(survey: Survey, out: Path, title: str, footage: Footage, model: Model, standard: Standard) -> None:
     """Write the report into the folder `out`, reading the worst sections' pictures again from `footage`."""
     graded = [section for section in survey.sections if section.pci is not None]
-    ranked = sorted(
-        (s for s in survey.sections if s.distresses or s.damage_ratio),
-        key=lambda s: (s.pci is None, s.pci or 0, -s.distresses),
-    )
+    repairs = repair_list(survey, standard)
+    write_repairs(repairs, out / REPAIRS_FILE)
     grades = standard.best_to_worst()
     colours = {g: _BEST_TO_WORST[round(4 * n / max(1, len(grades) - 1))] for n, g in enumerate(grades)} | {
         NOT_SURVEYED: _GREY
     }
-    totals: dict[str, list[float]] = defaultdict(lambda: [0, 0.0, 0.0])
-    for found in survey.distresses:
-        for column, amount in enumerate((1, found.length_m or 0, found.area_m2 or 0)):
-            totals[found.label][column] += amount
-    worst = ranked[:_WORST_SECTIONS]
+    worst = repairs[:_WORST_SECTIONS]
+    numbers = [repair.number for repair in worst]
     write_page(
         out / REPORT_FILE,
         "survey.html",
@@ -65,42 +64,79 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
         else None,
         grades=Counter(section.grade for section in survey.sections),
         colours=colours,
-        totals=totals,
-        strip=_strip(survey, bool(graded), colours),
-        route=_route(survey, colours),
-        listed=ranked[:_LISTED_SECTIONS],
-        worst=list(zip(worst, _pictures(survey, worst, footage, model), strict=True)),
-        stake=format_chainage,
+        answer=_answer(survey, repairs),
+        totals=quantities_of(survey.distresses, standard),
+        strips=_strips(survey, bool(graded), colours, numbers),
+        route=_route(survey, colours, numbers),
+        repairs=repairs,
+        most_listed=_LISTED_SECTIONS,
+        download=(REPAIRS_FILE, data_uri("text/csv", (out / REPAIRS_FILE).read_bytes())),
+        worst=list(zip(worst, _pictures(survey, [repair.section for repair in worst], footage, model), strict=True)),
+        span=_span,
     )
 
 
-def _strip(survey: Survey, is_graded: bool, colours: Mapping[str, str]) -> str | None:
-    """Return the chart of index or distress count along the road as a data URI, or None without chainage."""
+def _span(section: Section) -> str:
+    if section.start_m is None:
+        return "All frames"
+    return f"{format_chainage(section.start_m)} to {format_chainage(section.end_m)}"
+
+
+def _answer(survey: Survey, repairs: Sequence[Repair]) -> Answer:
+    """Say where to repair first. Road that was not seen is never called sound."""
+    skipped = survey.frames - survey.surveyed_frames
+    unseen = [f"{skipped:,} of {survey.frames:,} frames could not be surveyed."] * bool(skipped)
+    if not survey.surveyed_frames:
+        return Answer("unknown", "Nothing could be surveyed", unseen, "Read `skipped.csv`, which gives the reasons.")
+    if not repairs:
+        step = "Check a few frames by eye, since the model misses some distress."
+        return Answer("none found", "No distress was found in the surveyed frames", unseen, step)
+    _, section, quantities = repairs[0]
+    kinds = ", ".join(f"{quantity.count} × {quantity.title}" for quantity in quantities)
+    if section.start_m is None:
+        step = "Give --mm-per-pixel or --positions, so that stretches can be ranked."
+        return Answer("found", f"Distresses found: {section.distresses:,}", [f"They are {kinds}.", *unseen], step)
+    rank = "the most distresses" if section.pci is None else f"the lowest PCI, {section.pci:.1f} ({section.grade})"
+    reasons = [
+        f"It has {rank}{': ' * bool(kinds)}{kinds}.",
+        f"{len(repairs):,} of {len(survey.sections):,} sections show distress.",
+        *unseen,
+    ]
+    step = "Look at the pictures of the worst stretches, and confirm them on site."
+    return Answer("found", f"The worst stretch is {_span(section)}", reasons, step)
+
+
+def _strips(survey: Survey, is_graded: bool, colours: Mapping[str, str], worst: Sequence[int]) -> list[str]:
+    """Return the chart of index or distress count along the road at each width, or nothing without chainage."""
     sections = survey.sections
     if sections[0].start_m is None:
-        return None
+        return []
     top = 100 if is_graded else max(1, *(section.distresses for section in sections))
     heights = [
         top if s.grade == NOT_SURVEYED else max(1.0, s.pci or 0) if is_graded else s.distresses for s in sections
     ]
     edges = [*(section.start_m or 0 for section in sections), sections[-1].end_m or 0]
-    kinds = [section.grade or "" for section in sections]
+    coverage = None
+    if sections[0].surveyed_m is not None:
+        coverage = (np.array([section.surveyed_m for section in sections]) / np.diff(edges).clip(0.01)).tolist()
+    strip = Strip(edges, heights, [section.grade or "" for section in sections], coverage, worst)
     name = "estimated PCI" if is_graded else "distresses"
-    blanks = [(start, end - start) for start, end in survey.gaps]
-    return chart_uri(
-        strip_chart(edges, heights, kinds, {**colours, "": _UNGRADED}, blanks, NOT_SURVEYED, name, format_chainage)
-    )
+    return [
+        chart_uri(strip_chart(strip, {**colours, "": _UNGRADED}, name, format_chainage, inches))
+        for inches in _STRIP_INCHES
+    ]
 
 
-def _route(survey: Survey, colours: Mapping[str, str]) -> str | None:
+def _route(survey: Survey, colours: Mapping[str, str], worst: Sequence[int]) -> str | None:
     """Return the map of sections coloured by grade as a data URI, or None without coordinates."""
-    lines = [(section, line) for section in survey.sections if (line := section_line(section, survey))]
+    lines = {number: line for number, section in enumerate(survey.sections) if (line := section_line(section, survey))}
     if not lines:
         return None
-    origin = np.array(lines[0][1][0])
-    paths = [to_local_metres(origin + (np.array(line) - origin + 180) % 360 - 180, origin) for _, line in lines]
-    ends = (format_chainage(lines[0][0].start_m), format_chainage(lines[-1][0].end_m))
-    return chart_uri(route_chart(paths, [colours.get(section.grade or "", _UNGRADED) for section, _ in lines], ends))
+    sections, origin = [survey.sections[number] for number in lines], np.array(lines[min(lines)][0])
+    paths = [to_local_metres(origin + (np.array(line) - origin + 180) % 360 - 180, origin) for line in lines.values()]
+    ends = (format_chainage(sections[0].start_m), format_chainage(sections[-1].end_m))
+    ranked = [list(lines).index(number) if number in lines else -1 for number in worst]
+    return chart_uri(route_chart(paths, [colours.get(s.grade or "", _UNGRADED) for s in sections], ends, ranked))
 
 
 def _pictures(survey: Survey, sections: Sequence[Section], footage: Footage, model: Model) -> list[list[Thumbnail]]:

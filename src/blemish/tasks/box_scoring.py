@@ -27,7 +27,9 @@ def score_boxes(card: Card, images: Sequence[Scored[Boxes]], scored: Sequence[st
     difficult = [np.array([shape.difficult for shape in sample.shapes], bool) for sample in samples]
     coco = detection.rank_coco(found, truth, len(classes))
     voc = detection.rank_voc(found, truth, difficult, len(classes))
+    listed = [boxes[boxes.scores >= threshold] for boxes in found]
     scores = Scores(
+        box_confusion=detection.box_confusion(listed, truth, len(classes)).tolist(),
         figures=detection.coco_figures(coco, threshold),
         voc=detection.voc_figures(voc, voc_score) or None,
         mistakes=_mistakes(images, coco, threshold),
