@@ -10,6 +10,7 @@ from blemish.cli import (
     anchors,
     audit,
     calibrate,
+    compare,
     convert,
     demo,
     evaluate,
@@ -29,7 +30,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for command in (
     *(demo.demo, audit.audit, convert.convert, train.train, evaluate.evaluate, predict.predict),
     *(calibrate.calibrate, serve.serve, serve.corrections, survey.survey),
-    *(explain.explain, export.export, anchors.anchors, study.study, models.models),
+    *(explain.explain, export.export, anchors.anchors, compare.compare, study.study, models.models),
 ):
     app.command()(command)
 
