@@ -4,12 +4,16 @@ import cv2
 import numpy as np
 import pytest
 from conftest import (
+    csv_rows,
     put,
     run_cli,
     snapshot,
     surface,
     voc_xml,
 )
+
+import blemish
+from blemish.report.audit_answer import audit_answer
 
 
 @pytest.fixture
@@ -51,4 +55,39 @@ def test_an_audit_names_each_fault_with_its_file_and_remedy(flawed, tmp_path):
     assert all(problem["remedy"] for problem in audit["problems"])
     page = (tmp_path / "out" / "audit.html").read_text("utf-8")
     assert "data:image/jpeg" in page and "<script>" not in page and "<b>set" not in page
-    assert "train/broken.xml: <xmin> is 'x'" in run_cli("audit", flawed).stdout
+    printed = run_cli("audit", flawed).stdout
+    assert "train/broken.xml: <xmin> is 'x'" in printed and "Fix this data" in printed
+    assert "Nothing is needed" not in printed + page
+
+
+def test_a_leak_names_the_file_in_the_other_split_however_large_its_group(tmp_path):
+    names = [*(f"test/dent/{n}.png" for n in range(8)), "train/dent/hidden.png"]
+    for name in names:
+        put(tmp_path / "data" / name, surface())
+    for name in ("train/good/=a.png", "train/good/b.png"):
+        put(tmp_path / "data" / name, surface(1))
+    audit = blemish.audit(tmp_path / "data", out=tmp_path / "out")
+    assert audit.problems[0].kind == "leak" and "train/dent/hidden.png (train)" in audit.problems[0].message
+    rows = csv_rows(tmp_path / "out/audit.csv")
+    assert [row["file"] for row in rows if row["kind"] == "leak"] == names
+    harmless = {row["file"] for row in rows if row["remedy"].startswith("Nothing is needed")}
+    assert harmless == {"train/good/=a.png", "train/good/b.png"}
+    assert "Nothing is needed" not in (tmp_path / "out/audit.html").read_text("utf-8")
+    assert audit_answer(audit).decision == "fix"
+
+
+def test_no_advice_is_to_remove_a_label(tmp_path):
+    box = ("crack", 10, 10, 60, 50)
+    for number, boxes in enumerate(
+        ([box], [("crack", 5, 5, 5, 9)], [("crack", "x", 1, 2, 3)], [box, ("crack", 1, 1, 9, 9)])
+    ):
+        put(tmp_path / f"{number}.jpg", surface(number % 3))
+        put(tmp_path / f"{number}.xml", voc_xml(*boxes))
+    put(tmp_path / "renamed.xml", voc_xml(box))
+    kinds = set()
+    for _ in range(2):
+        problems = blemish.audit(tmp_path).problems
+        kinds |= {problem.kind for problem in problems}
+        assert not [problem for problem in problems if "remove" in problem.remedy.lower()]
+        put(tmp_path / "other-name.jpg", surface(7))
+    assert {"empty-box", "broken-label", "missing-image", "unused-label", "conflicting-labels"} <= kinds

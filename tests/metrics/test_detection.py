@@ -72,3 +72,14 @@ def test_voc_rules_on_a_worked_example():
     assert detection.voc_figures(rankings, 0.5) == pytest.approx(
         {"map": 1 / 3 + 1 / 3 * 2 / 3, "precision": 1 / 2, "recall": 1 / 3, "f1": 0.4}
     )
+
+
+def test_the_confusion_of_boxes_prefers_the_right_class_to_a_stronger_wrong_one():
+    places = np.array([(20 * n, 0, 20 * n + 10, 10) for n in range(4)], float)
+    truth = Boxes(places[:3], np.array([0, 0, 1]), np.ones(3))
+    found = Boxes(places[[0, 0, 1, 3]], np.array([1, 0, 1, 0]), np.array([0.9, 0.5, 0.8, 0.7]))
+    assert detection.box_confusion([found, found[:0]], [truth, truth[:0]], 2).tolist() == [
+        [1, 1, 0],
+        [0, 0, 1],
+        [1, 1, 0],
+    ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from blemish.comparison.result import Change, Difference
 from blemish.evaluation.answer import MOST_GOOD_PARTS, Answer
 from blemish.metrics.intervals import exact_bound, parts_to_promise
+from blemish.metrics.paired import paired_interval
 from blemish.report.names import FIGURE_NAMES, format_points
 
 SWITCH, KEEP, TRADE_OFF, UNDECIDED = "switch", "keep", "trade-off", "undecided"
@@ -25,10 +26,10 @@ def switch_answer(
     if not rates:
         return _answer(UNDECIDED, ["Every image trained a model or set its thresholds, so none counts."], _MORE_PARTS)
     escapes, held = rates.get("escape_rate"), rates.get("held_rate")
-    shown = {name: rate for name, rate in rates.items() if rate.is_better or rate.is_worse or rate is escapes}
+    shown = {name: rate for name, rate in rates.items() if rate.is_better or rate.difference > 0 or rate is escapes}
     reasons = [_in_words(name, rate) for name, rate in shown.items()]
     reasons.append(f"Images whose verdict changed: {len(changed)}.")
-    is_better, is_worse = any(r.is_better for r in rates.values()), any(r.is_worse for r in rates.values())
+    is_better, is_worse = any(r.is_better for r in rates.values()), _has_a_cost(rates)
     is_labelled = bool(escapes or held)
     unchecked = sum(change.defective is None and change.new == "pass" for change in changed)
 
@@ -55,11 +56,19 @@ def switch_answer(
             f"Better is not yet good enough: its escape rate may be as high as {_bound(escapes):.1%}, against a target "
             f"of {100 * max_escape:g}%."
         )
+        return _answer(SWITCH, reasons, "Serve the new model, but let a person check what it passes for now.")
     return _answer(SWITCH, reasons, "Serve the new model, and keep the old file in case you must go back.")
 
 
 def _answer(decision: str, reasons: list[str], next_step: str) -> Answer:
     return Answer(decision, _HEADLINES[decision], reasons, next_step)
+
+
+def _has_a_cost(rates: Mapping[str, Difference]) -> bool:
+    """Return whether any rate is worse beyond chance. Reviewing a part that used to escape is no cost."""
+    reviews, caught = rates["review_rate"], rates["escape_rate"].only_old if "escape_rate" in rates else 0
+    more_reviews = paired_interval(max(0, reviews.only_new - caught), reviews.only_old, reviews.parts)[0] > 0
+    return more_reviews or any(rate.is_worse for rate in rates.values() if rate is not reviews)
 
 
 def _doubt(escapes: Difference | None, held: Difference | None, max_escape: float) -> tuple[str, str] | None:
@@ -74,7 +83,7 @@ def _doubt(escapes: Difference | None, held: Difference | None, max_escape: floa
         return "More defective parts escaped the new model, though that may be chance.", _MORE_PARTS
     if escapes.is_better or min(escapes.interval[1], _bound(escapes)) <= max_escape:
         return None
-    doubt = f"Its escape rate may still be {format_points(escapes.interval[1])} points from the old model's."
+    doubt = f"Its escape rate may still be {100 * escapes.interval[1]:.1f} points above the old model's."
     if escapes.new:
         return doubt, _MORE_PARTS
     more = parts_to_promise(max_escape, 0, escapes.parts)

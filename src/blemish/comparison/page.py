@@ -28,7 +28,7 @@ def check_comparison_folder(folder: Path) -> None:
 def write_comparison(folder: Path, comparison: Comparison, data: str, bit_depth: int | None) -> None:
     """Write `compare.html`, `changed.csv` and `compare.json`. `data` names the images in the title."""
     subjects = [
-        Subject(sample, f"{side}: {result.verdict} at risk {result.risk:.2f}; {result.reason}", result)
+        Subject(sample, f"{side}: {result.verdict} at risk {result.risk:.2f} ({result.reason})", result)
         for sample, *results in comparison.evidence
         for side, result in zip(("Old", "New"), results, strict=True)
     ]

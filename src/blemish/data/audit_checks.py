@@ -29,9 +29,10 @@ def leak_problem(leak: Sequence[Sample]) -> Problem:
     """Return the problem for a leak's first image, which names every image of the group in another split."""
     own = _split(leak[0])
     others = ", ".join(f"{sample.name} ({_split(sample)})" for sample in leak if _split(sample) != own)
-    remedy = "Move all images of a part into one split. Until then, training leaves out those in train."
-    if {"val", "test"} <= set(map(_split, leak)):
-        remedy = "Move a part that is in both val and test into one of them: it sets thresholds that it then tests."
+    remedy = (
+        "Move all images of a part into one split. Until then, training leaves out those in train, and a part in both "
+        "val and test flatters the test."
+    )
     return Problem("leak", leak[0].name, f"it is in {own}, but is a copy or another shot of {others}", remedy)
 
 

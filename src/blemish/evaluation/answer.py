@@ -54,7 +54,9 @@ def answer_for(evaluation: Evaluation) -> Answer:
     leak = next((note for note in evaluation.notes if _FLATTERY.search(note)), None)
     reasons = [leak if leak and not evaluation.caveat else bound.statement]
     if bound.good_pass_rate is not None:
-        reasons.append(f"{bound.good_pass_rate:.1%} of {bound.good_parts} good parts passed without review.")
+        reasons.append(
+            f"{bound.good_pass_rate:.1%} of the good parts passed without review ({bound.good_parts} tested)."
+        )
     if leak or evaluation.caveat:
         step = "Run `blemish evaluate` on good and defective parts of all kinds that are new to the model."
         return _answer(NOT_YET, reasons, step)
@@ -125,7 +127,7 @@ def _beyond_screening(evaluation: Evaluation, bound: EscapeBound, reasons: list[
     rate, most = evaluation.figures["overkill_rate"], evaluation.intervals["overkill_rate"][1]
     failed, is_met = round(rate * bound.good_parts), most <= limits.max_overkill
     reasons.append(
-        f"{failed} of them failed, so the overkill rate is at most {most:.1%}. "
+        f"{failed} of the good parts failed, so the overkill rate is at most {most:.1%}. "
         f"That {'meets' if is_met else 'does not show'} the target of {100 * limits.max_overkill:g}%."
     )
     if rate > limits.max_overkill:

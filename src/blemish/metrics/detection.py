@@ -102,7 +102,7 @@ def box_confusion(found: Sequence[Boxes], truth: Sequence[Boxes], class_count: i
             matched = offered[taken >= 0]
             given[wanted[taken[taken >= 0]]], is_free[matched] = boxes.classes[matched], False
         np.add.at(counts, (labelled.classes, given), 1)
-        np.add.at(counts, (class_count, boxes.classes[is_free]), 1)
+        np.add.at(counts[class_count], boxes.classes[is_free], 1)
     return counts
 
 

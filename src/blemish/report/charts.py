@@ -57,7 +57,7 @@ def trade_off_chart(escaped: Floats, passed: Floats, own: tuple[float, float], b
         axes.plot(escaped, passed, linewidth=1.5, label="other pass thresholds, on these parts")
         axes.axvline(target, color="#59636e", linestyle=":", label=f"the target: {100 * target:g}% escapes")
         label = f"this model: {own[0]:.1%} escape (at most {bound:.1%}); {own[1]:.1%} of good parts pass"
-        reach = [[0], [bound - own[0]]]
+        reach = np.array([[0], [bound - own[0]]])
         axes.errorbar(*own, xerr=reach, fmt="o", color="#cf222e", capsize=4, label=label, zorder=3)
         right = min(1, 2.5 * max(bound, target))
         axes.set(xlim=(-0.03 * right, 1.02 * right), ylim=(-0.03, 1.05))

@@ -60,8 +60,14 @@ def _path(box: Sequence[float], outline: Floats | None, size: Size) -> str:
     if outline is None:
         x0, y0, x1, y1 = (box + _CLEARANCE * max(size) * np.array((-1, -1, 1, 1))).clip(0, size * 2)
         return f"M{x0:.1f} {y0:.1f}H{x1:.1f}V{y1:.1f}H{x0:.1f}Z"
-    lines = (cv2.approxPolyDP(np.array(line, np.float32), _TOLERANCE * max(size), False) for line in _edges(outline))
-    return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in line[:, 0].tolist()) for line in lines)
+    path = ""
+    for line in _edges(outline):
+        is_ring = line[0] == line[-1]
+        points = cv2.approxPolyDP(np.array(line, np.float32), _TOLERANCE * max(size), is_ring)[:, 0]
+        if is_ring and len(points) < 3:  # a speck would vanish
+            points = np.array(line)
+        path += "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in points.tolist()) + "Z" * is_ring
+    return path
 
 
 def _edges(outline: Floats) -> list[list[tuple[float, float]]]:

@@ -32,7 +32,7 @@ _templates = Environment(
 _templates.filters |= {
     "figure": format_figure,
     "points": format_points,
-    "with_code": lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))),
+    "with_code": lambda text: Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text)))),
 }
 
 

@@ -22,7 +22,7 @@ PAGE_BYTES = 6_000_000
 """About the most that the pictures of one page take."""
 
 _LEAST_BYTES = 6_000
-_SIDE, _HEAT_SIDE, _CLOSE_UP_SIDE = 900, 72, 160
+_SIDE, _HEAT_SIDE, _CLOSE_UP_SIDE = 900, 112, 160
 _HARD_TO_SEE = 24
 """A defect that shrinking leaves shorter than this many pixels gets a close-up."""
 
@@ -74,7 +74,9 @@ def _with_picture(bare: Thumbnail, subject: Subject, bit_depth: int | None, room
     half = max(_CLOSE_UP_SIDE / 2, *(small[0, 2:] - small[0, :2]))
     window = np.tile((small[0, :2] + small[0, 2:]) / 2, 2) + half * np.array((-1, -1, 1, 1))
     x0, y0, x1, y1 = window.clip(0, bare.size * 2).astype(int).tolist()
-    detail = read_image(content, lambda s: fit_within(s, _CLOSE_UP_SIDE), bit_depth, False, (x0, y0, x1, y1), page)
+    detail = read_image(
+        content, fit_within((x1 - x0, y1 - y0), _CLOSE_UP_SIDE), bit_depth, False, (x0, y0, x1, y1), page
+    )
     close_up = jpeg_uri(detail.pixels)
     return replace(bare, uri=shrunk(room - len(heat) - len(close_up))[0], heat=heat, close_up=close_up)
 

@@ -10,7 +10,7 @@ from blemish.core.files import replacing
 from blemish.core.tables import csv_text
 from blemish.report.tables import write_table
 from blemish.road.assessment import Survey, place_at
-from blemish.road.repairs import Repair
+from blemish.road.repairs import Quantity, Repair
 from blemish.road.sections import Distress, Section
 
 REPAIRS_FILE = "repairs.csv"
@@ -47,7 +47,7 @@ def write_repairs(repairs: Sequence[Repair], path: Path) -> None:
     rows = [
         (rank, section.start_m, section.end_m, section.pci, section.grade, *quantity)
         for rank, (_, section, quantities) in enumerate(repairs, 1)
-        for quantity in quantities or [("", "", 0, None, None)]
+        for quantity in quantities or [Quantity("", "", 0, None, None)]
     ]
     write_table(path, _REPAIR, rows)
 
