@@ -42,6 +42,7 @@ def decided(parts):
         ("20 bad pass fail", "undecided"),
         ("20 bad pass fail, 2 good pass fail", "undecided"),
         ("20 bad pass fail, 50 good pass pass, 1 unknown fail pass", "undecided"),
+        ("60 bad fail fail, 20 good review pass, 40 unknown pass fail", "undecided"),
         ("50 unknown review fail", "undecided"),
         ("8 bad fail pass, 50 good review pass", "keep"),
         ("20 bad pass fail, 50 good pass fail", "keep"),

@@ -74,6 +74,8 @@ def test_a_leak_names_the_file_in_the_other_split_however_large_its_group(tmp_pa
     assert harmless == {"train/good/=a.png", "train/good/b.png"}
     assert "Nothing is needed" not in (tmp_path / "out/audit.html").read_text("utf-8")
     assert audit_answer(audit).decision == "fix"
+    blemish.audit(tmp_path / "data", out=tmp_path / "data/audit")
+    assert blemish.audit(tmp_path / "data").problems == audit.problems
 
 
 def test_no_advice_is_to_remove_a_label(tmp_path):

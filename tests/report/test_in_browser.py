@@ -24,7 +24,8 @@ STRANDED_HEADINGS = """(height) => {
   main.style.cssText = `width: 680px; height: ${height}px; columns: 680px; column-gap: 0; column-fill: auto`;
   const sheet = (node) => Math.floor((node.getClientRects()[0].left - main.getClientRects()[0].left + 1) / 680);
   const nodes = [...main.querySelectorAll("h2, h3, figure, tbody tr, li, .card, img, p:not(.lead)")];
-  return nodes.filter((node, n) => node.matches("h2, h3") && !nodes[n + 1].matches("h2, h3") && sheet(node) !== sheet(nodes[n + 1]))
+  const isHeading = (node) => node.matches("h2, h3");
+  return nodes.filter((node, n) => isHeading(node) && !isHeading(nodes[n + 1]) && sheet(node) !== sheet(nodes[n + 1]))
     .map((node) => node.textContent);
 }"""
 

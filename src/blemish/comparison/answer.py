@@ -31,22 +31,26 @@ def switch_answer(
     reasons.append(f"Images whose verdict changed: {len(changed)}.")
     is_better, is_worse = any(r.is_better for r in rates.values()), _has_a_cost(rates)
     is_labelled = bool(escapes or held)
-    unchecked = sum(change.defective is None and change.new == "pass" for change in changed)
+    # A log's reviewers saw the old model's doubts. The new one's own errors hide among the changes that nobody saw.
+    if unchecked := [change.new for change in changed if change.defective is None]:
+        reasons.append(
+            f"Nobody has judged {len(unchecked)} of them, and the new model passes {unchecked.count('pass')} of those."
+        )
 
     if escapes and escapes.is_worse and can_pass[0]:
         return _answer(KEEP, reasons, "Look at the new escapes, and train or calibrate the new model on such defects.")
     if (can_pass[0] and not can_pass[1]) or (held and held.is_worse and held.new > MOST_GOOD_PARTS):
         reasons.append("The new model holds back most good parts, and one that passes nothing has no escapes either.")
         return _answer(KEEP, reasons, "Train the new model with more good parts like these.")
-    if is_worse and is_labelled:
+    if unchecked or not is_labelled:
+        step = "Review or label the images whose verdict changed, and compare again."
+        return _answer(UNDECIDED, reasons, step if unchecked else _MORE_PARTS)
+    if is_worse:
         if is_better:
             return _answer(
                 TRADE_OFF, reasons, "Weigh the costs of the two, or move the balance with `blemish calibrate`."
             )
         return _answer(KEEP, reasons, "Look at the verdicts that changed for the worse, and train on such parts.")
-    if unchecked or not is_labelled:
-        reasons.append(f"Images that only the new model passes, and that nobody has judged: {unchecked}.")
-        return _answer(UNDECIDED, reasons, "Review or label the images whose verdict changed, and compare again.")
     if not is_better:
         return _answer(UNDECIDED, [*reasons, "No difference is beyond chance."], _MORE_PARTS)
     if can_pass[1] and (doubt := _doubt(escapes, held, max_escape)):

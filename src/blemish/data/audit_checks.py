@@ -85,7 +85,7 @@ def balance_problems(dataset: Dataset) -> Iterator[Problem]:
     largest = max(counts.values(), default=0)
     for name, count in counts.items():
         if count < FEW_EXAMPLES:
-            remedy = "Add more, or merge it with a similar class, as in --classes A=B,B. Left out, it may pass as good."
+            remedy = "Add more, or label it as a similar class. A defect that is left out may pass as good."
             yield Problem("rare-class", "", f"{name} has only {count} {unit}", remedy)
         elif count * _IMBALANCE < largest:
             message = f"{name} has {count} {unit}, against {largest} in the largest class"

@@ -29,6 +29,7 @@ MOST_GOOD_PARTS = 0.5
 _NEARLY_ALL_GOOD_PARTS = 0.9
 _FLATTERY = re.compile(r"so these figures (flatter|overstate)")
 """How training's notes mark a leak that the model file does not record, such as through the base weights."""
+_COLLECT = "Collect {} parts that are new to the model, and run `blemish evaluate` on a folder of those and these."
 _HEADLINES = {
     AUTOMATIC: "Automatic: it can pass and fail parts by itself",
     SCREENING: "Screening: it can pass parts, while a person checks all that it holds back",
@@ -52,7 +53,9 @@ def answer_for(evaluation: Evaluation) -> Answer:
         reason = "The model has no class of good parts, so it passes nothing. It can only name a defect's kind."
         return _answer(NOT_YET, [reason], "Add a folder of good parts, and train again.")
     leak = next((note for note in evaluation.notes if _FLATTERY.search(note)), None)
-    reasons = [leak if leak and not evaluation.caveat else bound.statement]
+    # The statement's own advice could contradict the next step, which is chosen from more evidence.
+    finding = bound.statement.partition(" Set the thresholds")[0]
+    reasons = [leak if leak and not evaluation.caveat else finding]
     if bound.good_pass_rate is not None:
         reasons.append(
             f"{bound.good_pass_rate:.1%} of the good parts passed without review ({bound.good_parts} tested)."
@@ -95,7 +98,7 @@ def _step_to_screening(evaluation: Evaluation, bound: EscapeBound) -> str:
         return _step_to_pass_more(evaluation)
     if evaluation.figures.get("escape_rate", 0) <= bound.max_escape:
         more = f"{bound.more_defective_parts}{' more' * bool(bound.defective_parts)}"
-        return f"Collect {more} defective parts that the model has not seen, add them, and run `blemish evaluate`."
+        return _COLLECT.format(f"{more} defective")
     escaped, passed = trade_off(evaluation)
     if (kept := passed[escaped <= bound.max_escape].max()) >= MOST_GOOD_PARTS:
         return (
@@ -108,7 +111,10 @@ def _step_to_screening(evaluation: Evaluation, bound: EscapeBound) -> str:
         for label in ([sample.source_label] if sample.source_label else dict.fromkeys(sample.labels))
     )
     example = f", above all of the class {kinds.most_common(1)[0][0]}" if kinds else ""
-    return f"Train again with more defects like those that escaped{example}. No threshold would be enough here."
+    return (
+        f"Train again with more defects like those that escaped{example}. "
+        "No threshold that is strict enough passes even half of the good parts."
+    )
 
 
 def _step_to_pass_more(evaluation: Evaluation) -> str:
@@ -137,7 +143,7 @@ def _beyond_screening(evaluation: Evaluation, bound: EscapeBound, reasons: list[
         reasons.append(f"Automatic use needs {_NEARLY_ALL_GOOD_PARTS:.0%} of the good parts to pass.")
     elif not is_met:
         more = parts_to_promise(limits.max_overkill, failed, bound.good_parts)
-        step = f"Collect {more} more good parts that the model has not seen, add them, and run `blemish evaluate`."
+        step = _COLLECT.format(f"{more} more good")
     else:
         step = "Test on a later day's parts. These figures hold only while the product, camera and light stay the same."
         return _answer(AUTOMATIC, reasons, step)

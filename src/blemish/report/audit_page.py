@@ -21,7 +21,8 @@ from blemish.tasks import TASKS
 AUDIT_PAGE = "audit.html"
 
 _TEMPLATE, _DOCUMENT, _TABLE = "audit.html", "audit.json", "audit.csv"
-_COLUMNS = ("need", "kind", "file", "in_split", "same_part_as", "message", "remedy")
+_COLUMNS = ("verdict", "kind", "file", "in_split", "same_part_as", "message", "remedy")
+"""A table with a `verdict` is never taken for labels, so it may be written inside the data folder."""
 _EXAMPLES, _EXAMPLES_PER_CLASS = 24, 3
 _SUSPECT = "suspect"
 
@@ -58,6 +59,8 @@ def write_audit(folder: Path, audit: Audit) -> None:
         p: list(map(_subject, _telling(p.kind, [samples[name] for name in members[p] or [p.file] if name in samples])))
         for p in audit.problems
     }
+    leaking = {name for leak in audit.leaks for name in leak}
+    subjects |= {p: [] for p in subjects if p.kind == "duplicate" and p.file in leaking}  # shown as leaks already
     # Pictures are made in one call, which shares the page's room among them and serves the first ones first.
     order = [
         (None, examples),

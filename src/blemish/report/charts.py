@@ -105,7 +105,9 @@ def strip_chart(
     """Plot bars coloured by kind, with their coverage in a panel of its own below, so that it hides none of them."""
     edges, heights, kinds, coverage, worst = strip
     with _style():
-        figure = Figure((inches, 3.6), layout="constrained")
+        figure = Figure((inches, 3.6))
+        # Fixed margins take half the time of a computed layout. The top one holds the key and the numbers.
+        figure.subplots_adjust(0.65 / inches, 0.13, 1 - 0.3 / inches, 0.88 if inches > 7 else 0.82)
         shares = (4, 1) if coverage else (1,)
         panels = figure.subplots(len(shares), sharex=True, squeeze=False, height_ratios=shares)[:, 0]
         for kind, colour in colours.items():
@@ -122,7 +124,7 @@ def strip_chart(
         panels[-1].xaxis.set(major_locator=MaxNLocator(round(inches), steps=(1, 2, 5, 10), integer=True))
         panels[-1].xaxis.set_major_formatter(lambda value, _place: tick(value))
         if any(kinds):
-            figure.legend(loc="outside upper right", ncols=round(inches / 1.4))
+            figure.legend(loc="upper right", ncols=round(inches / 1.4))
     return figure
 
 
