@@ -17,6 +17,7 @@ TYPES: dict[str, tuple[str, ...]] = {
     "inference.model.Part": (),
     "Run": (),
     "Evaluation": ("to_dict",),
+    "comparison.result.Comparison": ("to_dict",),
     "core.card.Rules": (),
     "core.card.Limits": (),
     "data.audit.Audit": ("to_dict",),

@@ -9,7 +9,20 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from blemish.api import audit, calibrate, convert, corrections, evaluate, explainer, export, load, study, survey, train
+from blemish.api import (
+    audit,
+    calibrate,
+    compare,
+    convert,
+    corrections,
+    evaluate,
+    explainer,
+    export,
+    load,
+    study,
+    survey,
+    train,
+)
 from blemish.core.errors import BlemishError
 
 if TYPE_CHECKING:
@@ -28,6 +41,7 @@ __all__ = [
     "Run",
     "audit",
     "calibrate",
+    "compare",
     "convert",
     "corrections",
     "evaluate",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from blemish.core.errors import BlemishError, naming_missing_extra
 
 if TYPE_CHECKING:
+    from blemish.comparison.result import Comparison
     from blemish.data.audit import Audit
     from blemish.data.classes import ClassChoice
     from blemish.data.dataset import Dataset
@@ -182,6 +183,39 @@ def calibrate(
     return recalibrate(load(model), Path(out), data, max_escape, max_overkill, rules, format)
 
 
+def compare(
+    old: _Path | Model,
+    new: _Path | Model,
+    data: _Path,
+    *,
+    out: _Path | None = None,
+    bit_depth: int | None = None,
+    format: str | None = None,
+) -> Comparison:
+    """Compare two models on the same images, and say whether to switch.
+
+    Images that either model trained on are left out, with their copies and other shots of their parts.
+
+    Args:
+        old: The model in use: a loaded one, or anything that `load` takes.
+        new: The model that would replace it. Its task and classes may differ.
+        data: A folder of images, or the `--log` folder of `blemish serve`. It is only read.
+        out: A folder for `compare.html`, `changed.csv` and `compare.json`. None writes nothing.
+        bit_depth: As for `load`.
+        format: The label format, such as `"coco"`. None detects it.
+
+    Returns:
+        The answer, the differences with their 95% intervals, and every image whose verdict changed.
+
+    Raises:
+        BlemishError: A model or the data cannot be read, the models trained on all of it, or `out` lies inside it.
+    """
+    from blemish.comparison.pipeline import run_comparison
+
+    models = _loaded(old, bit_depth, None), _loaded(new, bit_depth, None)
+    return run_comparison(*models, Path(data), None if out is None else Path(out), format)
+
+
 def corrections(log: _Path, out: _Path, *, merge: _Path | None = None) -> Dataset:
     """Write the pictures that people reviewed on a server's page as a labelled data set.
 
@@ -268,7 +302,7 @@ def audit(
 
     Args:
         data: A folder of labelled images. It is only read.
-        out: A folder for `audit.html` and `audit.json`. None writes nothing.
+        out: A folder for `audit.html`, `audit.json` and `audit.csv`. None writes nothing.
         model: Anything that `load` takes. Its predictions are used to rank the labels that look wrong.
         size: The long side of the network's input, to find defects too small to see. None uses that of `model`, or
             else the size that training would choose.

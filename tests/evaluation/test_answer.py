@@ -47,7 +47,6 @@ def evaluated(caveat=None, notes=(), shots=1, unread=(), fail_from=0.6, **counts
         ({"passed": 149, "caught": 59, "escaped": 9}, "not yet", "would pass 100%"),
         ({"passed": 149, "caught": 59, "invisible": 9}, "not yet", "No threshold"),
         ({"passed": 149, "caught": 59, "caveat": "the model trained on them"}, "not yet", "new to the model"),
-        ({"passed": 149, "caught": 59, "notes": ["It leaks, so these figures flatter it."]}, "not yet", "new to"),
     ],
 )
 def test_the_answer_follows_the_bounds_on_new_independent_parts(case, decision, step):

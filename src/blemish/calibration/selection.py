@@ -37,6 +37,8 @@ class Selection:
     unreadable: Sequence[Problem] = ()
     left_out: Sequence[str] = ()
     """Classes of defects whose images may be missing from `dataset`."""
+    has_leak: bool = False
+    """Whether the weights have learned from these images in a way that `seen` cannot show."""
 
 
 def seen_groups(dataset: Dataset, known: Mapping[str, Split]) -> dict[str, Split]:

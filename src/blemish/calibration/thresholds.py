@@ -67,7 +67,8 @@ def ceilings_in_words(card: Card) -> list[str]:
         return ["The thresholds aim at their targets only on average. `blemish calibrate` makes them ceilings."]
 
     def said(threshold: str, rate: str, kind: str, count: int, target: float, ceiling: float | None, more: int) -> str:
-        aim, start = f"{100 * target:g}%", f"The {threshold} threshold rests on {count or 'no'} {kind} validation parts"
+        source = task_for(card).defects_tested_by if kind == "defective" else "validation"
+        aim, start = f"{100 * target:g}%", f"The {threshold} threshold rests on {count or 'no'} {kind} {source} parts"
         need = f"The target of {aim} needs {more} more."
         if ceiling is None:
             return f"{start}, so no ceiling on {rate} is known. {need}"

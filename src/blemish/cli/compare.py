@@ -30,10 +30,8 @@ def compare(
 ) -> None:
     """Compare two models on the same images, and say whether to switch."""
     from blemish.comparison.page import COMPARISON_PAGE
-    from blemish.comparison.pipeline import run_comparison
 
-    models = blemish.load(old, bit_depth=bit_depth), blemish.load(new, bit_depth=bit_depth)
-    comparison = run_comparison(*models, data, out, format)
+    comparison = blemish.compare(old, new, data, out=out, bit_depth=bit_depth, format=format)
     if as_json:
         print_json(comparison.to_dict())
     else:

@@ -16,6 +16,7 @@ from blemish.data.classes import sounds_good
 from blemish.data.dataset import LEARNS_FROM_BOXES, Dataset, Sample, Shape
 from blemish.data.loading import load_dataset, scan_dataset
 from blemish.serve.log import LOG_FILE, Inspection, Log
+from blemish.tasks import task_for
 
 _ANY_CLASSES = "anomaly"
 """The task that reads labels of any kind as one class for each image."""
@@ -43,7 +44,8 @@ def read_source(data: Path, cards: Sequence[Card], bit_depth: int | None, format
     folder = data.parent if data.name == LOG_FILE else data
     if (folder / LOG_FILE).is_file():
         return _from_log(folder, bit_depth)
-    for task in dict.fromkeys(card.task for card in cards if LEARNS_FROM_BOXES[card.task]):
+    with_outlines_first = sorted(cards, key=lambda card: not task_for(card).has_mask)
+    for task in dict.fromkeys(card.task for card in with_outlines_first if LEARNS_FROM_BOXES[card.task]):
         with suppress(BlemishError):  # labels without boxes still say which parts are defective
             return Source(load_dataset(data, bit_depth, format=format, task=task))
     try:
@@ -69,7 +71,7 @@ def is_defective(sample: Sample, cards: Sequence[Card]) -> bool:
 
     def counts_under(card: Card) -> bool:
         shapes = (s._replace(label=name_in_model(s.label, card) or s.label) for s in defects)
-        return bool(under_rules(card, replace(sample, shapes=tuple(shapes))).shapes)
+        return task_for(card).is_defective(under_rules(card, replace(sample, shapes=tuple(shapes))))
 
     if sample.label is not None:
         return not is_harmless(sample.label)

@@ -14,6 +14,9 @@ import numpy as np
 from blemish.core.arrays import Flags, Floats, Ints, Pixels, Size, Window
 
 _COMPARED_POINTS = 300
+_SIMPLIFIED_BY = 0.75
+_MOST_AREA_LOST = 0.1
+"""A hairline could collapse, and so keeps its steps."""
 
 
 def rasterised(polygon: Floats, window: Window) -> Flags:
@@ -78,6 +81,13 @@ def diameter(points: Floats | Ints) -> float:
     """Return the greatest distance between any two of the points, (N, 2)."""
     hull = cv2.convexHull(points.astype(np.float32))
     return math.sqrt(np.square(hull - hull[:, 0]).sum(2).max())
+
+
+def simplified(polygon: Floats) -> tuple[tuple[float, float], ...]:
+    """Return a polygon's points as plain numbers, without the steps of its pixels. It moves by less than a pixel."""
+    fewer = cv2.approxPolyDP(polygon.astype(np.float32), _SIMPLIFIED_BY, True)[:, 0]
+    points = fewer if abs(area(fewer.astype(float)) - area(polygon)) <= _MOST_AREA_LOST * area(polygon) else polygon
+    return tuple((x, y) for x, y in points.astype(float).round(1).tolist())
 
 
 def area(polygon: Floats) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from blemish.core.arrays import Size
 from blemish.data import audit_checks as checks
-from blemish.data.audit_advice import in_order_of_need, with_safe_remedy
+from blemish.data.audit_advice import in_order_of_need
 from blemish.data.dataset import REFUSED, SPLITS, UNREADABLE_IMAGE, Dataset, Problem
 from blemish.data.groups import with_groups
 from blemish.data.loading import scan_dataset
@@ -156,7 +156,7 @@ def audit_folder(
     screening = screen(scan_dataset(data, bit_depth, format=format, task=task))
     dataset = with_groups(screening.dataset, screening.copies, group_pattern)
     if not dataset.samples:
-        return Audit(dataset, None, in_order_of_need(map(with_safe_remedy, dataset.problems)), [], [])
+        return Audit(dataset, None, in_order_of_need(dataset.problems), [], [])
     input_size = (
         with_long_side(dataset, size)
         if isinstance(size, int)
@@ -167,7 +167,7 @@ def audit_folder(
     leaks = checks.leaks(dataset)
     problems = in_order_of_need(
         (
-            *map(with_safe_remedy, dataset.problems),
+            *dataset.problems,
             *map(checks.leak_problem, leaks),
             *checks.copy_problems(copies, leaks),
             *checks.balance_problems(dataset),

@@ -88,7 +88,9 @@ def fitted(
         what = f"the {shape.label} box [{x0:g}, {y0:g}, {x1:g}, {y1:g}]"
         if inside.x1 <= inside.x0 or inside.y1 <= inside.y0:
             message = f"{what} has no area inside the image and is dropped"
-            problems.append(Problem("empty-box", label_file, message, "Draw it again or remove it."))
+            problems.append(
+                Problem("empty-box", label_file, message, "Draw it again, or that defect counts as sound surface.")
+            )
             continue
         if max(-x0, -y0, x1 - width, y1 - height) > 0.5:
             message = f"{what} reaches outside the image and is clipped"

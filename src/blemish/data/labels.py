@@ -26,6 +26,7 @@ _READERS = {
     "csv": table,
 }
 FORMATS = ("folders", "masks", *_READERS)
+_FIND_THE_IMAGE = "Put the image back, or correct its name. The label may belong to an image that was renamed."
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Labels:
         image = annotation.image
         if image is None:
             message = f"its image {annotation.written_image or stem(label_file)!r} is not in the data set"
-            self.problems.append(Problem("missing-image", label_file, message, "Add the image or remove the label."))
+            self.problems.append(Problem("missing-image", label_file, message, _FIND_THE_IMAGE))
             return
         if image in self.by_image:
             earlier, earlier_file = self.by_image[image], self.source[image]
@@ -60,7 +61,14 @@ class Labels:
             if (earlier.label, len(earlier.shapes)) != (annotation.label, len(annotation.shapes)):
                 used, unused = (label_file, earlier_file) if is_nearer else (earlier_file, label_file)
                 message = f"{used} and {unused} label it differently; the first is used"
-                self.problems.append(Problem("labelled-twice", image, message, "Remove the outdated label."))
+                self.problems.append(
+                    Problem(
+                        "labelled-twice",
+                        image,
+                        message,
+                        "Put every real defect in one of the two, and then move the other away.",
+                    )
+                )
             if not is_nearer:
                 return
         self.by_image[image], self.source[image] = annotation, label_file
@@ -158,7 +166,7 @@ def _unused_masks(labels: Labels) -> list[Problem]:
         paired = by_folder[posixpath.dirname(mask)]
         if photo is None and 2 * sum(paired) > len(paired):
             message = "its image is not in the data set"
-            problems.append(Problem("missing-image", mask, message, "Add the image or remove the mask."))
+            problems.append(Problem("missing-image", mask, message, _FIND_THE_IMAGE))
         elif photo is None:
             message = "it is a mask, but its name and folder match no single image"
             remedy = "Give each mask its image's name and class folder, or use --format folders for the classes alone."

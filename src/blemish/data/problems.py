@@ -34,7 +34,12 @@ def unreadable(name: str, error: Exception) -> Problem:
 
 def broken_label(name: str, cause: object) -> Problem:
     """Return the problem for a label file that cannot be understood."""
-    return Problem(BROKEN_LABEL, name, str(cause), "Correct the file or remove it.")
+    return Problem(
+        BROKEN_LABEL,
+        name,
+        str(cause),
+        "Correct the file, or export it again. If it is lost, take its images out too, or they count as good parts.",
+    )
 
 
 def unused_label(name: str, message: str, remedy: str) -> Problem:

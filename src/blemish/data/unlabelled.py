@@ -68,7 +68,7 @@ def select_annotations(
 def escalate_stray_labels(problems: list[Problem]) -> list[Problem]:
     """Make labels whose image is missing a reason for refusal, if they may belong to an image that counts as good."""
     bare = next((problem.file for problem in problems if problem.kind == "no-label-file"), None)
-    remedy = "Rename them to match, or remove the label."
+    remedy = "Rename the image or its label, so that they match. An image without its label counts as a good part."
     return [
         unused_label(p.file, f"{p.message}, while {bare} has no label", remedy)
         if bare and p.kind == "missing-image"

@@ -6,7 +6,6 @@ The answer follows the bounds, never the observed rates, and only on independent
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -27,8 +26,6 @@ MOST_GOOD_PARTS = 0.5
 """A model that passes a smaller share of good parts has few escapes without telling good from bad."""
 
 _NEARLY_ALL_GOOD_PARTS = 0.9
-_FLATTERY = re.compile(r"so these figures (flatter|overstate)")
-"""How training's notes mark a leak that the model file does not record, such as through the base weights."""
 _COLLECT = "Collect {} parts that are new to the model, and run `blemish evaluate` on a folder of those and these."
 _HEADLINES = {
     AUTOMATIC: "Automatic: it can pass and fail parts by itself",
@@ -52,15 +49,13 @@ def answer_for(evaluation: Evaluation) -> Answer:
     if (bound := evaluation.promise) is None:
         reason = "The model has no class of good parts, so it passes nothing. It can only name a defect's kind."
         return _answer(NOT_YET, [reason], "Add a folder of good parts, and train again.")
-    leak = next((note for note in evaluation.notes if _FLATTERY.search(note)), None)
     # The statement's own advice could contradict the next step, which is chosen from more evidence.
-    finding = bound.statement.partition(" Set the thresholds")[0]
-    reasons = [leak if leak and not evaluation.caveat else finding]
+    reasons = [bound.statement.partition(" Set the thresholds")[0]]
     if bound.good_pass_rate is not None:
         reasons.append(
             f"{bound.good_pass_rate:.1%} of the good parts passed without review ({bound.good_parts} tested)."
         )
-    if leak or evaluation.caveat:
+    if evaluation.caveat:
         step = "Run `blemish evaluate` on good and defective parts of all kinds that are new to the model."
         return _answer(NOT_YET, reasons, step)
     if not bound.meets_target:

@@ -100,6 +100,8 @@ def _caveat(evaluation: Evaluation, selection: Selection) -> str | None:
         return f"the model trained on {evaluation.trained_on} of these images, or on others of the same parts"
     if evaluation.calibrated_on:
         return f"the thresholds were set on {evaluation.calibrated_on} of these images, or on others of the same parts"
+    if selection.has_leak:
+        return "the weights have learned from some of these images, or from copies of them"
     if selection.split == "train":
         return "this is the training split"
     if selection.left_out:

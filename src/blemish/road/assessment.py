@@ -11,6 +11,7 @@ import numpy as np
 
 from blemish.core.arrays import Flags, Floats
 from blemish.core.card import Card
+from blemish.core.polygons import simplified
 from blemish.road.lane import Lane
 from blemish.road.layout import Direction, Layout, lay_out
 from blemish.road.measurement import Measurement, measure_tracks
@@ -258,6 +259,8 @@ def _distress(found: Measurement, names: Sequence[str], card: Card, method: Meth
         frame_number=track.frame,
         width_mm=round(width, 2) or None,
         severity=severity,
+        kind=next((name for name, known in method.standard.kinds.items() if known is kind), ""),
+        outline=None if track.polygon is None else simplified(track.polygon),
     )
 
 

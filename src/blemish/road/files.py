@@ -16,7 +16,20 @@ from blemish.road.sections import Distress, Section
 REPAIRS_FILE = "repairs.csv"
 TABLE_FILES = ("distress.csv", "sections.csv", "skipped.csv", "distress.geojson", "sections.geojson", REPAIRS_FILE)
 
-_DISTRESS = ("frame", "label", "score", "x0", "y0", "x1", "y1", "chainage_m", "length_m", "area_m2")
+_DISTRESS = (
+    "frame",
+    "label",
+    "score",
+    "x0",
+    "y0",
+    "x1",
+    "y1",
+    "chainage_m",
+    "length_m",
+    "area_m2",
+    "width_mm",
+    "severity",
+)
 _SECTION = ("start_m", "end_m", "frames", "damage_ratio", "pci", "grade", "surveyed_m2", "distresses")
 _REPAIR = ("rank", "start_m", "end_m", "pci", "grade", "label", "kind", "count", "length_m", "area_m2")
 _POINTS_PER_SECTION = 50
@@ -62,7 +75,7 @@ def section_line(section: Section, survey: Survey) -> list[tuple[float, float]] 
 
 
 def _distress_row(d: Distress) -> tuple[object, ...]:
-    return d.frame, d.label, d.score, *d.box, d.chainage_m, d.length_m, d.area_m2
+    return d.frame, d.label, d.score, *d.box, d.chainage_m, d.length_m, d.area_m2, d.width_mm, d.severity
 
 
 def _section_row(section: Section) -> tuple[object, ...]:

@@ -42,7 +42,7 @@ def format_chainage(metres: float | None) -> str:
 def write_report(survey: Survey, out: Path, title: str, footage: Footage, model: Model, standard: Standard) -> None:
     """Write the report into the folder `out`, reading the worst sections' pictures again from `footage`."""
     graded = [section for section in survey.sections if section.pci is not None]
-    repairs = repair_list(survey, standard)
+    repairs = repair_list(survey)
     write_repairs(repairs, out / REPAIRS_FILE)
     grades = standard.best_to_worst()
     colours = {g: _BEST_TO_WORST[round(4 * n / max(1, len(grades) - 1))] for n, g in enumerate(grades)} | {
@@ -65,7 +65,7 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
         grades=Counter(section.grade for section in survey.sections),
         colours=colours,
         answer=_answer(survey, repairs),
-        totals=quantities_of(survey.distresses, standard),
+        totals=quantities_of(survey.distresses),
         strips=_strips(survey, bool(graded), colours, numbers),
         route=_route(survey, colours, numbers),
         repairs=repairs,
@@ -160,7 +160,7 @@ def _pictures(survey: Survey, sections: Sequence[Section], footage: Footage, mod
     for number, (name, source) in footage.frames_at(sorted(shown)):
         with suppress(UnreadableImageError):  # a frame that has gone since it was scanned
             picture = read_image(source, lambda size: fit_within(size, 640), model.bit_depth)
-            boxes = [Detection(found.label, found.score, found.box) for found in shown[number]]
+            boxes = [Detection(found.label, found.score, found.box, found.outline) for found in shown[number]]
             pictures[number] = Thumbnail(
                 jpeg_uri(picture.pixels), picture.size, format_chainage(shown[number][0].chainage_m), name, found=boxes
             )

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from blemish.road.assessment import Survey
 from blemish.road.sections import Distress, Section
-from blemish.road.standard import Standard
 
 
 class Quantity(NamedTuple):
@@ -36,21 +35,21 @@ class Repair(NamedTuple):
     """The totals of the distresses whose middle lies in it."""
 
 
-def repair_list(survey: Survey, standard: Standard) -> list[Repair]:
+def repair_list(survey: Survey) -> list[Repair]:
     """Return the sections with any distress, by rising index. Those without an index follow, by falling count."""
     starts = [section.start_m or 0 for section in survey.sections]
     inside: dict[int, list[Distress]] = defaultdict(list)
     for found in survey.distresses:
         inside[max(0, bisect_right(starts, found.chainage_m or 0) - 1)].append(found)
     repairs = [
-        Repair(number, section, quantities_of(inside[number], standard))
+        Repair(number, section, quantities_of(inside[number]))
         for number, section in enumerate(survey.sections)
         if section.distresses or section.damage_ratio
     ]
     return sorted(repairs, key=lambda each: (each.section.pci is None, each.section.pci or 0, -each.section.distresses))
 
 
-def quantities_of(distresses: Iterable[Distress], standard: Standard) -> list[Quantity]:
+def quantities_of(distresses: Iterable[Distress]) -> list[Quantity]:
     """Add up distresses by class, with the largest area first."""
     by_label: dict[str, list[Distress]] = defaultdict(list)
     for found in distresses:
@@ -58,12 +57,12 @@ def quantities_of(distresses: Iterable[Distress], standard: Standard) -> list[Qu
     quantities = [
         Quantity(
             label,
-            next((name for name, known in standard.kinds.items() if known is kind), ""),
+            own[0].kind,
             len(own),
             _total([found.length_m for found in own]),
             _total([found.area_m2 for found in own]),
         )
-        for (label, own), kind in zip(by_label.items(), standard.kinds_of(list(by_label), {}), strict=True)
+        for label, own in by_label.items()
     ]
     return sorted(quantities, key=lambda quantity: (-(quantity.area_m2 or 0), -quantity.count, quantity.label))
 

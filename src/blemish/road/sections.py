@@ -9,7 +9,7 @@ import numpy as np
 
 from blemish.core.arrays import Flags, Floats
 from blemish.core.errors import BlemishError
-from blemish.road.standard import Standard
+from blemish.road.standard import Severity, Standard
 
 NOT_SURVEYED = "not surveyed"
 
@@ -36,6 +36,7 @@ class Distress:
     """Its length in metres, or None without a scale.
 
     That is the diagonal of a linear crack's box, and the longer side of any other, across all the frames that show it.
+    A segmenter measures along the path, and adds a linear crack's branches.
     """
     area_m2: float | None
     """Its area in square metres before weighting, or None without a scale.
@@ -51,6 +52,14 @@ class Distress:
     """The factor on its area in the damage ratio, or 0 if the standard does not know its class."""
     frame_number: int
     """The position of `frame` among the survey's frames, from 0."""
+    kind: str = ""
+    """The standard's name for its class, or an empty string if it has none."""
+    width_mm: float | None = None
+    """Its greatest width in millimetres. None without a segmenter or a scale."""
+    severity: Severity | None = None
+    """`light` or `heavy`, for a crack whose width settles that."""
+    outline: tuple[tuple[float, float], ...] | None = None
+    """A segmenter's polygon around it, in the pixels of `frame`."""
 
 
 @dataclass(slots=True)

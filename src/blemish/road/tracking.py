@@ -33,6 +33,8 @@ class Track:
     """Its box in that frame's pixels."""
     lane_share: float
     """The share of `box` that is lane."""
+    polygon: Floats | None = None
+    """From a segmenter: its outline in the same frame's pixels."""
     outlines: list[Floats] = field(default_factory=list)
     """From a segmenter: the polygon of each sighting, on the strip."""
     width: tuple[float, float] | None = None
@@ -77,7 +79,7 @@ def track_distresses(frames: Iterable[Frame], layout: Layout, surveyed: Flags, l
                 seen.outlines = [
                     on_strip(outlines[index].polygon, frame.size, layout.direction, layout.origins[number])
                 ]
-                seen.width = outlines[index][1:]
+                seen.polygon, seen.width = outlines[index].polygon, outlines[index][1:]
             by_last_frame[number].append(_extend(owners.get(index), seen))
     yield from (candidate.track for candidates in by_last_frame.values() for candidate in candidates)
 

@@ -49,6 +49,7 @@ class AnomalyTask(Task[Anomalies]):
     least_agreement = 0.95
     is_good_only = True
     has_heat_map = True
+    defects_tested_by = "cross-fitted or validation"
     catch_all_class = ANOMALY
 
     @property

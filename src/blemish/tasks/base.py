@@ -101,6 +101,8 @@ class Task(ABC, Generic[Prediction]):
     """Whether its results have masks, and its detections outlines and measurements."""
     highest_pass: ClassVar[float] = math.inf
     """The highest that the pass threshold may be, for a task that keeps some risks for review."""
+    defects_tested_by: ClassVar[str] = "validation"
+    """What kind of parts the risks of defects come from, in a sentence about the thresholds."""
     catch_all_class: ClassVar[str | None] = None
     """The class, if any, that stands for every kind of defect."""
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from blemish.core.arrays import Floats, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.card import NEUTRAL_CALIBRATION, Card, Rules
 from blemish.core.errors import BlemishError
+from blemish.core.polygons import simplified
 from blemish.core.results import Allowance, Detection, Result
 from blemish.data.audit import Suspect
 from blemish.data.class_maps import class_map
@@ -25,11 +25,10 @@ _SURE = 0.5
 _IN_DOUBT = 0.45
 """The risk of a defect that is too near a limit to tell. It can neither pass nor fail."""
 _FAINT_LEVELS = {0.25: _IN_DOUBT, 0.1: 0.1, 0.03: 0.03}
-"""Allowed defects are measured again at each probability, in case they go on faintly. One that is over has that risk."""
+"""Allowed defects are measured again at each probability, in case they go on faintly. One then over has that risk."""
 _ALLOWED_RISK = 0.002
 _OUTLINED_SHARE = 0.7
 _MOST_DEFECTS = 500
-_SIMPLIFIED_BY = 0.6
 
 
 class SegmentTask(Task[Segmentation]):
@@ -127,13 +126,12 @@ class SegmentTask(Task[Segmentation]):
 
     def _detection(self, defect: Defect, standing: Allowance) -> Detection:
         name, scale, size = self.card.classes[defect.index], self.card.rules.mm_per_pixel, defect.dimensions
-        points = cv2.approxPolyDP(defect.polygon, _SIMPLIFIED_BY, True)[:, 0] if size.width > 2 else defect.polygon
         in_mm = size.scaled(scale) if scale else None
         return Detection(
             name,
             round(defect.score, 6),
             defect.box,
-            outline=tuple(map(tuple, points.astype(float).round(1).tolist())),
+            outline=simplified(defect.polygon),
             area_px=round(size.area, 1),
             length_px=round(size.length, 2),
             width_px=round(size.width, 2),
@@ -152,7 +150,8 @@ class SegmentTask(Task[Segmentation]):
 
     def is_defective(self, sample: Sample) -> bool:
         """Return whether a labelled defect, measured as a predicted one is, exceeds the limits of its class."""
-        if not self.card.rules.allow and not self.card.rules.region:
+        can_measure = all(shape.outline and shape.label in self.card.classes for shape in sample.shapes)
+        if not (can_measure and sample.shapes and (self.card.rules.allow or self.card.rules.region)):
             return super().is_defective(sample)
         found = labelled_defects(sample, self.card)
         return any(

@@ -1,6 +1,7 @@
 """What follows the last training step: the model file, its score and its report."""
 
 import os
+import re
 from pathlib import Path
 
 from blemish.calibration.selection import Selection, seen_groups
@@ -38,7 +39,10 @@ def finish(run: Run, data: TrainingData, precision: str) -> None:
     model, split = Model.parse(content, run.model_file), reported_split(dataset)
     write_file(run.model_file, content)
     seen = seen_groups(dataset, weights.metadata.images)
-    evaluation = score(model, Selection(dataset.subset(split), split, seen, left_out=weights.metadata.left_out))
+    # A run's notes are its only record of a leak through the base weights, or through copies made before the split.
+    has_leak = any(re.search("so these figures (flatter|overstate)", note) for note in weights.metadata.notes)
+    left_out = weights.metadata.left_out
+    evaluation = score(model, Selection(dataset.subset(split), split, seen, left_out=left_out, has_leak=has_leak))
     evaluation.notes[:0] = weights.metadata.notes
     write_report(
         run.folder, evaluation, model, dataset.root, training_summary(run, plan, weights.metadata, data, account)
