@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from blemish.calibration.parts import has_known_defect
 from blemish.data.dataset import FEW_EXAMPLES
 from blemish.evaluation.result import Evaluation
 from blemish.inference.model import Model
@@ -35,7 +34,7 @@ def shown_mistakes(evaluation: Evaluation, model: Model) -> list[ShownMistake]:
     """Return every mistake with its picture: escapes first, then overkill. Within a kind, the worst is first."""
 
     def outcome(mistake: Mistake) -> tuple[bool, str]:
-        return mistake.sample.has_dropped_shapes or has_known_defect(model.card, mistake.sample), mistake.result.verdict
+        return mistake.sample.has_dropped_shapes or model.task.is_defective(mistake.sample), mistake.result.verdict
 
     ranked = sorted(evaluation.mistakes, key=lambda mistake: list(_KINDS).index(outcome(mistake)))
     pictures = thumbnails([Subject(each.sample, each.summary, each.result) for each in ranked], model.bit_depth)
