@@ -185,7 +185,7 @@ def test_the_log_flushes_the_drive_and_refuses_only_an_sqlite_without_partial_in
     with closing(Log(tmp_path)) as log:
         for _ in range(2):
             Inspector(exact_model(), log, 0).inspect(b"junk", None)
-        assert log.today()["verdict"] == {"review": 2}
+        assert log.today()["verdict"] == {"unreadable": 2}
         with log.transaction() as db:
             assert db.execute("PRAGMA fullfsync").fetchone() == (1,)
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))

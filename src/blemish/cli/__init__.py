@@ -15,6 +15,7 @@ from blemish.cli import (
     evaluate,
     explain,
     export,
+    label,
     models,
     predict,
     serve,
@@ -27,7 +28,7 @@ from blemish.core.errors import BlemishError, naming_missing_extra
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(demo.demo, audit.audit, convert.convert, train.train, evaluate.evaluate, predict.predict),
+    *(demo.demo, audit.audit, label.label, convert.convert, train.train, evaluate.evaluate, predict.predict),
     *(calibrate.calibrate, serve.serve, serve.corrections, survey.survey),
     *(explain.explain, export.export, anchors.anchors, study.study, models.models),
 ):

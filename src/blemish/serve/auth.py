@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+from collections.abc import Callable
 from urllib.parse import unquote, urlsplit
 
 from starlette.datastructures import Headers
@@ -10,10 +11,6 @@ from starlette.requests import cookie_parser
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from blemish.serve.inspector import Inspector
-
-_PUBLIC_PATHS = ("/", "/page/app.js", "/page/review.js", "/page/common.js", "/page/style.css")
-"""The page's own files, which need no token: they hold no data, and the page has to load to ask for one."""
 _SECURITY_HEADERS = [
     (b"content-security-policy", b"default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),
@@ -32,11 +29,12 @@ def is_loopback(host: str | None) -> bool:
 class AuthMiddleware:
     """ASGI middleware that refuses unauthorised, cross-site and oversized requests.
 
-    It also adds security headers to each response, and counts error responses. `upload_limit` is in bytes.
+    It also adds security headers to each response, and calls `on_error` with the status of each error response.
+    `upload_limit` is in bytes.
     """
 
-    def __init__(self, app: ASGIApp, inspector: Inspector, token: str | None, upload_limit: int) -> None:
-        self._app, self._inspector, self._token, self._limit = app, inspector, token, upload_limit
+    def __init__(self, app: ASGIApp, token: str | None, upload_limit: int, on_error: Callable[[int], object]) -> None:
+        self._app, self._token, self._limit, self._on_error = app, token, upload_limit, on_error
         self._too_large = f"The upload is larger than the limit of {upload_limit / 2**20:g} MB."
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,7 +54,7 @@ class AuthMiddleware:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_SECURITY_HEADERS]
                 if message["status"] >= 400:
-                    self._inspector.refusals.labels(message["status"]).inc()
+                    self._on_error(message["status"])
             await send(message)
 
         refusal = self._refusal(scope["path"], Headers(scope=scope))
@@ -75,7 +73,8 @@ class AuthMiddleware:
             length = int(headers.get("content-length", 0))
         except ValueError:
             return 400, "A header is malformed."
-        if self._token is not None and path not in _PUBLIC_PATHS:
+        # The page's own files hold no data, and the page has to load to ask for the token.
+        if self._token is not None and path != "/" and not path.startswith("/page/"):
             cookie = unquote(cookie_parser(headers.get("cookie", "")).get("blemish_token", ""))
             offered = headers.get("authorization", "").partition(" ")[2] or cookie
             if not hmac.compare_digest(offered.encode(), self._token.encode()):

@@ -1,4 +1,4 @@
-"""What reviewers decided, checked on its way in and written out as a data set."""
+"""Write what reviewers decided as a data set."""
 
 import io
 import os
@@ -6,46 +6,35 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image
 
 from blemish.calibration.selection import name_in_model
 from blemish.core.card import Card
-from blemish.core.errors import BlemishError
-from blemish.core.files import check_outside
+from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.files import check_outside, is_image_name
 from blemish.core.images import read_bytes, read_header, read_image
 from blemish.core.logs import get_logger
-from blemish.core.results import Result
 from blemish.data.classes import named, renamed
 from blemish.data.convert import write_dataset
-from blemish.data.dataset import LEARNS_FROM_BOXES, Dataset, Sample, Shape
+from blemish.data.dataset import Dataset, Sample, content_digest
 from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset, problem_notes
-from blemish.serve.log import LOG_FILE, REVIEWED, Box, Inspection, Log, Review
+from blemish.serve.log import LOG_FILE, REVIEWED, Inspection, Log, Review
+from blemish.serve.names import FileNames
 from blemish.tasks import task_for
 
 logger = get_logger(__name__)
 
 
-def checked_review(review: Review, result: Result, card: Card) -> tuple[Review, bool]:
-    """Validate a review, clip its boxes to the image, and return it with whether it differs from the result."""
+class Export(NamedTuple):
+    """The outcome of writing the corrections."""
 
-    def spelled(label: str) -> str:
-        return named(label, card.classes) or label.strip()
-
-    if not LEARNS_FROM_BOXES[card.task]:
-        if review.label is None or review.boxes is not None:
-            raise BlemishError("This model classifies whole images. Send a `label` and no `boxes`.")
-        return Review(spelled(review.label)), spelled(review.label) != result.label
-    if review.boxes is None or review.label is not None:
-        raise BlemishError("This model finds boxes. Send all the `boxes`, or an empty list for a good part.")
-    boxes, limits = [], (result.width or 0, result.height or 0) * 2
-    for drawn in review.boxes:
-        x0, y0, x1, y1 = (min(max(0.0, value), limit) for value, limit in zip(drawn.box, limits, strict=True))
-        if x0 >= x1 or y0 >= y1:
-            raise BlemishError(f"The box {list(drawn.box)} has no area inside the image.")
-        boxes.append(Box(spelled(drawn.label), (x0, y0, x1, y1)))
-    return Review(boxes=boxes), boxes != [Box(found.label, found.box) for found in result.detections]
+    dataset: Dataset
+    written: list[Inspection]
+    left_out: list[str]
+    """A line for each review that could not be written, which says why."""
 
 
 def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None) -> Dataset:
@@ -53,16 +42,19 @@ def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None) 
     if not (folder / LOG_FILE).is_file():
         raise BlemishError(f"{folder} holds no {LOG_FILE}. Give the --log folder of `blemish serve`.")
     with closing(Log(folder, read_only=True)) as log:
-        return export_corrections(log, out, data)
+        return export_corrections(log, out, data).dataset
 
 
-def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None = None) -> Dataset:
+def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None = None) -> Export:
     """Write every reviewed picture, under its latest review, as a data set. Copy in `data` too, with its splits."""
     if not (reviewed := log.select(f"{REVIEWED} ORDER BY review_time, id")):
         raise BlemishError("Nothing has been reviewed yet. Review some images on the server's page first.")
     card = log.card(reviewed[-1].model)
-    models = {model for model in {found.model for found in reviewed} if log.card(model).task == card.task}
-    samples = {found.digest: _sample(found, log.folder, card.bit_depth) for found in reviewed if found.model in models}
+    written, left_out = _usable(reviewed, log, card)
+    if not written:
+        raise BlemishError(f"No reviewed picture can be exported. {left_out[0]}")
+    names, latest = FileNames(), {found.digest: found for found in written}
+    samples = {digest: _sample(found, names, log.folder, card.bit_depth) for digest, found in latest.items()}
     earlier: list[Sample] = []
     if data is not None:
         check_outside(out, data)
@@ -74,7 +66,33 @@ def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None 
     together = (*earlier, *samples.values())
     classes = tuple(dict.fromkeys((*card.classes, *(label for sample in together for label in sample.labels))))
     dataset = Dataset(log.folder, card.task, "", classes, together)
-    return write_dataset(dataset, "voc" if dataset.has_boxes else "csv", out)
+    has_outlines = any(shape.outline for sample in together for shape in sample.shapes)
+    to = "labelme" if has_outlines else "voc" if dataset.has_boxes else "csv"
+    return Export(write_dataset(dataset, to, out), written, left_out)
+
+
+def _usable(reviewed: list[Inspection], log: Log, card: Card) -> tuple[list[Inspection], list[str]]:
+    """Return the inspections that can join a data set for this model, and warn of each of the others."""
+    tasks = {model: log.card(model).task for model in {found.model for found in reviewed}}
+    usable, left_out = [], []
+    for found in reviewed:
+        cause = _picture_fault(found, log.folder)
+        if tasks[found.model] != card.task:
+            cause = f"it was reviewed for a model of the task {tasks[found.model]}"
+        if cause:
+            left_out.append(f"Inspection {found.id} ({found.result.image or 'no name'}) is left out: {cause}.")
+            logger.warning(left_out[-1])
+        else:
+            usable.append(found)
+    return usable, left_out
+
+
+def _picture_fault(found: Inspection, folder: Path) -> str | None:
+    try:
+        is_whole = content_digest(read_bytes(folder / str(found.picture))) == found.digest
+    except UnreadableImageError as error:
+        return f"its picture cannot be read ({error})"
+    return None if is_whole else "its picture is damaged"
 
 
 def _earlier_set(data: str | os.PathLike[str], card: Card) -> Dataset:
@@ -99,12 +117,14 @@ def _in_place_of(original: Sample, reviewed: Sample, card: Card) -> Sample:
     return replace(reviewed, shapes=reviewed.shapes + others, split=original.split, group=original.group)
 
 
-def _sample(found: Inspection, folder: Path, bit_depth: int | None) -> Sample:
+def _sample(found: Inspection, names: FileNames, folder: Path, bit_depth: int | None) -> Sample:
     review, result, path = found.review or Review(), found.result, folder / str(found.picture)
-    shapes = tuple(Shape(drawn.label, *drawn.box) for drawn in review.boxes or ())
-    name, size = f"reviewed-{found.id}{path.suffix}", (result.width or 1, result.height or 1)
+    shapes = tuple(drawn.shape() for drawn in review.boxes or ())
+    unnamed, size = f"reviewed-{found.id}", (result.width or 1, result.height or 1)
+    own = (result.image or unnamed).replace("\\", "/").rpartition("/")[2]
+    name = names.take(own if is_image_name(own) else own + path.suffix, str(found.id))
     render = partial(_reviewed_page, path, result.page, bit_depth)
-    return Sample(name, path, size, found.digest, review.label, shapes, group=result.part or name, render=render)
+    return Sample(name, path, size, found.digest, review.label, shapes, group=result.part or unnamed, render=render)
 
 
 def _reviewed_page(path: Path, page: int, bit_depth: int | None) -> bytes:

@@ -43,7 +43,7 @@ class Inspector:
         self.refusals = Counter("blemish_refusals", "Requests refused", ["status"], registry=registry)
         for name, meaning, read in (
             ("picture_bytes", "Disk taken by pictures", lambda: self.pictures.used),
-            ("pictures_evicted", "Passed or confirmed pictures that made room", lambda: self.pictures.evicted),
+            ("pictures_evicted", "Pictures that made room", lambda: self.pictures.evicted),
             ("pictures_not_kept", "Pictures that found no room", lambda: self.pictures.refused),
             (
                 "verdicts_undelivered",
@@ -114,6 +114,6 @@ class Inspector:
             yield from monitor()
         yield from list(self.errors.values())
         if self.pictures.is_full:
-            yield "New pictures are not kept: the disk limit is taken by ones that need review or were corrected."
+            yield "New pictures are not kept: the disk limit is reached. Review and export the others, or raise it."
         if self.webhook and self.webhook.is_failing:
             yield f"Verdicts are not reaching the notified address; {self.webhook.undelivered} were not delivered."

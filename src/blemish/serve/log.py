@@ -3,12 +3,12 @@
 import sqlite3
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -16,62 +16,22 @@ from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.core.results import Result, Verdict, worst
 from blemish.inference.model import Model
+from blemish.serve.daily_counts import counts_on, recount, tally
+from blemish.serve.log_schema import APPLICATION_ID, LOG_VERSION, read_as_newest, upgrade
+from blemish.serve.reviews import Box, Decision, Review, StaleReviewError, decision_of
+
+__all__ = ["LOG_FILE", "LOG_VERSION", "REVIEWED", "WAITING", "Box", "Entry", "Inspection", "Log", "Review"]
 
 LOG_FILE = "inspections.sqlite"
-LOG_VERSION = 2
 
-_APPLICATION_ID = int.from_bytes(b"BLMS")
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE models (checksum TEXT PRIMARY KEY, name TEXT NOT NULL, card TEXT NOT NULL);
-CREATE TABLE inspections (
-    id INTEGER PRIMARY KEY, time TEXT NOT NULL, model TEXT NOT NULL REFERENCES models, image TEXT,
-    digest TEXT NOT NULL, part TEXT, verdict TEXT NOT NULL, result TEXT NOT NULL,
-    picture TEXT, picture_bytes INTEGER NOT NULL, picture_state TEXT NOT NULL,
-    review TEXT, review_time TEXT, corrected INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX by_part ON inspections (part) WHERE part IS NOT NULL;
-CREATE INDEX waiting ON inspections (verdict, id) WHERE review IS NULL AND picture_state = 'kept';
-CREATE INDEX reviewed ON inspections (corrected, id) WHERE review IS NOT NULL AND picture_state = 'kept';
-CREATE TABLE daily (day TEXT, kind TEXT, name TEXT, count INTEGER NOT NULL, PRIMARY KEY (day, kind, name));
-CREATE TABLE watched (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = 1;
-COMMIT;
-"""
-_TO_VERSION_2 = """
-BEGIN;
-ALTER TABLE inspections ADD COLUMN late INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE inspections ADD COLUMN pixels TEXT;
-CREATE INDEX by_pixels ON inspections (pixels) WHERE pixels IS NOT NULL;
-CREATE INDEX timely ON inspections (id) WHERE late = 0;
-CREATE INDEX by_stamp ON watched (stamp, digest);
-PRAGMA user_version = 2;
-COMMIT;
-"""
 _OLDEST_SQLITE = (3, 8, 0)
 """The first version with partial indexes."""
-WAITING = "review IS NULL AND picture_state = 'kept'"
-"""SQL condition for inspections that have a picture and no review yet."""
+WAITING = "review IS NULL AND decision IS NULL AND picture_state = 'kept'"
+"""SQL condition for inspections that have a picture and that nobody has decided."""
 REVIEWED = "review IS NOT NULL AND picture_state = 'kept'"
 """SQL condition for inspections that have a picture and a review."""
 
 PictureState = Literal["kept", "evicted", "no room", "unreadable"]
-_Name = Annotated[str, msgspec.Meta(max_length=100, pattern=r"\A[^\x00-\x1f\x7f]*\S[^\x00-\x1f\x7f]*\Z")]
-
-
-class Box(msgspec.Struct, forbid_unknown_fields=True):
-    """A defect that a reviewer drew: its class, and (x0, y0, x1, y1) in the image's pixels."""
-
-    label: _Name
-    box: tuple[float, float, float, float]
-
-
-class Review(msgspec.Struct, forbid_unknown_fields=True):
-    """A reviewer's answer: the `label` for a classifier's image, or all the `boxes` for a detector's."""
-
-    label: _Name | None = None
-    boxes: Annotated[list[Box], msgspec.Meta(max_length=1000)] | None = None
 
 
 class Inspection(msgspec.Struct):
@@ -92,6 +52,10 @@ class Inspection(msgspec.Struct):
     """Whether the review disagrees with the model."""
     late: bool
     """True for a backlog file, or a frame that was inspected too late to be acted on."""
+    decision: Decision | None = None
+    """What a person made of the part. A discarded image has no `review`."""
+    revision: int = 0
+    """How many times it has been decided."""
 
 
 class WatchedFile(NamedTuple):
@@ -135,7 +99,7 @@ class Log:
                 f"The inspection log needs SQLite 3.8, and this Python has {sqlite3.sqlite_version}. Use a newer build."
             )
         self.folder, path = folder, folder / LOG_FILE
-        self._lock, self._waiting = threading.Lock(), deque[Entry]()
+        self._lock, self._waiting = threading.RLock(), deque[Entry]()
         folder.mkdir(parents=True, exist_ok=True)
         try:
             self._db = sqlite3.connect(path, check_same_thread=False)
@@ -143,7 +107,7 @@ class Log:
                 self._db.execute(query).fetchone()
                 for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")
             )
-            if tables and owner != _APPLICATION_ID:
+            if tables and owner != APPLICATION_ID:
                 raise BlemishError(f"{path} is not an inspection log. Choose another folder.")
             if version > LOG_VERSION:
                 raise BlemishError(
@@ -151,14 +115,14 @@ class Log:
                 )
             # A write-ahead log needs shared memory, which a Windows share lacks. A mapped drive resolves to its share.
             journal = "DELETE" if folder.resolve().drive.startswith("\\\\") else "WAL"
-            self._late_column = "0" if read_only and version < 2 else "late"
-            if not (read_only and tables):
+            if read_only and tables:
+                read_as_newest(self._db, version)
+            else:
                 # On macOS only fullfsync makes the drive write out its cache. Other systems ignore it.
                 self._db.executescript(
                     f"PRAGMA journal_mode = {journal}; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                    + ("" if tables else _SCHEMA)
-                    + (_TO_VERSION_2 if version < 2 else "")
                 )
+                upgrade(self._db, version if tables else 0)
         except sqlite3.DatabaseError as error:
             raise BlemishError(f"{path} cannot be opened: {error}. Restore it, or choose another folder.") from error
 
@@ -214,12 +178,7 @@ class Log:
                 *(entry.late, entry.watched.pixels if entry.watched else None),
             ),
         ).lastrowid
-        defects = [found.label for found in result.detections] or [str(result.label)]
-        counted = [("verdict", result.verdict), *(("defect", name) for name in defects if result.verdict == "fail")]
-        keys = [(date.today().isoformat(), *pair) for pair in counted]
-        # Two statements, since older versions of SQLite have no upsert.
-        db.executemany("INSERT OR IGNORE INTO daily VALUES (?, ?, ?, 0)", keys)
-        db.executemany("UPDATE daily SET count = count + 1 WHERE day = ? AND kind = ? AND name = ?", keys)
+        recount(db, entry.time, [], tally(result))
         if entry.watched:
             self._mark_watched(entry.watched, entry.digest)
         if result.part is not None:
@@ -229,16 +188,16 @@ class Log:
 
     def select(self, condition: str, *values: object) -> list[Inspection]:
         """Return the inspections that match an SQL condition. Pass anything from a user in `values`."""
-        columns = f"id, time, model, digest, result, picture, picture_state, review, corrected, {self._late_column}"
+        columns = "id, time, model, digest, result, picture, picture_state, review, corrected, late, decision, revision"
         with self.transaction() as db:
             rows = db.execute(f"SELECT {columns} FROM inspections WHERE {condition}", values).fetchall()
         decode = msgspec.json.decode
         return [
             Inspection(
                 number, time, model, digest, decode(result, type=Result), picture, state,
-                decode(review or "null", type=Review | None), bool(corrected), bool(late),
+                decode(review or "null", type=Review | None), bool(corrected), bool(late), *decided,
             )
-            for number, time, model, digest, result, picture, state, review, corrected, late in rows
+            for number, time, model, digest, result, picture, state, review, corrected, late, *decided in rows
         ]  # fmt: skip
 
     def count(self, condition: str, *values: object) -> int:
@@ -247,21 +206,43 @@ class Log:
             return int(db.execute(f"SELECT count(*) FROM inspections WHERE {condition}", values).fetchone()[0])
 
     def today(self) -> dict[str, dict[str, int]]:
-        """Return today's counts, by local date: images under "verdict", and failed images' defects under "defect"."""
-        counts: dict[str, dict[str, int]] = {"verdict": {}, "defect": {}}
-        with self.transaction() as db:
-            query = "SELECT kind, name, count FROM daily WHERE day = ? ORDER BY count DESC"
-            for kind, name, count in db.execute(query, (date.today().isoformat(),)):
-                counts[kind][name] = count
-        return counts
+        """Return today's counts, by local date, with people's decisions in place of the model's verdicts.
 
-    def save_review(self, number: int, review: Review, corrected: bool) -> None:
-        """Store the review of the inspection whose id is `number`, replacing any earlier review."""
+        Images are under "verdict", failed images' defects under "defect", and overruled verdicts under "people".
+        """
         with self.transaction() as db:
-            db.execute(
-                "UPDATE inspections SET review = ?, review_time = ?, corrected = ? WHERE id = ?",
-                (msgspec.json.encode(review).decode(), now(), corrected, number),
-            )
+            return counts_on(db, date.today())
+
+    def save_review(self, number: int, review: Review | None, corrected: bool, revision: int | None = None) -> None:
+        """Store the review of the inspection whose id is `number`, or with None discard its image.
+
+        An earlier decision moves to `replaced_decisions`. Raises `StaleReviewError` if `revision`, the one that the
+        reviewer saw, is given and is no longer the inspection's.
+        """
+        with self._lock:
+            (found,) = self.select("id = ?", number)
+            if revision not in (None, found.revision):
+                raise StaleReviewError
+            decision = decision_of(review, self.card(found.model).good_class)
+            with self._db as db:
+                db.execute(
+                    "INSERT INTO replaced_decisions SELECT id, review_time, decision, review FROM inspections"
+                    " WHERE id = ? AND decision IS NOT NULL",
+                    (number,),
+                )
+                db.execute(
+                    "UPDATE inspections SET review = ?, review_time = ?, corrected = ?, decision = ?,"
+                    " revision = revision + 1, exported = 0 WHERE id = ?",
+                    (review and msgspec.json.encode(review).decode(), now(), corrected, decision, number),
+                )
+                before = tally(found.result, found.review, found.decision)
+                recount(db, found.time, before, tally(found.result, review, decision))
+
+    def mark_exported(self, inspections: Iterable[Inspection]) -> None:
+        """Record that these reviews have been exported, apart from any that has changed since it was read."""
+        with self.transaction() as db:
+            query = "UPDATE inspections SET exported = 1 WHERE id = ? AND revision = ?"
+            db.executemany(query, [(found.id, found.revision) for found in inspections])
 
     def last_watched(self, path: str) -> tuple[str, str] | None:
         """Return the stamp and digest that a watched file had when it was last inspected, or None."""

@@ -15,14 +15,18 @@ PICTURES_FOLDER = "pictures"
 
 _EVICTED_AT_ONCE = 0.02
 """The share of the limit that an eviction frees beyond what is needed, so that evictions are rare."""
-_EVICTABLE = (f"{WAITING} AND verdict = 'pass'", f"{REVIEWED} AND corrected = 0")
-"""SQL conditions for pictures that may be deleted, in order: passes, then verdicts that a person confirmed."""
+_EVICTABLE = (
+    f"{WAITING} AND verdict = 'pass'",
+    "decision = 'discarded' AND picture_state = 'kept'",
+    f"{REVIEWED} AND corrected = 0 AND exported = 1",
+)
+"""SQL conditions for pictures that may be deleted, in order: passes, junk, and confirmed ones that were exported."""
 
 
 class PictureStore:
     """Writes pictures under the log's folder, and deletes old ones to stay within `limit` bytes.
 
-    A picture that waits for review, or was corrected, is never deleted; new ones are refused instead.
+    A picture that waits for review or for export, or was corrected, is never deleted; new ones are refused instead.
     """
 
     def __init__(self, log: Log, limit: int) -> None:
@@ -43,9 +47,7 @@ class PictureStore:
             if self.used + len(content) > self.limit >= len(content):
                 self._evict(self.used + len(content) - self.limit + round(_EVICTED_AT_ONCE * self.limit))
             if self.used + len(content) > self.limit:
-                return self._refuse(
-                    f"the limit of {self.limit / 2**20:g} MB is taken by ones that need review or were corrected"
-                )
+                return self._refuse(f"the limit of {self.limit / 2**20:g} MB is taken by ones that must not be deleted")
             self.used += len(content)
         suffix = name.rpartition(".")[2].lower() if name and is_image_name(name) else "jpg"
         place = f"{PICTURES_FOLDER}/{date.today()}/{uuid.uuid4().hex}.{suffix}"
@@ -76,7 +78,7 @@ class PictureStore:
     def _refuse(self, cause: str) -> str | None:
         if not self.is_full:
             logger.warning(
-                f"New pictures are not kept: {cause}. Verdicts are still logged. Raise --keep-mb, or review."
+                f"New pictures are not kept: {cause}. Verdicts are still logged. Raise --keep-mb, or review and export."
             )
         self.is_full, self.refused = True, self.refused + 1
         return None
@@ -97,7 +99,7 @@ class PictureStore:
             )
         if places and not self.evicted:
             logger.warning(
-                "The disk limit is reached, so the oldest passed and confirmed pictures make room from now on."
+                "The disk limit is reached, so old passed, discarded and exported pictures make room from now on."
             )
         self._remove(places.values())
         self.used, self.evicted = self.used - freed, self.evicted + len(places)
