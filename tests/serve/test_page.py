@@ -42,7 +42,8 @@ def browser():
     with sync_playwright() as playwright:
         quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
         expect.set_options(timeout=20_000)
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
+        with playwright.chromium.launch(executable_path=CHROMIUM, args=quiet) as launched:
+            yield launched
 
 
 @pytest.fixture
@@ -205,6 +206,7 @@ def test_no_slip_of_the_hand_passes_a_part(visit, line):
 
     button(page, "good").click()
     shows(page, "b.png")
+    expect(page.locator("#notice")).to_have_text("Saved as good: a.png")
     page.mouse.down(click_count=2)  # the second half of a slow double click
     page.mouse.up(click_count=2)
     press(page, "Enter")
@@ -384,7 +386,7 @@ def test_a_backlog_a_frozen_server_a_full_disk_and_a_dead_server(visit, tmp_path
         shows(page, "")
         press(page, "b")
         shows(page, "by a person")
-    expect(page.locator("#warnings")).to_contain_text("No signal")
+    expect(page.locator("#signal")).to_contain_text("No signal")
     press(page, "a", "Enter")
     expect(page.locator("#notice")).to_have_text("Not saved: The server does not answer.")
     expect(page.locator("#editor .shape")).to_have_count(boxes + 1)

@@ -8,11 +8,12 @@ from fastapi import APIRouter, FastAPI, HTTPException, Response
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside, spelled
 from blemish.core.logs import get_logger
+from blemish.data.classes import GOOD
 from blemish.inference.model import Model
 from blemish.serve.editor_api import Limit, Longest, ReviewBody, Revision, jpeg_response, refusing_reviews, shown_pixels
 from blemish.serve.labelling.photos import Album, Photo, Queue, find_photos
 from blemish.serve.labelling.store import STATE_FOLDER, LabelStore
-from blemish.serve.reviews import Review
+from blemish.serve.reviews import Review, decision_of
 from blemish.serve.routes import json_response
 from blemish.serve.settings import Settings
 from blemish.serve.web import exclusive_lock, listening, run, web_app
@@ -54,11 +55,11 @@ def _routes(album: Album, folder: Path) -> APIRouter:
     def decide(key: str, review: Review | None, revision: int | None) -> Response:
         try:
             with refusing_reviews():
-                album.decide(photo_with(key), review, revision)
+                saved = album.decide(photo_with(key), review, revision)
         except OSError as error:
             remedy = "Check that its disk has free space, and try again."
             raise HTTPException(503, f"The data set cannot be written: {error.strerror}. {remedy}") from error
-        return json_response({"state": album.state(photo_with(key))})
+        return json_response({"decision": decision_of(saved, GOOD), "review": saved})
 
     @router.get("/summary")
     def summary() -> Response:

@@ -77,7 +77,7 @@ def find_photos(folder: Path) -> list[Photo]:
 def most_useful_first(photos: list[Photo], model: Model) -> list[Photo]:
     """Order photos by what their labels can teach the model: doubts, then failures, then passes, then junk.
 
-    Among failures and passes, those nearest to the other verdict come first.
+    Doubts and passes begin with the highest risk, and failures with the lowest.
     """
     ranks = {}
     with progress("Looking at the photos") as advance:
@@ -150,8 +150,8 @@ class Album:
             opened.decision = decision_of(record.review, GOOD)
         return opened
 
-    def decide(self, photo: Photo, review: Review | None, revision: int | None) -> None:
-        """Save a photo's label, or with None discard it. Raises `BlemishError` for one that is refused."""
+    def decide(self, photo: Photo, review: Review | None, revision: int | None) -> Review | None:
+        """Save a photo's label, or with None discard it. Return it as it was saved, or raise `BlemishError`."""
         content, size = b"", (0, 0)
         if review is None:
             with suppress(UnreadableImageError):
@@ -166,6 +166,7 @@ class Album:
             if revision not in (None, record.revision if record else 0):
                 raise StaleReviewError
             self.store.save(photo.name, photo.digest or "", content, size, review)
+        return review
 
     def _record(self, photo: Photo) -> Record | None:
         return self.store.records.get((photo.name, photo.digest or ""))

@@ -97,7 +97,8 @@ export class Canvas {
     if (!this.#chosen) return;
     // Leaflet still needs the marker until its event is over.
     const commit = (shape, work = this.#work) => setTimeout(() => work === this.#work && this.#commit(shape));
-    for (const handle of handlesOf(this.#chosen, this.viewer, (shape) => this.#preview(shape), commit)) this.#handles.addLayer(handle);
+    for (const handle of handlesOf(this.#chosen, this.viewer, (shape) => this.#preview(shape), commit))
+      this.#handles.addLayer(handle);
   }
 
   #begin(event) {
@@ -136,7 +137,8 @@ export class Canvas {
     const { kind, hit, points, isDrag } = gesture;
     this.#abandon();
     if (kind === "pan") return;
-    if (kind === "outline" && (isDrag || this.isSketching || (hit < 0 && !this.#chosen))) this.#extendOutline(points, isDrag);
+    if (kind === "outline" && (isDrag || this.isSketching || (hit < 0 && !this.#chosen)))
+      this.#extendOutline(points, isDrag);
     else if (!isDrag) this.#work.choose(hit < 0 ? null : hit);
     else if (kind === "shape") this.#commit(this.#shapeOf(gesture));
     else if (kind === "box") this.#add(this.#shapeOf(gesture));
@@ -157,9 +159,11 @@ export class Canvas {
 
   /** One stroke is a whole outline. Clicks add corners until one falls on the first corner, or twice on the last. */
   #extendOutline(points, isDrag) {
-    const isNear = (corner, pixels) => Math.hypot(corner[0] - points[0][0], corner[1] - points[0][1]) * this.viewer.scale < pixels;
+    const isNear = (corner, pixels) =>
+      Math.hypot(corner[0] - points[0][0], corner[1] - points[0][1]) * this.viewer.scale < pixels;
     const corners = this.#corners;
-    if (!isDrag && corners.length > 2 && (isNear(corners[0], CLOSING_DISTANCE) || isNear(corners.at(-1), 3))) return this.closeOutline();
+    if (!isDrag && corners.length > 2 && (isNear(corners[0], CLOSING_DISTANCE) || isNear(corners.at(-1), 3)))
+      return this.closeOutline();
     this.#corners = [...corners, ...points];
     this.#sketch.setLatLngs([...this.#corners, this.#corners.at(-1)].map(toLatLng));
     if (isDrag && !corners.length) this.closeOutline();

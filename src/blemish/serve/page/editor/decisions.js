@@ -33,11 +33,19 @@ export const DECISIONS = {
   async good(editor) {
     const { work, settings, item } = editor;
     const losesDrawing = work.shapes.length && (work.isEdited || item.review);
-    if (losesDrawing && !(await confirmed("Defects are drawn on this image. Remove them, and call it good?", "It is good", "Cancel"))) return;
+    if (
+      losesDrawing &&
+      !(await confirmed("Defects are drawn on this image. Remove them, and call it good?", "It is good", "Cancel"))
+    )
+      return;
     if (await mayPass(editor)) return ["review", settings.good ? { label: settings.good } : { boxes: [] }];
   },
 
   async acceptable(editor) {
-    if (editor.mayBeAcceptable && (await mayPass(editor))) return ["review", { boxes: boxesOf(editor.work), acceptable: true }];
+    const { work, item, mayBeAcceptable } = editor;
+    if (!mayBeAcceptable) return;
+    const question = "The model failed this part. Are its defects within the limits?";
+    if (item.result.verdict === "fail" && !(await confirmed(question, "Pass it", "Cancel"))) return;
+    if (await mayPass(editor)) return ["review", { boxes: boxesOf(work), acceptable: true }];
   },
 };

@@ -21,6 +21,8 @@ export class Editor {
   pen = null;
   addedClasses = new Set();
   notice = "";
+  /** The last decision in words, so that a slip is noticed. */
+  lastSaved = "";
   /** The queue that is being worked through, or null for a single image. */
   queue = null;
   /** False while an image is being loaded or saved. */
@@ -49,8 +51,7 @@ export class Editor {
 
   get classes() {
     const used = [this.work?.label, ...(this.work?.shapes ?? []).map((shape) => shape.label)];
-    const names = new Set([...(this.settings?.classes ?? []), ...this.addedClasses, ...used.filter(Boolean)]);
-    return [...names];
+    return [...new Set([...(this.settings?.classes ?? []), ...this.addedClasses, ...used.filter(Boolean)])];
   }
 
   get mayBeAcceptable() {
@@ -126,7 +127,8 @@ export class Editor {
     const [path, review] = (await DECISIONS[action](this)) ?? [];
     if (!path) return;
     const { shapes } = work;
-    await this.#send(item.id, path, review, work);
+    const saved = await this.#send(item.id, path, review, work);
+    this.lastSaved = saved ? `Saved as ${decisionOf(saved)}: ${item.name.split(/[/\\]/).at(-1)}` : "";
     if (shapes === work.shapes) this.#drafts.delete(item.id); // edits that were made while a slow server saved are kept
     if (turn !== this.#turn) return;
     this.#visited.push(item.id);
@@ -134,10 +136,11 @@ export class Editor {
     await (this.#leave ? this.#leave(item.id) : this.#showNext(item.id, turn));
   }
 
-  /** Save a decision. If another came first, ask which is to stand. */
+  /** Save a decision, and return it as saved. If another came first, ask which is to stand. */
   async #send(id, path, review, work) {
-    const put = (revision) => ask(`${this.source.path(id)}/${path}?revision=${revision}`, { method: "PUT", body: JSON.stringify(review) });
-    for (let { revision } = work; ; ) {
+    const put = (revision) =>
+      ask(`${this.source.path(id)}/${path}?revision=${revision}`, { method: "PUT", body: JSON.stringify(review) });
+    for (let { revision } = work; ;) {
       try {
         return await put(revision);
       } catch (error) {
@@ -196,11 +199,14 @@ export class Editor {
     [this.item, this.settings] = [item, settings];
     this.work = new Work(item, startOf(item, settings), this.#drafts, () => this.render());
     this.pen = this.work.label ?? (this.classes.includes(this.pen) ? this.pen : this.classes[0]);
-    if (!settings.tools.includes(this.canvas.tool)) this.canvas.setTool(matchMedia("(pointer: coarse)").matches ? "move" : (settings.tools[0] ?? "move"));
+    if (!settings.tools.includes(this.canvas.tool))
+      this.canvas.setTool(matchMedia("(pointer: coarse)").matches ? "move" : (settings.tools[0] ?? "move"));
     showBanner(byId("review-verdict"), this.source.banner(item));
     byId("editor").focus({ preventScroll: true });
     scrollTo(0, 0);
-    const isSeen = !item.error && (await this.canvas.viewer.show(`${this.source.path(id)}/picture?longest=8192`, [item.width, item.height]));
+    const isSeen =
+      !item.error &&
+      (await this.canvas.viewer.show(`${this.source.path(id)}/picture?longest=8192`, [item.width, item.height]));
     if (turn !== this.#turn) return;
     this.isSeen = isSeen;
     this.notice = isSeen ? "" : "There is no picture to judge. Skip or discard it.";

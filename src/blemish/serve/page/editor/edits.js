@@ -3,14 +3,23 @@
 import { pointsOf } from "../shared/viewer.js";
 import { hasArea, moved, shapeOf, stretched } from "./shapes.js";
 
-const pickTool = (tool) => ({ canvas, settings }) => (tool === "move" || settings.tools.includes(tool)) && canvas.setTool(tool, true);
+const pickTool =
+  (tool) =>
+  ({ canvas, settings }) =>
+    (tool === "move" || settings.tools.includes(tool)) && canvas.setTool(tool, true);
 
-const byArrow = (change) => ({ work, canvas: { viewer } }, direction) => {
-  if (work.chosen === null) return viewer.pan(direction.map((sign) => 80 * sign));
-  const step = Math.max(1, Math.round(3 / viewer.scale));
-  const shape = change(work.shapes[work.chosen], direction.map((sign) => sign * step), viewer.size);
-  if (hasArea(shape)) work.replaceChosen(shape);
-};
+const byArrow =
+  (change) =>
+  ({ work, canvas: { viewer } }, direction) => {
+    if (work.chosen === null) return viewer.pan(direction.map((sign) => 80 * sign));
+    const step = Math.max(1, Math.round(3 / viewer.scale));
+    const shape = change(
+      work.shapes[work.chosen],
+      direction.map((sign) => sign * step),
+      viewer.size,
+    );
+    if (hasArea(shape)) work.replaceChosen(shape);
+  };
 
 export const EDITS = {
   move: pickTool("move"),
@@ -50,11 +59,13 @@ export const EDITS = {
     const { work, settings, classes } = editor;
     const isTyped = (name) => name?.toLowerCase() === typed.toLowerCase();
     if (typed === undefined) return;
-    if (isTyped(settings.good ?? "good")) return void (editor.notice = "That is no defect. For a good part, press Good.");
+    if (isTyped(settings.good ?? "good"))
+      return void (editor.notice = "That is no defect. For a good part, press Good.");
     const label = classes.find(isTyped) ?? typed;
     editor.addedClasses.add(label);
     editor.pen = label;
-    if (work.chosen !== null) work.replaceChosen({ ...work.shapes[work.chosen], label, score: undefined, allowance: undefined });
+    if (work.chosen !== null)
+      work.replaceChosen({ ...work.shapes[work.chosen], label, score: undefined, allowance: undefined });
     else if (settings.good && !work.shapes.length && work.label !== label) work.change({ label });
   },
 };

@@ -27,10 +27,17 @@ export function handlesOf(shape, viewer, preview, commit) {
   points.forEach((point, index) => {
     const next = points[(index + 1) % points.length];
     const middle = point.map((value, axis) => (value + next[axis]) / 2);
-    if (distance(point, next) > 2 * reach) handles.push(handle(middle, "middle", (to) => points.toSpliced(index + 1, 0, to)));
+    if (distance(point, next) > 2 * reach)
+      handles.push(handle(middle, "middle", (to) => points.toSpliced(index + 1, 0, to)));
     if (!inView.contains(toLatLng(point)) || handled.some((other) => distance(point, other) < reach)) return;
     handled.push(point);
-    const without = () => commit(reshaped(shape, points.filter((other) => distance(point, other) >= reach / 2)));
+    const without = () =>
+      commit(
+        reshaped(
+          shape,
+          points.filter((other) => distance(point, other) >= reach / 2),
+        ),
+      );
     handles.push(handle(point, "", (to) => pulled(points, point, to, reach)).on("dblclick", without));
   });
   return handles;

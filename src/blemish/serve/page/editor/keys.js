@@ -1,9 +1,25 @@
 // The editor's keys.
 
 const KEYS = {
-  enter: "confirm", d: "defective", g: "good", w: "acceptable", x: "discard", s: "skip", b: "back",
-  m: "move", r: "box", o: "outline", a: "addShape", n: "nextShape", delete: "remove", backspace: "remove", escape: "release",
-  f: "fit", "+": "zoomIn", "=": "zoomIn", "-": "zoomOut",
+  enter: "confirm",
+  d: "defective",
+  g: "good",
+  w: "acceptable",
+  x: "discard",
+  s: "skip",
+  b: "back",
+  m: "move",
+  r: "box",
+  o: "outline",
+  a: "addShape",
+  n: "nextShape",
+  delete: "remove",
+  backspace: "remove",
+  escape: "release",
+  z: "fit",
+  "+": "zoomIn",
+  "=": "zoomIn",
+  "-": "zoomOut",
 };
 const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
 

@@ -13,7 +13,7 @@ const LAYOUT = `
     <button data-action="remove" title="Delete the chosen shape (Delete)">Delete</button>
     <button data-action="undo" title="Undo (Ctrl+Z)">Undo</button>
     <button data-action="redo" title="Redo (Ctrl+Shift+Z)">Redo</button>
-    <button data-action="fit" title="Show the whole picture (F)">Fit</button>
+    <button data-action="fit" title="Show the whole picture (Z)">Fit</button>
   </div>
   <div id="editor" class="screen" tabindex="0" aria-label="The picture"></div>
 </section>
@@ -44,7 +44,8 @@ const LAYOUT = `
 const HELP = {
   move: "Pinch or scroll to zoom. To draw, pick a tool above the picture.",
   box: "Drag to draw a box, and click one to change it. Scroll to zoom; drag with the right button to move the picture.",
-  outline: "Drag around a defect, or click its corners and then the first again. Click an outline to change it. Scroll to zoom.",
+  outline:
+    "Drag around a defect, or click its corners and then the first again. Click an outline to change it. Scroll to zoom.",
 };
 
 const control = (action) => document.querySelector(`[data-action=${action}]`);
@@ -71,33 +72,59 @@ export function buildPanel(root, editor) {
   };
 }
 
-export function renderPanel({ work, settings, canvas, classes, pen, notice, isReady, isSeen, mayBeAcceptable, queue, source, otherDrafts }) {
+export function renderPanel(editor) {
+  const { work, settings, canvas, classes, pen, notice, lastSaved, isReady, isSeen, otherDrafts } = editor;
   const tools = isSeen ? settings.tools : [];
   const shapes = work?.shapes ?? [];
   const chosen = shapes[work?.chosen];
   byId("editor").ariaBusy = String(!isReady);
-  byId("notice").textContent = notice || (work?.isEdited ? "Not saved yet" : "");
+  byId("notice").textContent = notice || (work?.isEdited ? "Not saved yet" : lastSaved);
   byId("notice").className = notice ? "wide urgent" : "wide";
   byId("defective").textContent = !isSeen || shapes.length || !settings.good ? "Defective" : `Defective: ${pen}`;
   const usable = { defective: isSeen, good: isSeen, acceptable: isSeen, discard: work, skip: work, back: true };
   for (const [action, isUsable] of Object.entries(usable)) control(action).ariaDisabled = String(!isUsable || !isReady);
-  control("acceptable").hidden = !mayBeAcceptable;
+  control("acceptable").hidden = !editor.mayBeAcceptable;
 
   for (const tool of ["move", "box", "outline"]) {
-    Object.assign(control(tool), { hidden: !(tool === "move" ? tools.length : tools.includes(tool)), ariaPressed: String(tool === canvas.tool) });
+    Object.assign(control(tool), {
+      hidden: !(tool === "move" ? tools.length : tools.includes(tool)),
+      ariaPressed: String(tool === canvas.tool),
+    });
   }
   Object.assign(control("remove"), { hidden: !tools.length, disabled: !chosen });
   control("undo").disabled = !work?.isEdited;
   control("redo").disabled = !work?.canRedo;
 
   byId("details").hidden = !isSeen;
-  byId("class-heading").textContent = chosen ? "Class of the chosen defect" : tools.length ? "Class of the next defect" : "Class of the defect";
-  fill("classes", "setClass", classes.map((name, index) => ({ value: name, text: name, key: index < 10 && String((index + 1) % 10) })), chosen?.label ?? pen);
+  byId("class-heading").textContent = chosen
+    ? "Class of the chosen defect"
+    : tools.length
+      ? "Class of the next defect"
+      : "Class of the defect";
+  fill(
+    "classes",
+    "setClass",
+    classes.map((name, index) => ({ value: name, text: name, key: index < 10 && String((index + 1) % 10) })),
+    chosen?.label ?? pen,
+  );
   byId("shapes-heading").hidden = !shapes.length;
-  fill("shapes", "reveal", shapes.map((shape, index) => ({ value: index, text: joined(shape.label, sizeOf(shape)) })), work?.chosen);
+  fill(
+    "shapes",
+    "reveal",
+    shapes.map((shape, index) => ({ value: index, text: joined(shape.label, sizeOf(shape)) })),
+    work?.chosen,
+  );
   byId("help").textContent = tools.length ? HELP[canvas.tool] : "";
-  fill("queues", "openQueue", Object.entries(source.queues).map(([value, text]) => ({ value, text })), queue);
-  Object.assign(control("openDraft"), { hidden: !otherDrafts.length, textContent: `Other images with unsaved edits: ${otherDrafts.length}` });
+  fill(
+    "queues",
+    "openQueue",
+    Object.entries(editor.source.queues).map(([value, text]) => ({ value, text })),
+    editor.queue,
+  );
+  Object.assign(control("openDraft"), {
+    hidden: !otherDrafts.length,
+    textContent: `Other images with unsaved edits: ${otherDrafts.length}`,
+  });
 }
 
 /** Show a button for each choice. Buttons that exist are used again, so that none loses the focus or a click. */

@@ -15,13 +15,23 @@ export const hasArea = ({ box: [x0, y0, x1, y1], outline }) => x1 - x0 >= 1 && y
 
 /** Move a shape by (x, y), as far as it stays inside an image of that size. */
 export function moved(shape, step, size) {
-  const [dx, dy] = step.map((value, axis) => Math.min(Math.max(value, -shape.box[axis]), size[axis] - shape.box[axis + 2]));
-  return reshaped(shape, pointsOf(shape).map(([x, y]) => [x + dx, y + dy]));
+  const [dx, dy] = step.map((value, axis) =>
+    Math.min(Math.max(value, -shape.box[axis]), size[axis] - shape.box[axis + 2]),
+  );
+  return reshaped(
+    shape,
+    pointsOf(shape).map(([x, y]) => [x + dx, y + dy]),
+  );
 }
 
 /** Stretch a shape by (x, y), away from its top left corner. */
 export function stretched(shape, step, size) {
   const { box } = shape;
-  const factors = step.map((value, axis) => Math.max(0, Math.min(box[axis + 2] + value, size[axis]) - box[axis]) / (box[axis + 2] - box[axis]));
-  return reshaped(shape, pointsOf(shape).map((point) => point.map((value, axis) => box[axis] + (value - box[axis]) * factors[axis])));
+  const factors = step.map(
+    (value, axis) => Math.max(0, Math.min(box[axis + 2] + value, size[axis]) - box[axis]) / (box[axis + 2] - box[axis]),
+  );
+  return reshaped(
+    shape,
+    pointsOf(shape).map((point) => point.map((value, axis) => box[axis] + (value - box[axis]) * factors[axis])),
+  );
 }

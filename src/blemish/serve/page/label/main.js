@@ -25,8 +25,14 @@ function setUp(summary) {
   }
 
   byId("shown").onchange = list;
-  byId("to-photos").onclick = () => (showView("photos"), list());
-  byId("to-label").onclick = () => (showView("label"), editor.openQueue());
+  byId("to-photos").onclick = () => {
+    showView("photos");
+    list();
+  };
+  byId("to-label").onclick = () => {
+    showView("label");
+    editor.openQueue();
+  };
   editor.openQueue();
 }
 
@@ -34,13 +40,21 @@ function showProgress({ counts, shapes, out }) {
   const { unlabelled = 0, good = 0, defective = 0, unmarked = 0, discarded = 0 } = counts;
   const place = /^[\w./\\:-]+$/.test(out) ? out : `"${out}"`;
   const command = `blemish train ${place}${shapes.outline ? " --task segment" : ""}`;
-  const tally = joined(`${good} good`, `${defective + unmarked} defective`, discarded && `${discarded} discarded`, `${unlabelled} to go`);
+  const tally = joined(
+    `${good} good`,
+    `${defective + unmarked} defective`,
+    discarded && `${discarded} discarded`,
+    `${unlabelled} to go`,
+  );
   byId("waiting").textContent = unlabelled;
   if (tally + command !== shownProgress) byId("progress").replaceChildren(tally, element("code", {}, command));
   shownProgress = tally + command;
   const cautions = [
-    unmarked && `Defective photos with nothing drawn on them: ${unmarked}. Others have boxes or outlines, so training leaves these out. Finish them in the queue "Nothing drawn".`,
-    shapes.outline && shapes.box && `Plain boxes among the outlines: ${shapes.box}. A segmenter would take each for a defect that fills it.`,
+    unmarked &&
+      `Defective photos with nothing drawn on them: ${unmarked}. Others have boxes or outlines, so training leaves these out. Finish them in the queue "Nothing drawn".`,
+    shapes.outline &&
+      shapes.box &&
+      `Plain boxes among the outlines: ${shapes.box}. A segmenter would take each for a defect that fills it.`,
   ];
   warn("mixture", ...cautions.filter(Boolean));
 }
@@ -52,4 +66,8 @@ async function refresh() {
   showProgress(summary);
 }
 
-poll(refresh, (isHeard) => warn("signal", ...(isHeard ? [] : ["No signal. Nothing can be saved until `blemish label` runs again; your edits are kept."])));
+poll(refresh, (isHeard) => {
+  byId("signal").textContent = isHeard
+    ? ""
+    : "No signal. Nothing can be saved until blemish label runs again. Your edits are kept.";
+});

@@ -13,7 +13,10 @@ export const listPhotos = (queue, after, limit) => ask(`/photos?${query({ queue,
 
 export function tileOf({ id, name, state }, onclick) {
   const caption = state === "unmarked" ? "nothing drawn" : state;
-  return tile({ picture: `${pathOf(id)}/picture`, kind: KINDS[state] ?? state, caption, title: name, notes: [name] }, onclick);
+  return tile(
+    { picture: `${pathOf(id)}/picture`, kind: KINDS[state] ?? state, caption, title: name, notes: [name] },
+    onclick,
+  );
 }
 
 export function folderSource(folder) {
@@ -24,12 +27,20 @@ export function folderSource(folder) {
     path: pathOf,
     load: (id) => ask(pathOf(id)),
     next: async (queue, after) => (await listPhotos(queue, after, 1))[0]?.id,
-    emptyBanner: (queue) => ({ title: "Done", text: queue === "unlabelled" ? "Every photo has been decided." : "This queue is empty." }),
+    emptyBanner: (queue) => ({
+      title: "Done",
+      text: queue === "unlabelled" ? "Every photo has been decided." : "This queue is empty.",
+    }),
     banner(photo) {
       const { name, width, height, error, result, decision } = photo;
-      const text = error ?? (result ? `the model says ${result.verdict}: ${findingOf(result)}` : "");
+      const text = error ?? (result ? `model: ${findingOf(result)}` : "");
       const facts = joined(name, !error && `${width} × ${height}`);
-      return { kind: decision ?? "", title: decision ? decisionOf(photo) : error ? "unreadable" : "unlabelled", text, facts };
+      return {
+        kind: decision ?? "",
+        title: decision ? decisionOf(photo) : error ? "unreadable" : "unlabelled",
+        text,
+        facts,
+      };
     },
   };
 }

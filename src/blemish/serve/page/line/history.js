@@ -24,7 +24,13 @@ export class History {
   search() {
     const { name, outcome, label, since, until } = Object.fromEntries(new FormData(byId("search")));
     const utc = (local, later = 0) => local && new Date(new Date(local).getTime() + later).toISOString();
-    const wanted = { name: name.trim(), outcome, label: label.trim(), since: utc(since), until: utc(until, END_OF_MINUTE_MS) };
+    const wanted = {
+      name: name.trim(),
+      outcome,
+      label: label.trim(),
+      since: utc(since),
+      until: utc(until, END_OF_MINUTE_MS),
+    };
     this.#gallery.show((before, limit) => ask(`/inspections?${query({ ...wanted, before, limit })}`));
   }
 

@@ -23,7 +23,10 @@ export function tileOf(inspection, onclick, inFull = false) {
   const caption = kind === "fail" ? (review ? classesOf(review) : result.label) : kind;
   const change = decision && (decision === result.verdict ? "confirmed" : `was ${result.verdict}`);
   const notes = inFull ? [result.image?.split(/[/\\]/).at(-1), timeOf(inspection), change] : [change];
-  return tile({ picture: picture && `${pathOf(id)}/picture`, kind, caption, title: result.image ?? "", notes }, onclick);
+  return tile(
+    { picture: picture && `${pathOf(id)}/picture`, kind, caption, title: result.image ?? "", notes },
+    onclick,
+  );
 }
 
 export function logSource(folder) {
@@ -37,8 +40,8 @@ export function logSource(folder) {
     next: async (verdict, after) => (await ask(`/queue?${query({ verdict, after, limit: 1 })}`))[0]?.id,
     async load(id) {
       const inspection = await ask(pathOf(id));
-      const { width, height } = inspection.result;
-      return { ...inspection, width, height, error: !inspection.picture };
+      const { image, width, height } = inspection.result;
+      return { ...inspection, name: image ?? `Inspection ${id}`, width, height, error: !inspection.picture };
     },
   };
 }

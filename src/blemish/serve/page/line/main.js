@@ -59,9 +59,15 @@ function onSignal(isHeard, error) {
   const isLocked = error?.status === 401;
   const cause = isLocked ? "Enter the server's token." : (error?.message ?? "The server does not answer.");
   byId("login").hidden = !isLocked;
-  warn("signal", ...(isHeard ? [] : [`No signal. ${cause}`]));
-  if (!isHeard) showAlarm({ title: "No signal", text: "Treat new parts as not inspected.", facts: "What is shown is old." });
-  else showAlarm(isHealthy ? null : { title: "Fault", text: "Parts may not be getting their verdicts.", facts: "See the message above." });
+  byId("signal").textContent = isHeard ? "" : `No signal. ${cause}`;
+  if (!isHeard)
+    showAlarm({ title: "No signal", text: "Treat new parts as not inspected.", facts: "What is shown is old." });
+  else
+    showAlarm(
+      isHealthy
+        ? null
+        : { title: "Fault", text: "Parts may not be getting their verdicts.", facts: "See the message above." },
+    );
 }
 
 byId("export").onclick = exportCorrections;

@@ -7,8 +7,13 @@ export function showToday({ verdict, defect, people }) {
   for (const [name, count] of Object.entries({ pass, review, fail })) byId(`count-${name}`).textContent = count;
   const parts = pass + review + fail;
   byId("yield").textContent = parts ? `${((100 * pass) / parts).toFixed(1)}%` : "–";
-  const apart = [unreadable && `${unreadable} unreadable`, discarded && `${discarded} discarded`].filter(Boolean).join(" and ");
-  byId("apart").textContent = joined(people.overruled && `${people.overruled} overruled`, apart && `${apart}, not in the yield`);
+  const apart = [unreadable && `${unreadable} unreadable`, discarded && `${discarded} discarded`]
+    .filter(Boolean)
+    .join(" and ");
+  byId("apart").textContent = joined(
+    people.overruled && `${people.overruled} overruled`,
+    apart && `${apart}, not in the yield`,
+  );
   const defects = Object.entries(defect).sort((a, b) => b[1] - a[1]);
   byId("defects").replaceChildren(
     ...defects.map(([name, count]) => {

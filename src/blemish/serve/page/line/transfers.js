@@ -10,7 +10,9 @@ async function inspect(files) {
   for (const file of files) {
     const body = new FormData();
     body.append("file", file);
-    await request("/predict", { method: "POST", body }).catch((error) => refused.push(`${file.name}: ${error.message}`));
+    await request("/predict", { method: "POST", body }).catch((error) =>
+      refused.push(`${file.name}: ${error.message}`),
+    );
   }
   warn("upload", ...refused.slice(0, MOST_WARNINGS));
 }
@@ -37,7 +39,10 @@ export async function exportCorrections() {
     element("a", { href, download: "corrections.zip" }).click();
     setTimeout(() => URL.revokeObjectURL(href), 600_000);
     const leftOut = Number(reply.headers.get("Left-Out"));
-    warn("export", ...(leftOut ? [`Left out of the export: ${leftOut}. README.txt in the archive says which, and why.`] : []));
+    warn(
+      "export",
+      ...(leftOut ? [`Left out of the export: ${leftOut}. README.txt in the archive says which, and why.`] : []),
+    );
   } catch (error) {
     warn("export", `Nothing was exported: ${error.message}`);
   }

@@ -8,7 +8,13 @@ const PAGE_LENGTH = 48;
 export function tile({ picture, kind, caption, title, notes = [] }, onclick) {
   const image = picture ? element("img", { src: `${picture}?longest=240`, alt: "", loading: "lazy" }) : element("div");
   const lines = notes.filter(Boolean).map((note) => element("small", {}, note));
-  return element("button", { className: `tile ${kind}`, title, onclick }, image, element("span", {}, caption), ...lines);
+  return element(
+    "button",
+    { className: `tile ${kind}`, title, onclick },
+    image,
+    element("span", {}, caption),
+    ...lines,
+  );
 }
 
 export class Gallery {

@@ -10,7 +10,14 @@ const IMAGE_CRS = L.extend({}, L.CRS.Simple, { transformation: new L.Transformat
 export const toLatLng = ([x, y]) => L.latLng(y, x);
 
 export function pointsOf({ outline, box: [x0, y0, x1, y1] }) {
-  return outline ?? [[x0, y0], [x1, y0], [x1, y1], [x0, y1]];
+  return (
+    outline ?? [
+      [x0, y0],
+      [x1, y0],
+      [x1, y1],
+      [x0, y1],
+    ]
+  );
 }
 
 export class Viewer {
@@ -58,7 +65,10 @@ export class Viewer {
     const image = element("img", { src: url, alt: "" });
     this.#picture = L.imageOverlay(image, [[0, 0], toLatLng(size)], { pane: "picture" }).addTo(this.map);
     this.#measure(true);
-    return image.decode().then(() => true, () => false);
+    return image.decode().then(
+      () => true,
+      () => false,
+    );
   }
 
   clear() {
@@ -98,13 +108,24 @@ export class Viewer {
     this.#shapes.clearLayers();
     return shapes.map((shape, index) => {
       const className = `${classOf(index)} ${shape.allowance ?? ""}`;
-      const caption = element("span", {}, joined(`${shape.label} ${shape.score?.toFixed(2) ?? ""}`.trim(), sizeOf(shape)));
+      const caption = element(
+        "span",
+        {},
+        joined(`${shape.label} ${shape.score?.toFixed(2) ?? ""}`.trim(), sizeOf(shape)),
+      );
       const [x0, y0, x1, y1] = shape.box;
       const isAtTop = y0 < 0.04 * this.size[1] && y1 < 0.96 * this.size[1];
       const place = toLatLng([(x0 + x1) / 2, isAtTop ? y1 : y0]);
-      const tooltip = { direction: isAtTop ? "bottom" : "top", permanent: true, className: `caption ${className}`, content: caption };
+      const tooltip = {
+        direction: isAtTop ? "bottom" : "top",
+        permanent: true,
+        className: `caption ${className}`,
+        content: caption,
+      };
       this.#shapes.addLayer(L.tooltip(place, tooltip));
-      return L.polygon(pointsOf(shape).map(toLatLng), { className: `shape ${className}`, smoothFactor: 0.5 }).addTo(this.#shapes);
+      return L.polygon(pointsOf(shape).map(toLatLng), { className: `shape ${className}`, smoothFactor: 0.5 }).addTo(
+        this.#shapes,
+      );
     });
   }
 

@@ -4,7 +4,8 @@ import { joined } from "./dom.js";
 
 const ALLOWANCES = { within: "within the limit", near: "near the limit", over: "over the limit" };
 
-export const findingOf = (result) => joined(result.reason, result.error ?? (result.label && `${result.label} ${result.score.toFixed(2)}`));
+export const findingOf = (result) =>
+  joined(result.reason, result.error ?? (result.label && `${result.label} ${result.score.toFixed(2)}`));
 
 /** Return a segmenter's measurements of a defect, or "" for any other shape. */
 export function sizeOf(shape) {
