@@ -233,7 +233,7 @@ def test_a_classifiers_corrections_join_its_data_and_train(classifier, small, tm
     with client_of(classifier, tmp_path / "log") as client:
         assert client.get("/corrections.zip").status_code == 409
         for number, label in enumerate(("Pit", "../dent", "good"), 1):
-            post(client, jpeg(number, 1, (64, 64)))
+            post(client, jpeg(number, 1, (64, 64)), f"{number}.jpg")
             assert client.put(f"/inspections/{number}/review", json={"label": label}).status_code == 200
         for wrong in ({"boxes": []}, {"label": " "}, {"label": "a\nb"}, [1]):
             assert client.put("/inspections/1/review", json=wrong).status_code == 422

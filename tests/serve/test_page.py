@@ -285,7 +285,8 @@ def test_outlines_show_their_measurements_and_are_edited(visit, line, monkeypatc
     for name in ("a.png", "b.png"):
         line.doubt(name, detections=[Detection("transverse", 0.9, (20, 60, 100, 80), outline, **sizes)])
     page = visit(line.url)
-    expect(page.locator("#latest .caption")).to_have_text("transverse 0.90 · 8 × 2 mm · near the limit")
+    expect(page.locator("#measured")).to_have_text("transverse · 8 × 2 mm · near the limit")
+    expect(page.locator("#latest .shape.near")).to_have_count(1)
     press(review(page, "a.png"), "w")
     shows(page, "b.png")
     click(page, (50, 70))

@@ -13,7 +13,8 @@ Tally = list[tuple[str, str]]
 def tally(result: Result, review: Review | None = None, decision: Decision | None = None) -> Tally:
     """Return the counters of an inspection. A person's decision takes the place of the model's verdict."""
     outcome = decision or result.verdict
-    defects = review.labels if review else [found.label for found in result.detections] or [str(result.label)]
+    found = [own.label for own in result.detections if own.allowance != "within"] or [str(result.label)]
+    defects = review.labels if review else found
     counters: Tally = [("verdict", "unreadable" if result.error and not decision else outcome)]
     counters += [("defect", name) for name in defects if outcome == "fail"]
     return counters + [("people", "overruled")] * ({result.verdict, outcome} == {"pass", "fail"})

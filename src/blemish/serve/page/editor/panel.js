@@ -1,7 +1,7 @@
 // The editor's controls. They show its state, and name its actions.
 
-import { byId, element, joined } from "../shared/dom.js";
-import { sizeOf } from "../shared/words.js";
+import { byId, element } from "../shared/dom.js";
+import { defectOf } from "../shared/words.js";
 
 const LAYOUT = `
 <section class="stage">
@@ -111,7 +111,7 @@ export function renderPanel(editor) {
   fill(
     "shapes",
     "reveal",
-    shapes.map((shape, index) => ({ value: index, text: joined(shape.label, sizeOf(shape)) })),
+    shapes.map((shape, index) => ({ value: index, text: defectOf(shape) })),
     work?.chosen,
   );
   byId("help").textContent = tools.length ? HELP[canvas.tool] : "";

@@ -1,7 +1,8 @@
 // The latest verdict, and the tiles of those before it.
 
-import { byId, showBanner } from "../shared/dom.js";
+import { byId, element, showBanner } from "../shared/dom.js";
 import { Viewer } from "../shared/viewer.js";
+import { defectOf, sizeOf } from "../shared/words.js";
 import { bannerOf, pathOf, tileOf } from "./inspections.js";
 
 const viewer = new Viewer(byId("latest"));
@@ -31,6 +32,10 @@ function showLatest(inspection) {
   showBanner(byId("latest-verdict"), inspection ? bannerOf(inspection) : { title: "", text: "No image yet" });
   if (key === shown) return;
   viewer.clear();
+  const measured = inspection?.result.detections.filter(sizeOf) ?? [];
+  byId("measured").replaceChildren(
+    ...measured.map((own) => element("li", { className: own.allowance }, defectOf(own))),
+  );
   shown = byId("live").hidden ? null : key; // a picture that nobody sees is not worth the server's time
   if (!shown || !inspection.picture) return;
   const { id, result, review } = inspection;

@@ -1,6 +1,6 @@
 // A picture that can be zoomed, with shapes on it. Leaflet draws it, as a flat map whose units are the image's pixels.
 
-import { element, joined } from "./dom.js";
+import { element } from "./dom.js";
 import { sizeOf } from "./words.js";
 
 const MARGIN = 16;
@@ -108,13 +108,9 @@ export class Viewer {
     this.#shapes.clearLayers();
     return shapes.map((shape, index) => {
       const className = `${classOf(index)} ${shape.allowance ?? ""}`;
-      const caption = element(
-        "span",
-        {},
-        joined(`${shape.label} ${shape.score?.toFixed(2) ?? ""}`.trim(), sizeOf(shape)),
-      );
+      const caption = element("span", {}, `${shape.label} ${sizeOf(shape) || (shape.score?.toFixed(2) ?? "")}`);
       const [x0, y0, x1, y1] = shape.box;
-      const isAtTop = y0 < 0.04 * this.size[1] && y1 < 0.96 * this.size[1];
+      const isAtTop = y0 < 0.08 * this.size[1] && y1 < 0.92 * this.size[1];
       const place = toLatLng([(x0 + x1) / 2, isAtTop ? y1 : y0]);
       const tooltip = {
         direction: isAtTop ? "bottom" : "top",

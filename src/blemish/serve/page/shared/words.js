@@ -12,8 +12,10 @@ export function sizeOf(shape) {
   const unit = shape.length_mm === undefined ? "px" : "mm";
   const [length, width] = [shape[`length_${unit}`], shape[`width_${unit}`]];
   const rounded = (value) => (value < 100 ? Number(value.toPrecision(3)) : Math.round(value));
-  return joined(length !== undefined && `${rounded(length)} × ${rounded(width)} ${unit}`, ALLOWANCES[shape.allowance]);
+  return length === undefined ? "" : `${rounded(length)} × ${rounded(width)} ${unit}`;
 }
+
+export const defectOf = (shape) => joined(shape.label, sizeOf(shape), ALLOWANCES[shape.allowance]);
 
 export function classesOf(review) {
   return review?.label ?? [...new Set(review?.boxes.map((shape) => shape.label))].join(", ");
