@@ -185,7 +185,7 @@ def test_the_log_flushes_the_drive_and_refuses_only_an_sqlite_without_partial_in
     with closing(Log(tmp_path)) as log:
         for _ in range(2):
             Inspector(exact_model(), log, 0).inspect(b"junk", None)
-        assert log.today()["verdict"] == {"review": 2}
+        assert log.today()["verdict"] == {"unreadable": 2}
         with log.transaction() as db:
             assert db.execute("PRAGMA fullfsync").fetchone() == (1,)
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
@@ -233,7 +233,7 @@ def test_a_classifiers_corrections_join_its_data_and_train(classifier, small, tm
     with client_of(classifier, tmp_path / "log") as client:
         assert client.get("/corrections.zip").status_code == 409
         for number, label in enumerate(("Pit", "../dent", "good"), 1):
-            post(client, jpeg(number, 1, (64, 64)))
+            post(client, jpeg(number, 1, (64, 64)), f"{number}.jpg")
             assert client.put(f"/inspections/{number}/review", json={"label": label}).status_code == 200
         for wrong in ({"boxes": []}, {"label": " "}, {"label": "a\nb"}, [1]):
             assert client.put("/inspections/1/review", json=wrong).status_code == 422
