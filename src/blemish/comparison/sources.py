@@ -13,7 +13,7 @@ from blemish.calibration.selection import name_in_model
 from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.data.classes import sounds_good
-from blemish.data.dataset import LEARNS_FROM_BOXES, Dataset, Sample, Shape
+from blemish.data.dataset import LEARNS_FROM_BOXES, Dataset, Sample
 from blemish.data.loading import load_dataset, scan_dataset
 from blemish.serve.log import LOG_FILE, Inspection, Log
 from blemish.tasks import task_for
@@ -21,6 +21,7 @@ from blemish.tasks import task_for
 _ANY_CLASSES = "anomaly"
 """The task that reads labels of any kind as one class for each image."""
 _NO_LABEL = "(no label)"
+_WORTH_COMPARING = "picture_state = 'kept' AND decision IS NOT 'discarded'"
 _COPY_ATTEMPTS = 5
 _JOURNAL_HEADER_BYTES = 32
 
@@ -82,7 +83,7 @@ def is_defective(sample: Sample, cards: Sequence[Card]) -> bool:
 def _from_log(folder: Path, bit_depth: int | None) -> Source:
     """Return each picture that the log has kept once, under its latest review."""
     with tempfile.TemporaryDirectory() as temporary, closing(_copy_of_log(folder, Path(temporary))) as log:
-        rows = log.select("picture_state = 'kept' ORDER BY review IS NOT NULL, review_time, id")
+        rows = log.select(f"{_WORTH_COMPARING} ORDER BY review IS NOT NULL, review_time, id")
         lost = log.count("picture_state != 'kept'")
     if not rows:
         raise BlemishError(f"The log in {folder} holds no pictures. Serve some parts first, or give a data set.")
@@ -112,7 +113,7 @@ def _from_log(folder: Path, bit_depth: int | None) -> Source:
 
 def _sample(name: str, row: Inspection, folder: Path) -> Sample:
     label, boxes = (row.review.label, row.review.boxes) if row.review else (None, None)
-    shapes = tuple(Shape(drawn.label, *drawn.box) for drawn in boxes or ())
+    shapes = () if row.review and row.review.acceptable else tuple(drawn.shape() for drawn in boxes or ())
     size = row.result.width or 1, row.result.height or 1
     return Sample(name, folder / str(row.picture), size, row.digest, label, shapes)
 
