@@ -223,7 +223,8 @@ def test_the_task_can_be_overruled_where_that_is_well_defined(tmp_path):
     for folder, options, cause in [
         ("boxes", {"task": "classify"}, "b.jpg has boxes of dent and pit"),
         ("sorted", {"task": "detect"}, "needs boxes or masks"),
-        ("sorted", {"task": "segment"}, "classify, detect"),
+        ("sorted", {"task": "outline"}, "classify, detect"),
+        ("sorted", {"task": "segment"}, "needs masks or polygons"),
         ("sorted", {"format": "pascal"}, "folders, masks, voc"),
         ("sorted", {"format": "masks"}, "No labels in the format masks"),
     ]:

@@ -102,7 +102,7 @@ def test_a_defect_with_an_empty_or_missing_mask_never_becomes_good(tmp_path):
     assert boxes(tmp_path) == {"dent/3.jpg": [("dent", *BOX)], "MT_Free/1.jpg": [], "pit/6.jpg": [("pit", *BOX)]}
     assert kinds(tmp_path) == [("label-disagrees", f"{name}.jpg") for name in ("MT_Free/2", "dent/4", "dent/5")]
     assert load_dataset(tmp_path).summary() == (
-        "3 images with 5 masks: boxes of 2 classes (dent, pit), 1 good image; no splits; 3 images left out; "
+        "3 images with 5 masks: outlines of 2 classes (dent, pit), 1 good image; no splits; 3 images left out; "
         "1 other file ignored"
     )
     assert load_dataset(tmp_path, task="classify").counts() == {"dent": 3, "MT_Free": 2, "pit": 1}

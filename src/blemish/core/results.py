@@ -57,7 +57,7 @@ class Detection(msgspec.Struct, frozen=True, omit_defaults=True):
             return f"{self.label} {self.score:.2f}"
         if self.length_mm is None:
             return f"{self.label} {self.length_px:.0f} x {self.width_px:.1f} px"
-        return f"{self.label} {self.length_mm:.4g} x {self.width_mm:.3g} mm"
+        return f"{self.label} {float(f'{self.length_mm:.3g}'):g} x {float(f'{self.width_mm:.2g}'):g} mm"
 
 
 class Extras(NamedTuple):
