@@ -8,8 +8,8 @@ from blemish.core.polygons import rasterised, traced
 @pytest.mark.parametrize("density", [0.05, 0.5, 0.95])
 def test_any_mask_comes_back_from_its_polygon_pixel_for_pixel(density):
     rng = np.random.default_rng(0)
-    for _ in range(30):
-        width, height = rng.integers(1, 30, 2).tolist()
+    for _ in range(12):
+        width, height = rng.integers(1, 60, 2).tolist()
         mask = rng.random((height, width)) < density
         mask[0, 0] = True
         assert (rasterised(traced(mask), (0, 0, width, height)) == mask).all()

@@ -76,8 +76,10 @@ def measure(pixels: Flags) -> Dimensions:
     span = 1 + diameter(hull[:, 0].astype(int))
     if area >= _CONVEX * (cv2.contourArea(hull) + cv2.arcLength(hull, True) / 2 + 1):
         return Dimensions(span, min(width, span), area, span)
-    shrink = math.ceil(width / 2 / _THINNED_RADIUS)
-    main, *sides = _centre_lines(mask, shrink)
+    # Growing the region closes its gaps, and smooths the ragged edge that would sprout spurs.
+    grown = cast(Pixels, cv2.dilate(mask, _BRIDGE))
+    shrink = math.ceil(cv2.distanceTransform(grown, cv2.DIST_C, 3).max() / _THINNED_RADIUS)
+    main, *sides = _centre_lines(grown, shrink)
     length = max(span, _arc_length(main, shrink) + _to_tip(main, mask, depths) + _to_tip(main[::-1], mask, depths))
     total, forks = length, []
     for side in sides:
@@ -106,12 +108,10 @@ def _widest(depths: Floats) -> float:
 
 def _centre_lines(mask: Pixels, shrink: int) -> list[Floats]:
     """Return the longest path and the side branches, found at a `shrink` times coarser scale."""
-    # Growing the region closes its gaps, and smooths the ragged edge that would sprout spurs.
-    grown = cv2.dilate(mask, _BRIDGE)
     if shrink == 1:
-        return paths(cast(Pixels, grown))
+        return paths(mask)
     block = np.ones((shrink, shrink), np.uint8)
-    coarse = np.pad(cv2.dilate(grown, block, anchor=(0, 0))[::shrink, ::shrink], 1)
+    coarse = np.pad(cv2.dilate(mask, block, anchor=(0, 0))[::shrink, ::shrink], 1)
     last = np.subtract(mask.shape[::-1], 1)
     return [((line - 0.5) * shrink - 0.5).clip(0, last) for line in paths(cast(Pixels, coarse))]
 

@@ -14,6 +14,7 @@ import numpy as np
 from blemish.core.arrays import Flags, Floats, Ints, Pixels, Size, Window
 
 _COMPARED_POINTS = 300
+_MOST_SHORT_BRIDGES = 100
 _SIMPLIFIED_BY = 0.75
 _MOST_AREA_LOST = 0.1
 """A hairline could collapse, and so keeps its steps."""
@@ -60,8 +61,16 @@ def traced(mask: Flags) -> Floats:
 
 
 def joined(lines: Sequence[Floats]) -> Floats:
-    """Join closed lines into one polygon, from the longest outwards, each by a short bridge to those before it."""
+    """Join closed lines into one polygon, from the longest outwards, each by a short bridge to those before it.
+
+    Beyond the first hundred they are strung together in one row, since finding short bridges takes quadratic time.
+    """
     polygon, *others = sorted(lines, key=len, reverse=True)
+    if rest := sorted(others[_MOST_SHORT_BRIDGES:], key=lambda line: (line[0, 1] // 32, line[0, 0])):
+        way_back = [line[:1] for line in reversed(rest)]
+        others[_MOST_SHORT_BRIDGES:] = [
+            np.concatenate([*(part for line in rest for part in (line, line[:1])), *way_back])
+        ]
     for line in sorted(others, key=partial(nearest, polygon)):
         _, at, start = nearest(polygon, line)
         polygon = np.concatenate((polygon[: at + 1], line[start:], line[: start + 1], polygon[at:]))

@@ -27,7 +27,7 @@ def with_outlines(dataset: Dataset) -> Dataset:
             f"A segmenter needs masks or polygons, and {plain} of the {len(shapes)} labels in {dataset.root} are "
             "boxes, which say nothing of a defect's width. Outline the defects, or use the task detect."
         )
-    if broken := [s.name for s in dataset.samples if any(np.isnan(shape.polygon).any() for shape in s.shapes)]:
+    if broken := [s.name for s in dataset.samples if not all(np.isfinite(shape.polygon).all() for shape in s.shapes)]:
         raise BlemishError(
             f"{len(broken)} images in {dataset.root} have a polygon or a run-length mask that cannot be read, such as "
             f"{broken[0]}. Export the labels again."

@@ -96,8 +96,9 @@ class Maps:
                 inside = region.pixels[top : max(0, y1 - region.y), left : max(0, x1 - region.x)]
                 if inside.any():
                     values = self._square[region.window][top : top + len(inside), left : left + inside.shape[1]]
-                    x, y = cv2.minMaxLoc(values, inside.view(np.uint8))[3]
-                    yield Piece(region, self._score_at(region.x + left + x, region.y + top + y), classes)
+                    _, peak, _, (x, y) = cv2.minMaxLoc(values, inside.view(np.uint8))
+                    # A faint piece beside a strong defect must not borrow its score.
+                    yield Piece(region, min(peak, self._score_at(region.x + left + x, region.y + top + y)), classes)
 
     def measured(self, piece: Piece) -> Defect:
         """Outline and measure a piece."""

@@ -58,7 +58,7 @@ class Plan(DataPlan, kw_only=True, frozen=True):
 
     def budget_in_words(self) -> str:
         """Return the budget as text, such as "10 epochs" or "3 minutes"."""
-        return f"{self.epochs} epochs" if self.epochs else f"{self.minutes:g} minutes"
+        return f"{self.epochs} epochs" if self.epochs else f"{self.minutes:g} minute{'s' * (self.minutes != 1)}"
 
     def to_toml(self) -> bytes:
         """Return the plan as a config file that asks for exactly this run."""
