@@ -55,7 +55,7 @@ def test_a_task_goes_from_labelled_images_to_a_report(name, tmp_path):
     )
     assert run.metrics["task"] == TRAINING_TASKS[name].labels == name
 
-    results = list(model.predict_many(fresh))
+    results = list(model.predict_many(sorted(fresh.rglob("*.jpg"))))
     assert all(result.error is None and (result.width, result.height) == SIZE for result in results)
     assert not task.is_good_only or all(result.verdict != "fail" for result in results)
     for result in results[::5]:

@@ -53,7 +53,7 @@ def augment_crop(source: Labelled, size: Size, settings: Augmentation, rng: np.r
     sides, extent, linear = np.array(pixels.shape[1::-1], float), np.array(size), _random_linear(settings, rng)[0]
     centre = rng.random(2) * sides
     if rng.random() < _ON_A_DEFECT and (marked := cv2.findNonZero(numbers)) is not None:
-        places = marked.reshape(-1, 2)
+        places = marked.reshape(-1, 2).astype(int)
         classes = numbers[places[:, 1], places[:, 0]]
         # The class is drawn first, so that a pinhole is shown as often as the stain beside it.
         centre = rng.choice(places[classes == rng.choice(np.unique(classes))]) + rng.uniform(-0.4, 0.4, 2) * extent
@@ -105,9 +105,7 @@ def transposed(labelled: Labelled, turned_classes: Ints) -> Labelled:
     """Transpose an image and its boxes, which with a flip is a quarter turn. `turned_classes` maps the classes."""
     pixels, boxes = labelled
     if boxes.dtype == np.uint8:  # a class map
-        return cast(Pixels, cv2.transpose(pixels)), np.append(0, 1 + turned_classes).astype(np.uint8)[
-            cv2.transpose(boxes)
-        ]
+        return cast(Pixels, cv2.transpose(pixels)), np.append(0, 1 + turned_classes).astype(np.uint8)[boxes.T.copy()]
     turned = np.column_stack((boxes[:, (1, 0, 3, 2)], turned_classes[boxes[:, 4].astype(int)]))
     return cast(Pixels, cv2.transpose(pixels)), turned
 
