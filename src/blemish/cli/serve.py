@@ -6,13 +6,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 import blemish
-from blemish.cli.options import BitDepth, ModelPath, Tile
+from blemish.cli.options import BitDepth, Tile
 from blemish.cli.output import say
 from blemish.serve.settings import Settings
 
 
 def serve(
-    model: ModelPath,
+    model: Annotated[
+        Path | None,
+        Argument(metavar="[MODEL]", help="A run, an .onnx file or a bundled model, unless --config has it."),
+    ] = None,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = Settings.port,
     watch: Annotated[Path | None, Option(metavar="DIR", help="Inspect each image that appears in this folder.")] = None,
     log: Annotated[Path, Option(metavar="DIR", help="Where the inspection log and its pictures go.")] = Settings.log,
@@ -22,14 +25,38 @@ def serve(
     keep_mb: Annotated[float, Option(min=0, max=1e9, help="Disk for stored pictures.")] = Settings.keep_mb,
     upload_mb: Annotated[float, Option(min=0.01, max=1024, help="The largest upload.")] = Settings.upload_mb,
     queue: Annotated[int, Option(min=1, help="Requests in hand before the answer is 503.")] = Settings.queue,
+    camera: Annotated[
+        str | None,
+        Option(
+            metavar="SOURCE", help="A USB camera's number, an rtsp:// address, PRODUCER.cti#SERIAL or a video file."
+        ),
+    ] = None,
+    camera_delay: Annotated[
+        float | None, Option(metavar="MS", min=0, max=10_000, help="How old a frame may be when it arrives.")
+    ] = None,
+    loop: Annotated[bool, Option("--loop", help="Play a video file again at its end.")] = False,
+    triggered: Annotated[
+        bool | None, Option("--triggered/--free-running", help="Inspect on a trigger, as with --modbus, or each frame.")
+    ] = None,
+    modbus: Annotated[
+        str | None, Option(metavar="[ADDRESS:]PORT", help="Serve a PLC. Without an address, only on this machine.")
+    ] = None,
+    mqtt: Annotated[
+        str | None, Option(metavar="URL", envvar="BLEMISH_MQTT", help="Publish to mqtt://HOST:PORT/TOPIC.")
+    ] = None,
+    shadow: Annotated[Path | None, Option(metavar="MODEL", help="Also run this model, for the log alone.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="A line.toml with cameras and products.")] = None,
     tile: Tile = None,
     bit_depth: BitDepth = None,
 ) -> None:
-    """Judge images over HTTP or from a camera's folder, log each verdict, and show a page for review."""
+    """Judge images from a camera, a folder or HTTP, log each verdict, and show a page for review."""
     from blemish.serve import app
 
-    settings = Settings(log, host, port, token, watch, notify, keep_mb, upload_mb, queue)
-    app.serve(blemish.load(model, bit_depth=bit_depth, tile=tile), settings)
+    settings = Settings(
+        *(log, host, port, token, watch, notify, keep_mb, upload_mb, queue),
+        *(config, camera, camera_delay, loop, triggered, modbus, mqtt, shadow, tile, bit_depth),
+    )
+    app.serve(model and blemish.load(model, bit_depth=bit_depth, tile=tile), settings)
 
 
 def corrections(

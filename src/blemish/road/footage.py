@@ -5,24 +5,16 @@ import io
 import math
 import sys
 from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Protocol
 
-import cv2
 from PIL import ExifTags, Image
 
-from blemish.core.arrays import Pixels
-from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.errors import BlemishError
 from blemish.core.files import find_images, spelled
 from blemish.inference.executors import Source
-from blemish.road.containers import ends_in_zeros, is_broken
-
-_VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".ts", ".wmv")
-_MAX_LOST_IN_A_ROW = 300
-_MAX_LOST_AT_THE_END = 100_000
-"""The most missing frames to believe, since an unfinished header can state any count."""
+from blemish.inference.video import VIDEO_SUFFIXES, Video, is_video
 
 Place = tuple[float, float]
 """Longitude and latitude in degrees."""
@@ -53,9 +45,8 @@ def open_footage(path: Path, every: int) -> Footage:
         return _Folder(path, every)
     if not path.is_file():
         raise BlemishError(f"{path} does not exist. Give a folder of frames or a video.")
-    # Other files that FFmpeg reads, such as playlists, can name further files and addresses.
-    if path.suffix.lower() not in _VIDEO_SUFFIXES:
-        raise BlemishError(f"{path} is not a video. Give a folder of frames, or one of: {' '.join(_VIDEO_SUFFIXES)}.")
+    if not is_video(path):
+        raise BlemishError(f"{path} is not a video. Give a folder of frames, or one of: {' '.join(VIDEO_SUFFIXES)}.")
     return _Video(path, every)
 
 
@@ -84,22 +75,10 @@ class _Video:
     names: Sequence[str] = ()
 
     def __init__(self, path: Path, every: int) -> None:
-        self._path, self._every = path, every
-        with self._opened() as video:
-            self._header_count = max(0, round(video.get(cv2.CAP_PROP_FRAME_COUNT)))
-            if not video.grab():
-                raise BlemishError(f"{path} cannot be read as a video. Copy it again, or give its frames as images.")
-        self.total = max(1, math.ceil(self._header_count / every))
+        self._video, self._every = Video(path), every
+        self.total = max(1, math.ceil(self._video.header_count / every))
         with path.open("rb") as file:
             self.digest: str | None = hashlib.file_digest(file, "sha256").hexdigest()
-
-    @contextmanager
-    def _opened(self) -> Iterator[cv2.VideoCapture]:
-        video = cv2.VideoCapture(str(self._path.resolve()), cv2.CAP_FFMPEG)
-        try:
-            yield video
-        finally:
-            video.release()
 
     def frames(self, start: int) -> Iterator[tuple[str, Source]]:
         return self._decoded(range(start * self._every, sys.maxsize, self._every))
@@ -108,27 +87,7 @@ class _Video:
         return zip(numbers, self._decoded({number * self._every for number in numbers}), strict=False)
 
     def _decoded(self, wanted: Container[int]) -> Iterator[tuple[str, Source]]:
-        """Yield the wanted frames, or an error for each lost one. Decode from the start, as seeking is inexact."""
-        damage = UnreadableImageError("the video is cut short or damaged here")
-        reached = 0
-        with self._opened() as video:
-            for number in count():
-                # A damaged frame and the end of the file fail alike. Only after damage does another frame follow.
-                if video.grab():
-                    yield from ((str(lost), damage) for lost in range(reached, number) if lost in wanted)
-                    reached = number + 1
-                    if number in wanted:
-                        is_decoded, pixels = video.retrieve()
-                        yield (
-                            str(number),
-                            cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)) if is_decoded else damage,
-                        )
-                elif number - reached >= _MAX_LOST_IN_A_ROW:
-                    break
-        if is_broken(self._path) or (reached < self._header_count and ends_in_zeros(self._path)):
-            is_credible = self._header_count < reached + _MAX_LOST_AT_THE_END
-            end = max(self._header_count if is_credible else 0, reached + self._every)
-            yield from ((str(lost), damage) for lost in range(reached, end) if lost in wanted)
+        return ((str(number), frame) for number, frame in self._video.frames(wanted, self._every))
 
 
 def place_in_exif(content: bytes) -> Place | None:

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -56,6 +56,17 @@ class Inspection(msgspec.Struct):
     """What a person made of the part. A discarded image has no `review`."""
     revision: int = 0
     """How many times it has been decided."""
+    product: str | None = None
+    camera: str | None = None
+    trigger: int | None = None
+
+
+class ShadowRow(NamedTuple):
+    """What a shadow model, named by its checksum, made of an inspection's image."""
+
+    inspection: int
+    model: str
+    result: Result
 
 
 class WatchedFile(NamedTuple):
@@ -73,12 +84,16 @@ class Entry:
     """An inspection that is about to be logged. `Log.record` fills in `id`, `time` and `part_verdict`."""
 
     result: Result
+    model: str
     digest: str
     picture: str | None
     picture_bytes: int
     picture_state: PictureState
     watched: WatchedFile | None = None
     late: bool = False
+    product: str | None = None
+    camera: str | None = None
+    trigger: int | None = None
     id: int | None = None
     time: str = ""
     part_verdict: Verdict | None = None
@@ -99,7 +114,7 @@ class Log:
                 f"The inspection log needs SQLite 3.8, and this Python has {sqlite3.sqlite_version}. Use a newer build."
             )
         self.folder, path = folder, folder / LOG_FILE
-        self._lock, self._waiting = threading.RLock(), deque[Entry]()
+        self._lock, self._waiting = threading.RLock(), deque[Sequence[Entry]]()
         folder.mkdir(parents=True, exist_ok=True)
         try:
             self._db = sqlite3.connect(path, check_same_thread=False)
@@ -136,11 +151,12 @@ class Log:
         with self._lock, self._db:
             yield self._db
 
-    def register(self, model: Model) -> None:
-        """Store a model's name and card under its checksum, unless they are stored already."""
+    def register(self, model: Model, file: str) -> None:
+        """Store a model's name and card under its checksum. That of its `file` differs if it was given other rules."""
         card = msgspec.json.encode(model.card.changed(familiar=None)).decode()
         with self.transaction() as db:
             db.execute("INSERT OR IGNORE INTO models VALUES (?, ?, ?)", (model.checksum, model.name, card))
+            db.execute("INSERT OR IGNORE INTO model_files VALUES (?, ?)", (model.checksum, file))
 
     def card(self, checksum: str) -> Card:
         """Return the card of the registered model with this checksum."""
@@ -148,37 +164,63 @@ class Log:
             (text,) = db.execute("SELECT card FROM models WHERE checksum = ?", (checksum,)).fetchone()
         return msgspec.json.decode(text, type=Card)
 
-    def record(self, entry: Entry, model: str) -> None:
-        """Write an entry under the model's checksum, and return once it is on disk.
+    def record(self, entries: Sequence[Entry]) -> None:
+        """Write all of the entries or none, and return once they are on disk.
 
         Entries that arrive during one commit share the next. Raises `sqlite3.Error` if that commit fails.
         """
-        self._waiting.append(entry)
+        self._waiting.append(entries)
         with self._lock:
-            if self._waiting and not entry.time:
-                batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            if not entries[0].time:
+                batch, time = [entry for _ in range(len(self._waiting)) for entry in self._waiting.popleft()], now()
                 for waiting in batch:
-                    waiting.time = now()
+                    waiting.time = time
                 with self._db:
-                    numbers = [self._insert(waiting, model) for waiting in batch]
+                    numbers = [self._insert(waiting) for waiting in batch]
+                    recount(self._db, time, [], [counter for waiting in batch for counter in tally(waiting.result)])
                 for waiting, number in zip(batch, numbers, strict=True):
                     waiting.id = number
-        if entry.id is None:
+        if entries[0].id is None:
             raise sqlite3.OperationalError("the commit that held this inspection failed")
 
-    def _insert(self, entry: Entry, model: str) -> int | None:
-        """Add the entry's row, update the day's counts and the part's verdict, and return the row's id."""
+    def record_shadows(self, rows: Iterable[ShadowRow]) -> None:
+        values = [(*row[:2], row.result.verdict, msgspec.json.encode(row.result).decode()) for row in rows]
+        with self.transaction() as db:
+            db.executemany("INSERT INTO shadows VALUES (?, ?, ?, ?)", values)
+
+    def note_change(self, action: str, product: str, camera: str | None, model: str | None) -> None:
+        """Record a changeover, or a change of model with the checksum of the one that serves after it."""
+        with self.transaction() as db:
+            db.execute("INSERT INTO changes VALUES (?, ?, ?, ?, ?)", (now(), action, product, camera, model))
+
+    def mark_late(self, numbers: Iterable[int]) -> None:
+        with self.transaction() as db:
+            db.executemany("UPDATE inspections SET late = 1 WHERE id = ?", [(number,) for number in numbers])
+
+    def check_writable(self) -> None:
+        """Make a write that changes nothing. Raises `sqlite3.Error` if it fails."""
+        with self.transaction() as db:
+            db.execute(f"PRAGMA user_version = {LOG_VERSION}")
+
+    def _insert(self, entry: Entry) -> int | None:
+        """Add the entry's row, update the part's verdict, and return the row's id."""
         db, result = self._db, entry.result
         number = db.execute(
             "INSERT INTO inspections (time, model, image, digest, part, verdict, result, picture, picture_bytes,"
-            " picture_state, late, pixels) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " picture_state, late, pixels, product, camera, trigger_number)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                *(entry.time, model, result.image, entry.digest, result.part, result.verdict),
+                *(entry.time, entry.model, result.image, entry.digest, result.part, result.verdict),
                 *(msgspec.json.encode(result).decode(), entry.picture, entry.picture_bytes, entry.picture_state),
-                *(entry.late, entry.watched.pixels if entry.watched else None),
+                *(
+                    entry.late,
+                    entry.watched.pixels if entry.watched else None,
+                    entry.product,
+                    entry.camera,
+                    entry.trigger,
+                ),
             ),
         ).lastrowid
-        recount(db, entry.time, [], tally(result))
         if entry.watched:
             self._mark_watched(entry.watched, entry.digest)
         if result.part is not None:
@@ -188,7 +230,10 @@ class Log:
 
     def select(self, condition: str, *values: object) -> list[Inspection]:
         """Return the inspections that match an SQL condition. Pass anything from a user in `values`."""
-        columns = "id, time, model, digest, result, picture, picture_state, review, corrected, late, decision, revision"
+        columns = (
+            "id, time, model, digest, result, picture, picture_state, review, corrected, late, decision, revision,"
+            " product, camera, trigger_number"
+        )
         with self.transaction() as db:
             rows = db.execute(f"SELECT {columns} FROM inspections WHERE {condition}", values).fetchall()
         decode = msgspec.json.decode

@@ -50,9 +50,25 @@ CREATE INDEX discarded ON inspections (id) WHERE decision = 'discarded' AND pict
 CREATE TABLE replaced_decisions (
     inspection INTEGER NOT NULL REFERENCES inspections, time TEXT, decision TEXT NOT NULL, review TEXT
 );
+ALTER TABLE inspections ADD COLUMN product TEXT;
+ALTER TABLE inspections ADD COLUMN camera TEXT;
+ALTER TABLE inspections ADD COLUMN trigger_number INTEGER;
+CREATE TABLE model_files (model TEXT PRIMARY KEY REFERENCES models, file TEXT NOT NULL);
+CREATE TABLE shadows (
+    inspection INTEGER PRIMARY KEY REFERENCES inspections, model TEXT NOT NULL REFERENCES models,
+    verdict TEXT NOT NULL, result TEXT NOT NULL
+);
+CREATE TABLE changes (time TEXT NOT NULL, action TEXT NOT NULL, product TEXT NOT NULL, camera TEXT, model TEXT);
+CREATE TABLE baselines (
+    product TEXT, camera TEXT, model TEXT, novelty REAL NOT NULL, review_rate REAL NOT NULL,
+    PRIMARY KEY (product, camera, model)
+);
 PRAGMA user_version = 3;
 """
-_ADDED_COLUMNS = {2: "0 AS late, NULL AS pixels", 3: "NULL AS decision, 0 AS revision, 0 AS exported"}
+_ADDED_COLUMNS = {
+    2: "0 AS late, NULL AS pixels",
+    3: "NULL AS decision, 0 AS revision, 0 AS exported, NULL AS product, NULL AS camera, NULL AS trigger_number",
+}
 
 
 def upgrade(db: sqlite3.Connection, version: int) -> None:

@@ -19,17 +19,19 @@ from blemish.serve.corrections import export_corrections
 from blemish.serve.editor_api import Limit, Longest, ReviewBody, Revision, jpeg_response, refusing_reviews, shown_pixels
 from blemish.serve.history import Outcome, Search, search
 from blemish.serve.inspector import Inspector
+from blemish.serve.line_routes import line_state
 from blemish.serve.log import REVIEWED, WAITING, Inspection
 from blemish.serve.reviews import checked_review, corrects, editor_settings
 from blemish.serve.routes import json_response
+from blemish.serve.triggers import Triggers
 
 _Id = Annotated[int, InPath(ge=1, lt=2**63)]
 _Place = Annotated[int, Query(ge=0, lt=2**63)]
 
 
-def review_routes(inspector: Inspector) -> APIRouter:
+def review_routes(inspector: Inspector, triggers: Triggers) -> APIRouter:
     """Return the router for the endpoints that the operator's page uses."""
-    router, log, model = APIRouter(), inspector.log, inspector.model
+    router, log = APIRouter(), inspector.log
 
     def inspection(number: int) -> Inspection:
         if not (found := log.select("id = ?", number)):
@@ -43,8 +45,8 @@ def review_routes(inspector: Inspector) -> APIRouter:
 
     @router.get("/summary")
     def summary() -> Response:
-        """Return the model, today's counts, the review queue's length and the warnings."""
-        pictures = inspector.pictures
+        """Return the model, today's counts, the review queue's length, the warnings, and what `/line` does."""
+        pictures, model = inspector.pictures, inspector.products.setup().model
         return json_response(
             {
                 "model": {
@@ -64,7 +66,8 @@ def review_routes(inspector: Inspector) -> APIRouter:
                     "not_kept": pictures.refused,
                 },
                 "healthy": not inspector.faults() and "log" not in inspector.errors,
-                "warnings": list(inspector.warnings()),
+                "warnings": list(dict.fromkeys(inspector.warnings())),
+                "line": line_state(inspector, triggers),
             }
         )
 
@@ -111,7 +114,7 @@ def review_routes(inspector: Inspector) -> APIRouter:
         With `heat`, the heat map is laid over it, if the model makes one and is the one that inspected it.
         """
         found = with_picture(number)
-        path = log.folder / str(found.picture)
+        path, model = log.folder / str(found.picture), inspector.products.setup(found.camera).model
         pixels = shown_pixels(path, longest, model.bit_depth, found.result.page)
         if heat and model.task.has_heat_map and found.model == model.checksum:
             pixels = with_heat_of(pixels, model.inspect(path, None))  # the log holds no maps

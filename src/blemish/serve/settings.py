@@ -24,3 +24,22 @@ class Settings:
     """The largest upload, in MiB."""
     queue: int = 64
     """How many uploads may be in progress before further ones get 503."""
+    config: Path | None = None
+    """A `line.toml` with cameras and products. Each option below takes the place of its setting there."""
+    camera: str | None = None
+    """A USB camera's number, an RTSP address, a GenTL producer's `.cti` file, or a video file."""
+    camera_delay: float | None = None
+    """The most milliseconds that the camera takes to deliver a frame."""
+    loop: bool = False
+    """Whether a video file starts again at its end."""
+    triggered: bool | None = None
+    """Whether to inspect only on a trigger. By default, if there is `modbus`."""
+    modbus: str | None = None
+    """The port, or `ADDRESS:PORT`, for Modbus TCP."""
+    mqtt: str | None = None
+    """The URL of an MQTT broker."""
+    shadow: Path | None = None
+    """A model that inspects the same images, for the log alone."""
+    tile: int | None = None
+    """As for `blemish.load`, for the models that the server loads itself. So is `bit_depth`."""
+    bit_depth: int | None = None

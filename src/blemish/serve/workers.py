@@ -36,11 +36,12 @@ class Worker:
     def start(self) -> None:
         self._thread.start()
 
-    def close(self) -> None:
-        """Stop the loop, and wait for the current step to end."""
+    def close(self, patience: float | None = None) -> bool:
+        """Stop the loop, wait for the current step to end, for `patience` seconds at most, and say whether it did."""
         self._stopping.set()
         if self._thread.is_alive():
-            self._thread.join()
+            self._thread.join(patience)
+        return not self._thread.is_alive()
 
     def _run(self) -> None:
         while not self._stopping.is_set():

@@ -3,8 +3,10 @@
 import http.client
 import queue
 import time
+from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
+import msgspec
 import tenacity
 
 from blemish.core.errors import BlemishError
@@ -45,12 +47,15 @@ class Webhook:
         self.worker = Worker("Sending verdicts to the --notify address", self._deliver_next)
         self.worker.start()
 
-    def send(self, body: bytes, arrived: float) -> None:
-        """Queue a verdict's JSON. `arrived` is when its image came, by `time.monotonic`."""
+    def send(self, row: dict[str, Any], arrived: float) -> None:
         try:
-            self._waiting.put_nowait((arrived + STALE_SECONDS, body))
+            self._waiting.put_nowait((arrived + STALE_SECONDS, msgspec.json.encode(row)))
         except queue.Full:
             self._give_up("it cannot keep up")
+
+    def warnings(self) -> list[str]:
+        message = f"Verdicts are not reaching the notified address; {self.undelivered} were not delivered."
+        return [message] * self.is_failing
 
     def close(self) -> None:
         """Wait until each queued verdict is delivered or stale, then stop the thread."""

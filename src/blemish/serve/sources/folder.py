@@ -15,7 +15,7 @@ from blemish.core.results import Result
 from blemish.core.threads import map_ahead, usable_cores
 from blemish.data.dataset import content_digest
 from blemish.inference.verdicts import unreadable
-from blemish.serve.inspector import Inspector
+from blemish.serve.inspector import Inspector, Shot
 from blemish.serve.log import WatchedFile
 from blemish.serve.outputs.webhook import STALE_SECONDS
 from blemish.serve.sources import debounce, frames
@@ -109,10 +109,10 @@ class Watcher:
             self._new.popleft()
             return
         batch = list(self._new.copy())[: 1 if first.crashes else 2 * usable_cores()]
-        results = map_ahead(self._inspect, batch) if len(batch) > 1 else [self._inspect(first)]
-        for frame, result in zip(batch, results, strict=True):
+        shots = map_ahead(self._inspect, batch) if len(batch) > 1 else [self._inspect(first)]
+        for frame, shot in zip(batch, shots, strict=True):
             # An old file with a new date is still an old file.
-            self._record(frame, result, is_old=frame.path in self._backlog and not frame.is_written)
+            self._record(frame, shot, is_old=frame.path in self._backlog and not frame.is_written)
             self._backlog.pop(frame.path, None)
             self._new.popleft()
 
@@ -153,19 +153,21 @@ class Watcher:
             return None
         return frame
 
-    def _inspect(self, frame: Frame) -> Result:
+    def _inspect(self, frame: Frame) -> Shot:
         """Run the model on a frame. Return an unreadable result once the frame has raised too many exceptions."""
-        model, name, root = self._inspector.model, spelled(frame.path), spelled(str(self._folder))
+        setup = self._inspector.products.setup()
+        model, name, root = setup.model, spelled(frame.path), spelled(str(self._folder))
         try:
-            return model.inspect(frame.error or frame.content, name, root=root)
+            result = model.inspect(frame.error or frame.content, name, root=root)
         except BaseException as error:
             frame.crashes += 1
             if frame.crashes < _MAX_CRASHES:
                 raise
             # One file must not hold up all the others for ever.
-            return unreadable(model.card, name, RuntimeError(f"its inspection failed: {error!r}"), root)
+            result = unreadable(model.card, name, RuntimeError(f"its inspection failed: {error!r}"), root)
+        return Shot(setup, result, frame.content)
 
-    def _record(self, frame: Frame, result: Result, is_old: bool) -> None:
+    def _record(self, frame: Frame, shot: Shot, is_old: bool) -> None:
         """Log a frame unless it is logged already. A repeated or damaged frame is never logged as a pass."""
         log, digest = self._inspector.log, content_digest(frame.content)
         file = WatchedFile(spelled(frame.path), str(frame.stamp), frame.pixels)
@@ -175,15 +177,18 @@ class Watcher:
                 return
             original = log.first_with_pixels(frame.pixels) if frame.pixels else None
             if original is not None:
-                result = _as_repeat(result, original)
-            elif frame.pixels is None and result.verdict == "pass":
-                result = msgspec.structs.replace(result, verdict="review", reason="the file is unfinished or damaged")
+                shot.result = _as_repeat(shot.result, original)
+            elif frame.pixels is None:
+                shot.hold("the file is unfinished or damaged")
             is_late = is_old or _is_stale(frame)
             if not is_old and original is not None:
                 self._mark_frozen(frame.path)
             elif not is_old and frame.pixels:
                 self._frozen.pop(str(Path(frame.path).parent), None)
-            self._inspector.record(result, frame.content, file, frame.seen, is_late)
+            shot.watched, shot.late = file, is_late
+            (row,) = self._inspector.record([shot])
+            if not is_late:
+                self._inspector.send(row, frame.seen)
             if not is_old and frame.pixels:
                 self._is_behind = is_late
 
