@@ -6,6 +6,9 @@ TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org
 TORCH := torch==2.14.1
 TORCHVISION := torchvision==0.29.1
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+PLANT ?= $(CURDIR)/.venv/plant
+# Debian puts mosquitto there.
+export PATH := $(PATH):/usr/sbin
 export PLAYWRIGHT_BROWSERS_PATH ?= $(CURDIR)/.venv/browsers
 
 define install_torch
@@ -13,17 +16,29 @@ define install_torch
 		|| echo "PyTorch's CPU build could not be had. Taking the larger one from PyPI.")
 endef
 
-.PHONY: demo test quick lint browser docs
+define system_packages
+	@for name in $(1); do command -v $$name >/dev/null || missing="$$missing $$name"; done; [ -z "$$missing" ] \
+		|| { echo "Installing$$missing on this system, with apt-get."; \
+			apt-get update -qq && apt-get install -qq -y --no-install-recommends $$missing >/dev/null; } \
+		|| { echo "The tests need$$missing. Install that, and run make again."; exit 1; }
+endef
+
+.PHONY: demo test test-plant quick lint browser programs docs
 
 demo: .venv/demo
 	$(BIN)/blemish demo
 
-test: lint browser
+test: lint browser programs
 	$(PYTEST)
+
+# One at a time, since these watch the clock.
+test-plant: .venv/dev programs $(PLANT)
+	$(call system_packages,ffmpeg)
+	PATH="$(PLANT)/bin:$(PLANT)/lib/dotnet:$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest -m plant tests/serve
 
 quick: .venv/dev
 	$(BIN)/ruff check .
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not plant"
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -43,6 +58,13 @@ browser: .venv/dev
 			apt-get update -qq && apt-get install -qq -y chromium >/dev/null; } \
 		|| { echo "The page's tests need Chromium. Install it, and run make test again."; exit 1; }
 
+# An MQTT broker and a Modbus client. After `browser`, since only one apt-get can run at a time.
+programs: | browser
+	$(call system_packages,mosquitto mbpoll)
+
+$(PLANT):
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge mediamtx dotnet-sdk
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -53,5 +75,5 @@ $(BIN)/pip:
 
 .venv/dev: pyproject.toml | $(BIN)/pip
 	$(call install_torch,$(TORCH) $(TORCHVISION))
-	$(BIN)/pip install --quiet -e ".[train,cluster,dev]" $(TORCH) $(TORCHVISION)
+	$(BIN)/pip install --quiet -e ".[train,cluster,camera,plc,dev]" $(TORCH) $(TORCHVISION)
 	touch $@

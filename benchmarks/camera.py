@@ -3,10 +3,10 @@
 import http.client
 import json
 import re
-import shutil
 import sqlite3
 import statistics
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,12 +14,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from harness import BLEMISH, fill, run_parts
+from harness import BLEMISH, HERE, fill, run_parts
 from line import server
 from pymodbus.client import ModbusTcpClient
 
-import blemish
-from blemish.inference.model_file import model_path
+from blemish.core.card import Thresholds
 
 RATE = 30
 CLIENTS = 4
@@ -123,17 +122,24 @@ def uploads(data: Path, work: Path, count: int = 960) -> None:
 
 
 def half_hour(data: Path, work: Path, minutes: float = 30) -> None:
-    """Free-running on small frames. The picture store is small, so that it evicts throughout."""
-    new = shutil.copy(model_path("pavement"), work / "old.onnx")
-    new = blemish.calibrate(new, out=work / "new.onnx", max_escape=0.1).content
-    options = ("--camera", film(work / "small.avi", data, 128), "--loop", "--keep-mb", 50)
-    with server("pavement", work / "log", *options) as (port, process):
+    """Free-running on small frames, with the tests' hand-made model. The picture store evicts throughout."""
+    sys.path.append(str(HERE.parent / "tests"))
+    from dark_spots import write_model
+
+    old, new = (
+        write_model(work / f"{limit}.onnx", familiar=None, thresholds=Thresholds(pass_below=limit, fail_from=1))
+        for limit in (0.99, 0.98)
+    )
+    options = ("--camera", film(work / "small.avi", data, 64), "--loop", "--keep-mb", 20)
+    with server(old.path, work / "log", *options) as (port, process):
         for step in range(1, 11):
             time.sleep(6 * minutes)
             memory = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text("ascii"))[1]
             print(f"  {step * minutes / 10:g} min: {int(memory) / 1024:.0f} MB,", *ask(port, "GET", "/line")["cameras"])
             if step == 5:
-                print("  swapped to", ask(port, "PUT", "/model?name=new", new)["models"][0]["serving"]["checksum"])
+                print(
+                    "  swapped to", ask(port, "PUT", "/model?name=new", new.content)["models"][0]["serving"]["checksum"]
+                )
         (counts,) = ask(port, "GET", "/line")["cameras"]
     print(f"  still waiting at the end: {counts['received'] - counts['logged'] - counts['skipped']}")
     rows = query(work / "log", "SELECT image, model FROM inspections ORDER BY id")

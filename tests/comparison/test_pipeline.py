@@ -123,7 +123,7 @@ def test_classifiers_that_pass_nothing_are_compared_by_their_classes(models, dat
 
 def test_a_logs_truth_is_its_latest_reviews_and_reading_it_changes_nothing(models, tmp_path):
     log, faint = Log(tmp_path / "live"), [plate(n, spots=[spot(4 * n)], shade=100) for n in range(3)]
-    log.register(models[0])
+    log.register(models[0], models[0].checksum)
     rows = [
         (faint[0], Review("good")),
         (faint[0], Review("scratch")),
@@ -136,8 +136,10 @@ def test_a_logs_truth_is_its_latest_reviews_and_reading_it_changes_nothing(model
     for n, (pixels, review) in enumerate(rows):
         digest = "" if pixels is None else content_digest(put(log.folder / f"{n}.png", pixels).read_bytes())
         result = Result(image="frame.png", width=64, height=64, verdict="pass", reason="")
-        entry = Entry(result, digest, f"{n}.png" if digest else None, 1, "kept" if digest else "evicted")
-        log.record(entry, models[0].checksum)
+        entry = Entry(
+            result, models[0].checksum, digest, f"{n}.png" if digest else None, 1, "kept" if digest else "evicted"
+        )
+        log.record([entry])
         if review:
             log.save_review(entry.id, review, True)
     killed = shutil.copytree(log.folder, tmp_path / "killed")  # its rows are still in the journal

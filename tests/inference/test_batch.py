@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 from conftest import FORMAT_1, csv_rows, json_rows, predict, put, run_cli, snapshot, spawn, surface, wait_for
+from dark_spots import write_model
+from plant import plates
+from roads import write_video
 
 import blemish
 from blemish import BlemishError
@@ -92,3 +95,20 @@ def test_pictures_never_replace_inputs_or_each_other(detector, photos, tmp_path)
         with pytest.raises(BlemishError, match="overlaps"):
             predict_files(detector.model, given, lambda _: None, draw=draw)
     assert snapshot(photos) == before
+
+
+def test_a_video_gives_a_row_and_a_picture_for_each_frame_and_resumes(tmp_path):
+    model, out, rows = write_model(tmp_path / "model.onnx", familiar=None), tmp_path / "rows.jsonl", []
+    video, junk = write_video(tmp_path / "v.avi", plates(5, bad=[3]), "MJPG"), put(tmp_path / "junk.mp4", b"junk")
+
+    def run(**settings):
+        rows.clear()
+        return predict_files(model, [str(video), str(junk)], rows.append, out=out, resume=True, **settings)
+
+    assert run(draw=tmp_path / "drawn").errors == 1
+    assert [row.image for row in rows] == [*(f"{video}#{n}" for n in range(5)), str(junk)]
+    assert [row.verdict for row in rows] == ["pass", "pass", "pass", "fail", "pass", "review"]
+    assert sorted(path.name for path in (tmp_path / "drawn").iterdir()) == [f"v-00000{n}.jpg" for n in range(5)]
+    assert run().verdicts["fail"] == 1 and rows == []
+    write_video(video, plates(4), "MJPG")
+    assert run().verdicts["fail"] == 0 and len(rows) == 4

@@ -20,7 +20,7 @@ import blemish
 from blemish import BlemishError
 from blemish.data.loading import load_dataset
 from blemish.serve.app import make_app
-from blemish.serve.inspector import Inspector
+from blemish.serve.inspector import Inspector, Shot
 from blemish.serve.log import LOG_FILE, Box, Log, Review
 from blemish.serve.outputs import webhook
 from blemish.serve.settings import Settings
@@ -182,9 +182,10 @@ def test_a_review_on_a_full_disk_is_refused_clearly_and_can_be_sent_again(tmp_pa
 
 
 def test_the_log_flushes_the_drive_and_refuses_only_an_sqlite_without_partial_indexes(tmp_path, monkeypatch):
-    with closing(Log(tmp_path)) as log:
+    with TestClient(make_app(exact_model(), Settings(tmp_path)), base_url="http://127.0.0.1") as client:
+        log = client.app.state.inspector.log
         for _ in range(2):
-            Inspector(exact_model(), log, 0).inspect(b"junk", None)
+            post(client, b"junk")
         assert log.today()["verdict"] == {"unreadable": 2}
         with log.transaction() as db:
             assert db.execute("PRAGMA fullfsync").fetchone() == (1,)
@@ -272,9 +273,10 @@ def test_every_answered_request_outlives_a_kill(detector, tmp_path):
 
 
 def merged_labels(model, content, review, folder):
-    with closing(Log(folder / "log")) as log:
-        Inspector(model, log, 2**30).record(exact_model().predict(content), content)
-        log.save_review(1, review, True)
+    with TestClient(make_app(model, Settings(folder / "log"))) as client:
+        inspector = client.app.state.inspector
+        inspector.record([Shot(inspector.products.setup(), exact_model().predict(content), content)])
+        inspector.log.save_review(1, review, True)
     blemish.corrections(folder / "log", folder / "both", merge=folder / "data")
     return sorted(sorted(sample.labels) for sample in load_dataset(folder / "both").samples)
 

@@ -20,6 +20,7 @@ from blemish.core.results import Detection, Result
 from blemish.data.loading import load_dataset
 from blemish.serve import reviews
 from blemish.serve.app import make_app
+from blemish.serve.inspector import Shot
 from blemish.serve.labelling import app as labelling
 from blemish.serve.settings import Settings
 from blemish.serve.web import listening
@@ -83,12 +84,13 @@ class Line:
         self.inspector, self.url = app.state.inspector, url
 
     def send(self, name, *marks):
-        self.inspector.inspect(part(*marks, shade=self.inspector.log.count("1")), name)
+        self.inspector.inspect([(part(*marks, shade=self.inspector.log.count("1")), name)])
 
     def doubt(self, name, **fields):
         """Logs a picture with a result that the stand-in cannot give."""
         fields = {"verdict": "review", "reason": "possible defect", "width": 128, "height": 128} | fields
-        self.inspector.record(Result(image=name, **fields), part(shade=self.inspector.log.count("1")))
+        content = part(shade=self.inspector.log.count("1"))
+        self.inspector.record([Shot(self.inspector.products.setup(), Result(image=name, **fields), content)])
 
     def decided(self):
         return {found.result.image: found for found in self.inspector.log.select("decision IS NOT NULL")}

@@ -38,10 +38,10 @@ def predict(
     device: Annotated[str | None, Option(help="cuda or cuda:N runs a run's weights in PyTorch.")] = None,
     bit_depth: BitDepth = None,
 ) -> None:
-    """Give each image a verdict. Prints JSON lines, or plain ones on a terminal."""
-    from blemish.core.files import find_images
+    """Give each image, or frame of a video, a verdict. Prints JSON lines, or plain ones on a terminal."""
     from blemish.inference.batch import predict_files
     from blemish.inference.rows import appending, json_line
+    from blemish.inference.sources import count_inputs
     from blemish.inference.tiling import FAR_LARGER
 
     loaded = blemish.load(model, bit_depth=bit_depth, tile=tile, device=device, mm_per_pixel=mm_per_pixel)
@@ -60,8 +60,8 @@ def predict(
         done += 1
         if out is not None:
             if time.monotonic() - started > 2:  # a short prediction is over before counting its files would pay
-                total = total or sum(1 for _ in find_images(paths))
-                advance(done / total, f"{done} images")
+                total = total or count_inputs(paths)
+                advance(min(1, done / total), f"{done} images")
         elif is_terminal:
             say(f"{result.verdict:6}  {result.image}  {_finding(result)}")
         else:

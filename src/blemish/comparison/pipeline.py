@@ -6,12 +6,13 @@ from pathlib import Path
 
 from blemish.comparison.answer import switch_answer
 from blemish.comparison.page import check_comparison_folder, write_comparison
-from blemish.comparison.rates import Judged, differences, outcomes
+from blemish.comparison.rates import differences, outcomes
 from blemish.comparison.result import CHANGE_KINDS, Change, Comparison, Contender
 from blemish.comparison.seen import in_groups, seen_by_either
 from blemish.comparison.sources import is_defective, read_source
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import check_outside
+from blemish.core.results import Result
 from blemish.data.dataset import UNREADABLE_IMAGE, Sample
 from blemish.data.loading import problem_notes
 from blemish.inference.model import Model
@@ -28,37 +29,44 @@ def run_comparison(
         check_outside(out, data)
         check_comparison_folder(out)
     cards = [new.card, old.card]
-    source = read_source(data, cards, new.bit_depth or old.bit_depth, format)
+    source = read_source(data, old, new, format)
     models = [model.changed(bit_depth=model.bit_depth or source.dataset.bit_depth) for model in (old, new)]
     dataset = in_groups(source.dataset, source.parts, models)
-    if not dataset.samples:
+    if not dataset.samples and not source.without_picture:
         raise BlemishError(f"No image in {data} can be read. The first is {dataset.problems[-1]}")
     seen, notes = seen_by_either(dataset, models)
-    if not (samples := [sample for sample in dataset.samples if seen.get(sample.group) != "train"]):
+    everything = (*dataset.samples, *source.without_picture)
+    known = {digest: use for model in models for digest, use in model.known_images.items() if use != "test"}
+    seen |= {sample.group: known[sample.digest] for sample in source.without_picture if sample.digest in known}
+    if not (samples := [sample for sample in everything if seen.get(sample.group) != "train"]):
         raise BlemishError(
             f"One model or the other trained on every image in {data}, or on a copy or another shot of it. "
             "Compare them on parts that are new to both."
         )
     truth = {s.name: None if s.name in source.unlabelled else is_defective(s, cards) for s in samples}
-    judged, contenders = _run_both(models, samples)
+    if source.logged:  # the models run only to be timed
+        judged = [[source.logged[sample.name][side] for sample in samples] for side in (0, 1)]
+        contenders = _run_both(models, dataset.samples[:_IMAGES_PER_TURN])[1]
+    else:
+        judged, contenders = _run_both(models, samples)
     counted = [[image for image in zip(samples, own, strict=True) if image[0].group not in seen] for own in judged]
     rates = differences(*(outcomes(m, own, truth, dataset.classes) for m, own in zip(models, counted, strict=True)))
 
-    def change(sample: Sample, before: Judged, after: Judged) -> Change:
+    def change(sample: Sample, before: Result, after: Result) -> Change:
         row = source.inspections.get(sample.name)
-        image, verdicts = (row and row.result.image) or sample.name, (before.result.verdict, after.result.verdict)
+        image, verdicts = (row and row.result.image) or sample.name, (before.verdict, after.verdict)
         return Change(image, *verdicts, truth[sample.name], sample.group not in seen, row.id if row else None)
 
     changes = sorted(
         (
-            (change(sample, before, after), (sample, before.result, after.result))
+            (change(sample, before, after), (sample, before, after))
             for sample, before, after in zip(samples, *judged, strict=True)
-            if before.result.verdict != after.result.verdict
+            if before.verdict != after.verdict
         ),
         key=lambda pair: CHANGE_KINDS.index(pair[0].kind),
     )
     changed, max_escape = [row for row, _ in changes], min(card.thresholds.max_escape for card in cards)
-    trained_on, calibrated_on = len(dataset.samples) - len(samples), len(samples) - len(counted[0])
+    trained_on, calibrated_on = len(everything) - len(samples), len(samples) - len(counted[0])
     comparison = Comparison(
         answer=switch_answer(rates, changed, max_escape, (old.task.can_pass, new.task.can_pass)),
         old=contenders[0],
@@ -78,9 +86,9 @@ def run_comparison(
     return comparison
 
 
-def _run_both(models: Sequence[Model], samples: Sequence[Sample]) -> tuple[list[list[Judged]], list[Contender]]:
+def _run_both(models: Sequence[Model], samples: Sequence[Sample]) -> tuple[list[list[Result]], list[Contender]]:
     """Judge every image with each model. The models take turns, so that a busy moment slows both alike."""
-    judged: list[list[Judged]] = [[] for _ in models]
+    judged: list[list[Result]] = [[] for _ in models]
     seconds = [0.0] * len(models)
     for start in range(0, len(samples), _IMAGES_PER_TURN):
         turn = samples[start : start + _IMAGES_PER_TURN]
@@ -92,9 +100,9 @@ def _run_both(models: Sequence[Model], samples: Sequence[Sample]) -> tuple[list[
             except UnreadableImageError as error:
                 raise BlemishError(f"{model.name} cannot inspect one of the images: {error}.") from error
             seconds[number] += time.perf_counter() - started
-            judged[number] += (Judged(f, judge(model.task, f, s.name)) for s, f in zip(turn, findings, strict=True))
+            judged[number] += (judge(model.task, f, s.name) for s, f in zip(turn, findings, strict=True))
     return judged, [
-        Contender(model.name, str(model.path), model.checksum, model.card.task, round(len(samples) / own, 1))
+        Contender(model.name, str(model.path), model.checksum, model.card.task, round(len(samples) / (own or 1), 1))
         for model, own in zip(models, seconds, strict=True)
     ]
 

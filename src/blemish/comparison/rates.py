@@ -1,43 +1,49 @@
 """Both models' rates on the same independent parts, and their differences."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from blemish.calibration.parts import JudgedPart, good_and_defective, judged_parts
+from blemish.calibration.parts import part_name
 from blemish.calibration.selection import name_in_model
 from blemish.comparison.result import Difference
-from blemish.core.results import Result
+from blemish.core.results import Result, Verdict, worst
 from blemish.data.dataset import Sample
 from blemish.inference.model import Model
-from blemish.inference.verdicts import Finding
 from blemish.metrics.paired import paired_interval
 
 Outcomes = dict[str, bool]
 """For each independent part that a rate is a share of, whether it counts in the rate."""
 
 
-class Judged(NamedTuple):
-    """What one model made of an image."""
+class _Part(NamedTuple):
+    """What gets one verdict on the line: an image, or the shots that the part pattern joins."""
 
-    finding: Finding
-    result: Result
+    group: str
+    verdict: Verdict
+    is_defective: bool
 
 
 def outcomes(
     model: Model,
-    images: Sequence[tuple[Sample, Judged]],
+    images: Sequence[tuple[Sample, Result]],
     truth: Mapping[str, bool | None],
     data_classes: Sequence[str],
 ) -> dict[str, Outcomes]:
     """Return one model's outcomes for each rate. `truth` says by name which images are defective, where it is known."""
 
-    def parts(chosen: Sequence[tuple[Sample, Judged]]) -> list[JudgedPart]:
-        # A sample without labels is good, unless it is marked as having a defect of a class that the model lacks.
-        samples = [replace(s, label=None, shapes=(), has_dropped_shapes=bool(truth[s.name])) for s, _ in chosen]
-        return judged_parts(model.card, samples, [judged.finding for _, judged in chosen], data_classes)
+    def parts(chosen: Sequence[tuple[Sample, Result]]) -> list[_Part]:
+        shots: dict[str, list[_Part]] = defaultdict(list)
+        for sample, result in chosen:
+            shot = _Part(sample.group or sample.name, result.verdict, bool(truth[sample.name]))
+            shots[part_name(model.card, sample.name, data_classes) or sample.name].append(shot)
+        return [
+            _Part(own[0].group, worst(*(shot.verdict for shot in own)), any(shot.is_defective for shot in own))
+            for own in shots.values()
+        ]
 
-    good, defective = good_and_defective(parts([image for image in images if truth[image[0].name] is not None]))
+    labelled = parts([image for image in images if truth[image[0].name] is not None])
+    good, defective = ([part for part in labelled if part.is_defective is kind] for kind in (False, True))
     return {
         "escape_rate": _any_shot(defective, "pass"),
         "overkill_rate": _any_shot(good, "fail"),
@@ -59,15 +65,15 @@ def differences(old: Mapping[str, Outcomes], new: Mapping[str, Outcomes]) -> dic
     return found
 
 
-def _any_shot(parts: Sequence[JudgedPart], *verdicts: str) -> Outcomes:
+def _any_shot(parts: Sequence[_Part], *verdicts: str) -> Outcomes:
     return dict.fromkeys((p.group for p in parts), False) | {p.group: True for p in parts if p.verdict in verdicts}
 
 
-def _class_errors(model: Model, images: Sequence[tuple[Sample, Judged]]) -> Outcomes:
+def _class_errors(model: Model, images: Sequence[tuple[Sample, Result]]) -> Outcomes:
     """Return which parts a classifier gives a wrong class, among those of classes that it knows."""
     errors: Outcomes = {}
     if model.card.task == "classify" and not model.task.catch_all_class:
-        for sample, (_, result) in images:
+        for sample, result in images:
             if sample.label and (wanted := name_in_model(sample.label, model.card)):
                 errors[sample.group] = errors.get(sample.group, False) or result.label != wanted
     return errors

@@ -12,16 +12,19 @@ from blemish.calibration.parts import under_rules
 from blemish.calibration.selection import name_in_model
 from blemish.core.card import Card
 from blemish.core.errors import BlemishError
+from blemish.core.results import Result
 from blemish.data.classes import sounds_good
 from blemish.data.dataset import LEARNS_FROM_BOXES, Dataset, Sample
 from blemish.data.loading import load_dataset, scan_dataset
+from blemish.inference.model import Model
 from blemish.serve.log import LOG_FILE, Inspection, Log
 from blemish.tasks import task_for
 
 _ANY_CLASSES = "anomaly"
 """The task that reads labels of any kind as one class for each image."""
 _NO_LABEL = "(no label)"
-_WORTH_COMPARING = "picture_state = 'kept' AND decision IS NOT 'discarded'"
+_SHOWS_A_PART = "decision IS NOT 'discarded'"
+_LATEST_REVIEW_LAST = "ORDER BY review IS NOT NULL, review_time, id"
 _COPY_ATTEMPTS = 5
 _JOURNAL_HEADER_BYTES = 32
 
@@ -38,13 +41,18 @@ class Source:
     parts: Sequence[Sequence[str]] = ()
     """The names in each set of images that the log records as one part."""
     notes: Sequence[str] = ()
+    logged: dict[str, tuple[Result, Result]] = field(default_factory=dict)
+    """Each image's old and new result, if one model was the other's shadow."""
+    without_picture: Sequence[Sample] = ()
+    """The further images in `logged`, whose pictures are gone. Each has its group already."""
 
 
-def read_source(data: Path, cards: Sequence[Card], bit_depth: int | None, format: str | None) -> Source:
+def read_source(data: Path, old: Model, new: Model, format: str | None) -> Source:
     """Read a log's folder or file, or else a data set. A folder of images without labels will do too."""
+    cards, bit_depth = [new.card, old.card], new.bit_depth or old.bit_depth
     folder = data.parent if data.name == LOG_FILE else data
     if (folder / LOG_FILE).is_file():
-        return _from_log(folder, bit_depth)
+        return _from_log(folder, old.checksum, new.checksum, bit_depth)
     with_outlines_first = sorted(cards, key=lambda card: not task_for(card).has_mask)
     for task in dict.fromkeys(card.task for card in with_outlines_first if LEARNS_FROM_BOXES[card.task]):
         with suppress(BlemishError):  # labels without boxes still say which parts are defective
@@ -80,11 +88,20 @@ def is_defective(sample: Sample, cards: Sequence[Card]) -> bool:
     return bool(defects) and any(map(counts_under, cards))
 
 
-def _from_log(folder: Path, bit_depth: int | None) -> Source:
-    """Return each picture that the log has kept once, under its latest review."""
+def _from_log(folder: Path, old: str, new: str, bit_depth: int | None) -> Source:
+    """Return each image once, under its latest review.
+
+    If one of the model files with these checksums was the other's shadow, the images are those that both judged.
+    Otherwise they are the pictures that the log has kept.
+    """
     with tempfile.TemporaryDirectory() as temporary, closing(_copy_of_log(folder, Path(temporary))) as log:
-        rows = log.select(f"{_WORTH_COMPARING} ORDER BY review IS NOT NULL, review_time, id")
-        lost = log.count("picture_state != 'kept'")
+        forward, backward = log.shadow_results(old, new), log.shadow_results(new, old)
+        if forward or backward:
+            shadowed = log.select(f"id IN (SELECT inspection FROM shadows) AND {_SHOWS_A_PART} {_LATEST_REVIEW_LAST}")
+            rows = [row for row in shadowed if row.id in forward or row.id in backward]
+        else:
+            rows = log.select(f"picture_state = 'kept' AND {_SHOWS_A_PART} {_LATEST_REVIEW_LAST}")
+        lost = 0 if forward or backward else log.count("picture_state != 'kept'")
     if not rows:
         raise BlemishError(f"The log in {folder} holds no pictures. Serve some parts first, or give a data set.")
     inspections: dict[str, Inspection] = {}
@@ -107,8 +124,18 @@ def _from_log(folder: Path, bit_depth: int | None) -> Source:
         "rates, and its own escapes are mostly missing.",
         *[f"{lost} inspections are left out, because the log holds no picture of them."] * bool(lost),
     ]
-    dataset = Dataset(folder, "classify", "log", classes, samples, bit_depth)
-    return Source(dataset, unreviewed, inspections, [names for part, names in parts.items() if part], notes)
+    logged = {
+        name: (row.result, forward[row.id]) if row.id in forward else (backward[row.id], row.result)
+        for name, row in inspections.items()
+        if forward or backward
+    }
+    if logged:
+        notes.append(f"The verdicts are those in the log, for the {len(logged)} images that a shadow judged too.")
+    kept = tuple(sample for sample in samples if inspections[sample.name].picture)
+    gone = [replace(s, group=row.result.part or s.name) for s in samples if not (row := inspections[s.name]).picture]
+    pictured = [[name for name in names if inspections[name].picture] for part, names in parts.items() if part]
+    dataset = Dataset(folder, "classify", "log", classes, kept, bit_depth)
+    return Source(dataset, unreviewed, inspections, list(filter(None, pictured)), notes, logged, gone)
 
 
 def _sample(name: str, row: Inspection, folder: Path) -> Sample:

@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from blemish.core.errors import BlemishError
-from blemish.core.files import check_replaceable, common_folder, find_images, write_file
+from blemish.core.files import check_replaceable, common_folder, find_images, spelled, write_file
 from blemish.core.images import FORMAT_NAMES
 from blemish.core.results import Result
 from blemish.core.tables import csv_text
@@ -22,18 +23,29 @@ from blemish.inference.model import Model, checked_score
 from blemish.inference.parts import part_of
 from blemish.inference.pictures import PictureFolder, save_mask, save_picture
 from blemish.inference.rows import Row, RowFile, Tally, appending
+from blemish.inference.sources import each_input, video_digest
+from blemish.inference.video import is_video
 
 _PART_COLUMNS = ("part", "verdict", "shots")
 
 
-def require_images(paths: Sequence[str], skipped: list[str] | None = None) -> Iterator[str]:
+class _Pending(NamedTuple):
+    """What is kept of an input until its row is ready."""
+
+    video_digest: str | None
+    source: Source
+    drawing: Path | None
+    mask: Path | None
+
+
+def require_images(paths: Sequence[str]) -> Iterator[str]:
     """Return the images under the paths, or raise a `BlemishError` at once if there are none.
 
-    A missing file among other inputs is passed on, to get an error row. Other kinds of file are added to `skipped`.
+    A missing file among other inputs is passed on, to get an error row.
     """
     if not any(Path(path).exists() for path in paths):
         raise BlemishError(f"{paths[0]} does not exist. Give image files or folders of them.")
-    images = find_images(paths, skipped)
+    images = find_images(paths)
     if (first := next(images, None)) is None:
         raise BlemishError(f"No images were found in {', '.join(paths)}. Give {FORMAT_NAMES} files.")
     return chain([first], images)
@@ -52,7 +64,7 @@ def predict_files(
     resume: bool = False,
     scheduler: str | None = None,
 ) -> Tally:
-    """Inspect image files and folders, and call `on_result` with each new result, in order.
+    """Inspect image files, folders and videos, and call `on_result` with each new result, in order.
 
     Rows go to the file `out`, pictures to the folder `draw`, masks or heat maps to the folder `masks`, and a verdict
     for each part to the file `parts`. The tally that is returned includes the rows that a resumed file already had.
@@ -67,33 +79,34 @@ def predict_files(
     if parts is not None:
         _check_parts(model, parts, out, resume)
     tally = Tally()
-    images, rows = require_images(paths, tally.skipped), RowFile(out, resume, _signature(model)) if out else None
+    require_images(paths)
+    videos = list(filter(is_video, paths))
+    rows = RowFile(out, resume, _signature(model)) if out else None
     root = ""
     if model.card.rules.part_pattern:
         root = common_folder(chain(paths, (row.image for row in (rows.earlier_rows() if rows else ()))))
     if rows and resume:
         done = filter(rows.has, find_images(paths))
-        tally.changed = rows.drop_changed(map_ahead(lambda image: (image, _digest(fetched(image))), done))
+        digests = map_ahead(lambda image: (image, None if image in videos else _digest(fetched(image))), done)
+        tally.changed = rows.drop_changed(chain(digests, _frame_digests(rows, videos)))
         for earlier in rows.earlier_rows():
             tally.add(earlier, part_of(model.card, earlier.image, root))
-    places: deque[list[Path | None]] = deque()
+    pending: deque[_Pending] = deque()
     folders = [
         PictureFolder(folder, paths, suffix) if folder else None for folder, suffix in ((draw, ".jpg"), (masks, ".png"))
     ]
 
-    def remaining() -> Iterator[str]:
-        for image in images:
-            own = [folder.place(image) if folder else None for folder in folders]
-            if rows is None or not rows.is_done(image):
-                places.extend([own] if any(own) else [])
-                yield image
+    def remaining() -> Iterator[tuple[str, Source]]:
+        for item in each_input(paths, tally.skipped):
+            drawing, mask = (folder.place(item.picture) if folder else None for folder in folders)
+            if rows is None or not rows.is_done(item.name):
+                pending.append(_Pending(item.digest, item.source if drawing else item.name, drawing, mask))
+                yield item.name, item.source
 
     inspect = partial(_inspect_files, min_score=checked_score(min_score))
-    results = spread(model, inspect, ((image, image) for image in remaining()), scheduler)
-    if any(folders):
-        results = map_ahead(
-            lambda job: _save_pictures(job[0], *job[1]), ((row, places.popleft()) for row in results), ahead=2
-        )
+    # Decoded frames are large, so they are not gathered into batches.
+    jobs = ((row, pending.popleft()) for row in spread(model, inspect, remaining(), scheduler, are_files=not videos))
+    results = map_ahead(_finished, jobs, ahead=2) if any(folders) else map(_finished, jobs)
     with ExitStack() as stack:
         append = appending(stack.enter_context(rows.open())) if rows else None
         for row in results:
@@ -118,6 +131,13 @@ def _signature(model: Model) -> str:
     # Weights that are not exported yet have no file, but their card holds their own validation risks.
     checksum = model.checksum or content_digest(msgspec.json.encode(model.card))
     return " ".join((checksum, *(f"{name}={value}" for name, value in options.items() if value is not None)))
+
+
+def _frame_digests(rows: RowFile, videos: Sequence[str]) -> list[tuple[str, str]]:
+    """Return the name of each frame of these videos that has a row, with its video's present digest."""
+    digests = {Path(spelled(video)): video_digest(video) for video in videos}
+    frames = ((row.image, Path(row.image.rpartition("#")[0])) for row in (rows.earlier_rows() if videos else ()))
+    return [(name, digests[video]) for name, video in frames if video in digests]
 
 
 def _digest(source: Source) -> str | None:
@@ -146,9 +166,12 @@ def _check_parts(model: Model, parts: Path, out: Path | None, resume: bool) -> N
     check_replaceable(parts, "an earlier file of parts", csv_text([_PART_COLUMNS]).encode())
 
 
-def _save_pictures(row: Row, drawing: Path | None, mask: Path | None) -> Row:
+def _finished(job: tuple[Row, _Pending]) -> Row:
+    """Give a frame's row its digest, and save the row's pictures."""
+    row, (digest, source, drawing, mask) = job
+    row.digest = row.digest or digest
     if drawing and row.error is None:
-        save_picture(row.plot(str(row.image)), drawing)
+        save_picture(row.plot(source), drawing)
     if mask and row.extras.heat:
         save_mask((255 * row.extras.heat.render().clip(0, 1)).round().astype(np.uint8), mask)
     elif mask and row.mask is not None:

@@ -1,17 +1,64 @@
 """Turning what a caller passes to `predict` into named images."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from blemish.core.arrays import Pixels
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import find_images
 from blemish.core.images import ImageSource, as_source
+from blemish.inference.video import Video, is_video
 
 _SINGLE_TYPES = (str, os.PathLike, bytes, bytearray, memoryview, Image.Image)
+
+
+class Input(NamedTuple):
+    """An image file, or a frame of a video, that `blemish predict` gives a row."""
+
+    name: str
+    """A file's path. A frame has `#` and its number after that."""
+    source: str | Pixels | UnreadableImageError
+    picture: str
+    """The path that its drawing and its mask are named after."""
+    digest: str | None = None
+    """For a frame, the digest of its video."""
+
+
+def each_input(paths: Iterable[str], skipped: list[str] | None = None) -> Iterator[Input]:
+    """Yield the images under the paths, and each frame of a video that is itself one of the paths."""
+    for path in paths:
+        if not is_video(path):
+            yield from (Input(image, image, image) for image in find_images([path], skipped))
+            continue
+        try:
+            video, digest = Video(Path(path)), video_digest(path)
+        except (BlemishError, OSError):
+            yield Input(path, UnreadableImageError("it cannot be read as a video"), path)
+            continue
+        stem = Path(path).with_suffix("")
+        yield from (Input(f"{path}#{n}", frame, f"{stem}-{n:06}.jpg", digest) for n, frame in video.frames())
+
+
+def count_inputs(paths: Iterable[str]) -> int:
+    """Return about how many items `each_input` yields, without decoding the videos."""
+    total = 0
+    for path in paths:
+        with suppress(BlemishError):
+            total += Video(Path(path)).header_count if is_video(path) else sum(1 for _ in find_images([path]))
+    return max(1, total)
+
+
+def video_digest(path: str) -> str:
+    """Return the digest of a file as a row gives it, without holding the file in memory."""
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def name_of(image: object) -> str | None:

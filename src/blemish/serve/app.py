@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,6 @@ from prometheus_client import Gauge
 from blemish.core.errors import BlemishError
 from blemish.core.files import check_outside
 from blemish.core.logs import get_logger
-from blemish.core.threads import usable_cores
 from blemish.inference.model import Model
 from blemish.serve.auth import is_loopback
 from blemish.serve.config import LineConfig, line_config, naming_place
@@ -32,6 +30,7 @@ from blemish.serve.sources.drivers import driver_for
 from blemish.serve.sources.folder import Watcher
 from blemish.serve.stations import Station
 from blemish.serve.triggers import Triggers
+from blemish.serve.upload_queue import UploadQueue
 from blemish.serve.web import exclusive_lock, listening, run, web_app
 
 logger = get_logger(__name__)
@@ -56,8 +55,7 @@ def make_app(model: Model | None, settings: Settings, announce: Callable[[Model]
         opening.enter_context(closing(inspector.shadow)).worker.start()
         triggers = _open_cameras(line, settings, inspector)
         _start_outputs(line, settings, inspector, opening)
-        # More workers than cores, since some are waiting for the disk.
-        workers = opening.enter_context(ThreadPoolExecutor(2 * usable_cores() + 2))
+        uploads = opening.enter_context(closing(UploadQueue(inspector)))
         modbus = None
         if line.modbus is not None:
             from blemish.serve.outputs.modbus import ModbusServer
@@ -78,7 +76,7 @@ def make_app(model: Model | None, settings: Settings, announce: Callable[[Model]
     app = web_app(
         "line.html",
         (
-            api_routes(inspector, workers, settings.queue),
+            api_routes(inspector, uploads, settings.queue),
             line_routes(inspector, triggers),
             review_routes(inspector, triggers),
         ),

@@ -111,7 +111,7 @@ class Inspector:
         results = setup.model.inspect_run([(name and spelled(name), content) for content, name in files], None)
         rows = self.record([Shot(setup, result, file[0]) for result, file in zip(results, files, strict=True)])
         for row in rows:
-            self.send(row, started)
+            self.send(row, time.monotonic())
             self.seconds.observe(time.monotonic() - started)
         return rows
 

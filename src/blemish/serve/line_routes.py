@@ -87,8 +87,7 @@ def line_routes(inspector: Inspector, triggers: Triggers) -> APIRouter:
     def change(action: str, product: str | None, camera: str | None, how: _Change) -> Response:
         with _refusing(409):
             products.change_models(action, products.named(product), camera, how)
-        if action != "swap":
-            inspector.shadow.counts.clear()
+        inspector.shadow.counts.clear()
         return line()
 
     async def uploaded(
@@ -144,12 +143,12 @@ def line_routes(inspector: Inspector, triggers: Triggers) -> APIRouter:
     ) -> Response:
         """Run the `.onnx` file that is sent on the same images, for the log alone."""
         new, product = await uploaded(request, name, product, camera)
-        return await run_in_threadpool(change, "new shadow", product, camera, lambda own: own._replace(shadow=new))
+        return await run_in_threadpool(change, "shadow started", product, camera, lambda own: own._replace(shadow=new))
 
     @router.delete("/shadow")
     def stop_shadow(product: str | None = None, camera: str | None = None) -> Response:
         """Stop running the shadow."""
-        return change("shadow's end", product, camera, lambda own: own._replace(shadow=None))
+        return change("shadow stopped", product, camera, lambda own: own._replace(shadow=None))
 
     @router.post("/shadow/promote")
     def promote(product: str | None = None, camera: str | None = None, new_classes: bool = False) -> Response:

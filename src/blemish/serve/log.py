@@ -17,7 +17,7 @@ from blemish.core.errors import BlemishError
 from blemish.core.results import Result, Verdict, worst
 from blemish.inference.model import Model
 from blemish.serve.daily_counts import counts_on, recount, tally
-from blemish.serve.log_schema import APPLICATION_ID, LOG_VERSION, read_as_newest, upgrade
+from blemish.serve.log_schema import APPLICATION_ID, FIRST_WITH_SHADOWS, LOG_VERSION, read_as_newest, upgrade
 from blemish.serve.reviews import Box, Decision, Review, StaleReviewError, decision_of
 
 __all__ = ["LOG_FILE", "LOG_VERSION", "REVIEWED", "WAITING", "Box", "Entry", "Inspection", "Log", "Review"]
@@ -187,6 +187,18 @@ class Log:
         values = [(*row[:2], row.result.verdict, msgspec.json.encode(row.result).decode()) for row in rows]
         with self.transaction() as db:
             db.executemany("INSERT INTO shadows VALUES (?, ?, ?, ?)", values)
+
+    def shadow_results(self, served: str, shadow: str) -> dict[int, Result]:
+        """Return one model's results as another's shadow, by inspection. Each is named by its file's checksum."""
+        query = (
+            "SELECT id, shadows.result FROM shadows JOIN inspections ON id = inspection"
+            " WHERE inspections.model IN (SELECT model FROM model_files WHERE file = ?)"
+            " AND shadows.model IN (SELECT model FROM model_files WHERE file = ?)"
+        )
+        with self.transaction() as db:
+            if db.execute("PRAGMA user_version").fetchone()[0] < FIRST_WITH_SHADOWS:
+                return {}
+            return {n: msgspec.json.decode(row, type=Result) for n, row in db.execute(query, (served, shadow))}
 
     def note_change(self, action: str, product: str, camera: str | None, model: str | None) -> None:
         """Record a changeover, or a change of model with the checksum of the one that serves after it."""

@@ -10,6 +10,7 @@ from blemish.serve.daily_counts import recount, tally
 from blemish.serve.reviews import Review, decision_of
 
 LOG_VERSION = 3
+FIRST_WITH_SHADOWS = 3
 APPLICATION_ID = int.from_bytes(b"BLMS")
 _VERSION_1 = f"""
 BEGIN;

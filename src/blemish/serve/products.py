@@ -1,7 +1,9 @@
 """The products that the line can make, which one is in force, and changes to their models."""
 
+import sqlite3
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -80,7 +82,7 @@ class Products:
             if product is not self.current:
                 self._state.save_product(name)
                 self.current = product
-                self._log.note_change("changeover", name, None, None)
+                self._note("changeover", name, None, None)
                 logger.info(f"Changed over to {name}.")
 
     def demand(self, number: int) -> None:
@@ -104,8 +106,12 @@ class Products:
             self._register(models)
             self._state.save_models(_key(product, camera), slot, models)
             slot.models, serving = models, models.serving.model
-            self._log.note_change(action, product.name, camera, serving.checksum)
-            logger.info(f"After a {action}, {serving.name} ({serving.checksum}) judges {product.name}.")
+            self._note(action, product.name, camera, serving.checksum)
+            logger.info(f"{action.capitalize()}: {serving.name} ({serving.checksum}) judges {product.name}.")
+
+    def _note(self, action: str, product: str, camera: str | None, model: str | None) -> None:
+        with suppress(sqlite3.Error):  # the change has happened, and each later row names its model and product
+            self._log.note_change(action, product, camera, model)
 
     def _register(self, models: Models) -> None:
         for own in filter(None, models):

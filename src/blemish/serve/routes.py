@@ -1,8 +1,6 @@
 """The HTTP API that machines use: predict, health and metrics."""
 
-import asyncio
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,10 +9,10 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 
 from blemish.core.results import Result
-from blemish.core.threads import usable_cores
 from blemish.serve.inspector import Inspector
 from blemish.serve.products import Setup
 from blemish.serve.sources.upload import read_batch, read_upload
+from blemish.serve.upload_queue import UploadQueue
 
 _BINARY = {"type": "string", "format": "binary"}
 
@@ -61,10 +59,10 @@ def setup_for(inspector: Inspector, product: str | None, camera: str | None) -> 
     return setup
 
 
-def api_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> APIRouter:
+def api_routes(inspector: Inspector, uploads: UploadQueue, queue_limit: int) -> APIRouter:
     """Return the router for `/predict`, `/health` and `/metrics`.
 
-    Uploads are inspected on `workers`. While `queue_limit` of them are in progress, further ones get 503.
+    While `queue_limit` uploads are in progress, further ones get 503.
     """
     router, waiting = APIRouter(), 0
     Gauge("blemish_queue", "Uploads in progress", registry=inspector.registry).set_function(lambda: waiting)
@@ -99,7 +97,7 @@ def api_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> API
         """Inspect one image, sent as the multipart field `file` or as the whole body, and log it as `name`."""
         with place_in_queue():
             setup, file = setup_for(inspector, product, camera), await read_upload(request, name)
-            (logged,) = await asyncio.get_running_loop().run_in_executor(workers, inspector.inspect, [file], setup)
+            (logged,) = await uploads.inspect([file], setup)
         return json_response(logged, 422 if logged["error"] else 200)
 
     @router.post("/predict/batch", openapi_extra=_body({"type": "array", "items": _BINARY}))
@@ -107,10 +105,7 @@ def api_routes(inspector: Inspector, workers: Executor, queue_limit: int) -> API
         """Inspect the images in the repeated multipart field `file`, and return a list of their rows, in order."""
         with place_in_queue():
             setup, files = setup_for(inspector, product, camera), await read_batch(request)
-            share, run = -(-len(files) // usable_cores()), asyncio.get_running_loop().run_in_executor
-            shares = (files[start : start + share] for start in range(0, len(files), share))
-            answers = await asyncio.gather(*(run(workers, inspector.inspect, own, setup) for own in shares))
-        return json_response([logged for rows in answers for logged in rows])
+            return json_response(await uploads.inspect(files, setup))
 
     @router.get("/health", responses={503: {"description": "A camera or a background job has stopped"}})
     async def health() -> Response:

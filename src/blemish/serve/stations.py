@@ -44,7 +44,7 @@ class Station:
         self._arrived = threading.Condition()
         self.logged = self._dropped = 0
         self._behind = -math.inf
-        self.worker = Worker(f"Inspecting the frames of {camera.name}", self._inspect_waiting, 2 * timeout)
+        self.worker = Worker(f"Inspecting the frames of {camera.name}", self._inspect_waiting, timeout + 1)
         if not is_triggered:
             camera.on_frame = self._add
 

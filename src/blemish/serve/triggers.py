@@ -105,10 +105,10 @@ class Triggers:
             if is_late:
                 shot.hold(TOO_LATE)
         rows = inspector.record(shots, trigger.number)
+        seen = {shot.setup.camera for shot in shots if shot.content}
         for station in self.stations:
-            station.logged += station.is_triggered and any(
-                r["camera"] == station.camera.name and r["width"] for r in rows
-            )
+            if station.is_triggered and station.camera.name in seen:
+                station.logged += 1
         row = rows[-1] | {"shots": rows}
         if not is_late and time.monotonic() > deadline:
             inspector.log.mark_late([own["id"] for own in rows])

@@ -17,11 +17,8 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from blemish.core.errors import BlemishError
-from blemish.core.logs import get_logger
 from blemish.serve.outputs import webhook
 from blemish.serve.workers import Worker
-
-logger = get_logger(__name__)
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _OFFLINE = b'{"status":"offline"}'
@@ -83,8 +80,6 @@ class Mqtt:
                 self._publish_verdict(client, *self._waiting.get(timeout=0.1))
         except OSError as error:
             self._hang_up()
-            if self._failure is None:
-                logger.warning(f"Verdicts are not reaching the MQTT broker: {error}.")
             self._failure = error.strerror or str(error)
             time.sleep(_RETRY_SECONDS)
             while not self._waiting.empty():

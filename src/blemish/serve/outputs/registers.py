@@ -1,6 +1,5 @@
 """What the PLC's registers mean, apart from the protocol that carries them."""
 
-import sqlite3
 import threading
 import time
 from collections.abc import Sequence
@@ -37,7 +36,7 @@ class Registers:
     def write(self, holding: Sequence[int]) -> None:
         """Act on the holding registers after a write. A PLC may write the same values in every cycle."""
         trigger, product = holding
-        with suppress(BlemishError, OSError, sqlite3.Error):  # if the product did not change, that is now a fault
+        with suppress(BlemishError, OSError):  # if the product did not change, that is now a fault
             self._products.demand(product)
         with self._lock:
             is_new, self._trigger = trigger not in (0, self._trigger), trigger

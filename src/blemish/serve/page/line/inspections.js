@@ -9,8 +9,9 @@ export const pathOf = (id) => `/inspections/${id}`;
 const timeOf = ({ time }) => new Date(time).toLocaleString();
 
 export function bannerOf(inspection) {
-  const { result, decision, late } = inspection;
-  const facts = joined(result.image, timeOf(inspection), result.part && `part ${result.part}`, late && "judged late");
+  const { result, decision, late, trigger } = inspection;
+  const part = trigger === null ? result.part && `part ${result.part}` : `trigger ${trigger}`;
+  const facts = joined(result.image, timeOf(inspection), part, late && "judged late");
   if (!decision) return { kind: result.verdict, title: result.verdict, text: findingOf(result), facts };
   const text = joined(`by a person: ${decisionOf(inspection)}`, `the model said ${result.verdict}`);
   return { kind: decision, title: decision, text, facts };

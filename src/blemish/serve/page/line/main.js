@@ -6,6 +6,7 @@ import { ask, poll } from "../shared/server.js";
 import { History } from "./history.js";
 import { logSource } from "./inspections.js";
 import { showAlarm, showFeed } from "./live.js";
+import { showLine } from "./stations.js";
 import { showDisk, showToday } from "./today.js";
 import { acceptFiles, exportCorrections } from "./transfers.js";
 
@@ -52,6 +53,7 @@ async function refresh() {
   Object.assign(byId("export"), { hidden: !summary.reviewed, textContent: `Export ${summary.reviewed} reviewed` });
   showToday(summary.today);
   showDisk(summary.pictures);
+  showLine(summary.line);
   await Promise.all([refreshFeed(), byId("review").hidden || editor.refresh()]);
 }
 
