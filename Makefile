@@ -63,7 +63,7 @@ programs: | browser
 	$(call system_packages,mosquitto mbpoll)
 
 $(PLANT):
-	micromamba create --yes --quiet --prefix $@ --channel conda-forge mediamtx dotnet-sdk
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge mediamtx=1.17 dotnet-sdk=10
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -31,7 +31,7 @@ def health(url):
 
 
 def rtsp_server(port, folder):
-    off = "".join(f"{name}: no\n" for name in ("rtmp", "hls", "webrtc", "srt", "moq"))
+    off = "".join(f"{name}: no\n" for name in ("rtmp", "hls", "webrtc", "srt"))
     settings = f"rtspAddress: 127.0.0.1:{port}\nrtspTransports: [tcp]\n{off}paths:\n  all_others:\n"
     return program("mediamtx", put(folder / "mediamtx.yml", settings.encode()), port=port, cwd=folder)
 

@@ -28,6 +28,8 @@ _SETTLING_SECONDS = 0.6
 _THAWING_SECONDS = 1.5
 """The same after a freeze, since an encoder makes a frozen picture look fresh at each key frame."""
 _RECONNECT_SECONDS = 4.0
+"""A connection that gives no usable frame within `_PROMPT_SECONDS` for this long is made again."""
+_PROMPT_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
 _REMEMBERED = 8
 _MAX_AWAITED = 64
@@ -56,7 +58,7 @@ class Camera:
         self._awaited: deque[tuple[float, Future[Frame]]] = deque(maxlen=_MAX_AWAITED)
         self._recent: deque[int] = deque(maxlen=_REMEMBERED)
         self._problem: str | None = "is not connected yet"
-        self._connected = self._usable = self._fresh = self._previous = -math.inf
+        self._prompt = self._usable = self._fresh = self._previous = -math.inf
         self._probation, self._has_ended = 0.0, False
         self.worker = Worker(f"Reading the camera {name}", self._read, longest=math.inf)
 
@@ -83,12 +85,12 @@ class Camera:
             return
         try:
             if self._frames is None:
-                self._frames, self._connected = self._driver.connect(), math.inf
+                self._frames, self._prompt = self._driver.connect(), math.inf
                 self._probation = max(self._probation, _SETTLING_SECONDS * self._driver.is_live)
             pixels, stamp = next(self._frames)
-            self._connected = min(self._connected, time.monotonic())
+            self._prompt = min(self._prompt, time.monotonic())
             self._take(pixels, stamp)
-            if self._driver.is_live and time.monotonic() - max(self._usable, self._connected) > _RECONNECT_SECONDS:
+            if self._driver.is_live and time.monotonic() - self._prompt > _RECONNECT_SECONDS:
                 raise BlemishError("its frames are frozen, damaged or old")
         except Exception as error:  # each driver's library has errors of its own
             self._has_ended = not self._driver.is_live
@@ -105,6 +107,8 @@ class Camera:
             self.unusable += 1
             return
         self._usable = stamp
+        if time.monotonic() - stamp < _PROMPT_SECONDS:
+            self._prompt = stamp
         self._report(None)
         frame = Frame(pixels, stamp - self.delay, number)
         for _ in range(len(self._awaited)):
