@@ -58,8 +58,8 @@ browser: .venv/dev
 			apt-get update -qq && apt-get install -qq -y chromium >/dev/null; } \
 		|| { echo "The page's tests need Chromium. Install it, and run make test again."; exit 1; }
 
-# An MQTT broker and a Modbus client. After `browser`, since only one apt-get can run at a time.
-programs: | browser
+# An MQTT broker and a Modbus client.
+programs:
 	$(call system_packages,mosquitto mbpoll)
 
 $(PLANT):

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from harness import BLEMISH, fill, measure, run_parts, trained
+from harness import BLEMISH, run_parts, trained
 
 import blemish
 from blemish.core.images import read_image
@@ -106,21 +106,6 @@ def post_all(port: int, files: list[bytes], count: int) -> list[int]:
         return [number for ids in pool.map(client, range(CLIENTS)) for number in ids]
 
 
-def throughput(data: Path, work: Path) -> None:
-    """The clients share the cores with the server."""
-    for model, name, count in (("pavement", "pavement", 2000), (work / "steel", "steel-strip", 4000)):
-        sources = sorted((data / name).rglob("*.jpg"))[:400]
-        files, folder = [path.read_bytes() for path in sources], fill(work / f"served-{name}", sources, count)
-        with server(model, work / "log") as (port, _):
-            post_all(port, files, 100)
-            started = time.perf_counter()
-            served = len(post_all(port, files, count)) / (time.perf_counter() - started)
-        direct = count / measure(*BLEMISH, "predict", model, folder).seconds
-        print(
-            f"  {name}: {served:.0f} a second, against {direct:.0f} by the command: {served / direct:.0%}", flush=True
-        )
-
-
 def endurance(data: Path, work: Path) -> None:
     """A tenth of the requests are junk, and the server is killed at the end."""
     files = [path.read_bytes() for path in sorted((data / "pavement").rglob("*.jpg"))[:99]]
@@ -181,4 +166,4 @@ def watching(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, tiles, generated, unfamiliar, throughput, endurance, watching)
+    run_parts(__doc__, tiles, generated, unfamiliar, endurance, watching)

@@ -17,9 +17,9 @@ from roads import write_video
 
 import blemish
 from blemish import BlemishError
-from blemish.core.card import Thresholds
+from blemish.core.card import Rules, Thresholds
 from blemish.serve import app, drift, stations, triggers
-from blemish.serve.config import CameraConfig
+from blemish.serve.config import CameraConfig, line_config
 from blemish.serve.outputs import mqtt, webhook
 from blemish.serve.settings import Settings
 from blemish.serve.sources import camera, drivers
@@ -155,7 +155,8 @@ def test_no_failure_reads_as_a_pass_and_each_one_heals(line, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(client.app.state.triggers, "timeout", 0.2)
             patch.setattr(triggers, "shoot", lambda *arguments: release.wait(60) and shoot(*arguments))
-            assert plc.inspect(hung := next(numbers))[0] == REVIEW
+            hung = next(numbers)
+            assert plc.inspect(hung)[0] == REVIEW
             release.set()
             rows = wait_for(lambda: inspector.log.select("trigger_number = ?", hung))
         assert {(row.late, row.result.verdict) for row in rows} == {(True, "review")} and plc.inputs()[3] == REVIEW
@@ -181,6 +182,10 @@ def test_a_changeover_changes_the_rules_and_a_wrong_product_passes_nothing(line)
         before = client.app.state.inspector.products.setup()
         assert client.put("/product?name=plate").json()["product"] == "plate" and plc.inputs()[2:] == [0, 0, 0, 0, 1]
         assert client.app.state.inspector.inspect([(png(0), None)], before)[0]["verdict"] == "review"
+        for number in (1, client.post("/predict", content=png(1)).json()["id"]):
+            client.put(f"/inspections/{number}/review", json={"label": "good"})
+        client.put("/product?name=rim")
+        assert "only for: plate" in client.get("/corrections.zip").json()["detail"]
 
 
 @pytest.mark.parametrize(
@@ -276,6 +281,24 @@ def test_every_frame_of_a_video_is_logged_or_counted_as_skipped(models, tmp_path
         assert 'blemish_frames{camera="camera",count="received"} 20.0' in client.get("/metrics").text
         skipped = client.get("/line").json()["cameras"][0]["skipped"]
     assert len(logged(tmp_path / "log", "SELECT id FROM inspections")) == 20 - skipped <= 9
+
+
+def test_a_camera_that_must_see_motion_gives_no_second_frame_of_a_still_scene():
+    eye, scene = camera.Camera("top", Driver(Belt().frames, 0), must_move=True), plate()
+
+    def is_given(*frames):
+        for pixels in frames[:-1]:
+            eye._take(pixels, time.monotonic())
+        coming = eye.frame_after(0)
+        eye._take(frames[-1], time.monotonic())
+        return coming.exception(0) is None
+
+    assert [is_given(scene), is_given(scene + 1), is_given(plate(spots=[SPOT]), scene + 2)] == [True, False, True]
+
+
+def test_the_example_file_is_sound():
+    line = line_config(Settings(config=Path(__file__).parents[2] / "examples" / "line.toml"))
+    assert line.triggered and Rules().changed(line.products["tile"].rules).allow["crack"].width == 0.3
 
 
 def test_a_frame_from_a_devices_buffer_is_no_newer_than_the_one_before():

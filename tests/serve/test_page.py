@@ -13,7 +13,7 @@ import pytest
 import uvicorn
 from conftest import FORMAT_1, put, serving, surface
 from playwright.sync_api import expect, sync_playwright
-from roads import exact_model
+from roads import exact_model, plain, write_video
 from serve.parts import MARK, part
 
 from blemish.core.results import Detection, Result
@@ -419,3 +419,17 @@ def test_photos_are_labelled_by_key_and_by_drawing_over_two_sittings(visit, tmp_
         expect(page.locator(".tile span")).to_have_text(["good", "defective", "defective", "unlabelled"])
         expect(page.locator("#progress")).to_contain_text("--task segment")
     assert [sample.labels for sample in load_dataset(tmp_path / "data").samples] == [[], ["defect"], ["transverse"]]
+
+
+def test_the_page_changes_over_and_shows_a_failed_camera(visit, tmp_path):
+    write_video(tmp_path / "v.avi", plain(2), "MJPG")
+    line = b'cameras.top.source = "v.avi"\nproducts.plate.number = 1\nproducts.rim.number = 2'
+    app = make_app(exact_model(), Settings(tmp_path / "log", config=put(tmp_path / "line.toml", line)))
+    with running(app) as url:
+        page = visit(url)
+        expect(page.locator("#cameras")).to_contain_text("top fault")
+        expect(page.locator("#alarm")).to_contain_text("Fault")
+        page.select_option("#products", "rim")
+        page.click("text=Change over")
+        expect(page.locator("#product")).to_have_text("rim")
+        assert app.state.inspector.products.current.number == 2

@@ -53,16 +53,19 @@ def serve(
     from blemish.serve import app
 
     settings = Settings(
-        *(log, host, port, token, watch, notify, keep_mb, upload_mb, queue),
-        *(config, camera, camera_delay, loop, triggered, modbus, mqtt, shadow, tile, bit_depth),
-    )
-    app.serve(model and blemish.load(model, bit_depth=bit_depth, tile=tile), settings)
+        log, host, port, token, watch, notify, keep_mb, upload_mb, queue,
+        config, camera, camera_delay, loop, triggered, modbus, mqtt, shadow, tile, bit_depth,
+    )  # fmt: skip
+    app.serve(blemish.load(model, bit_depth=bit_depth, tile=tile) if model else None, settings)
 
 
 def corrections(
     log: Annotated[Path, Argument(metavar="LOG", help="The --log folder of `blemish serve`.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the data set.")],
     merge: Annotated[Path | None, Option(metavar="DATA", help="Copy this data set in too, to train on both.")] = None,
+    product: Annotated[str | None, Option(metavar="NAME", help="By default, that of the latest review.")] = None,
 ) -> None:
     """Write the reviewed pictures as a data set that `train` reads."""
-    say(f"{len(blemish.corrections(log, out, merge=merge).samples)} images are in {out}")
+    from blemish.serve.corrections import export_folder
+
+    say(f"{len(export_folder(log, out, merge, product).samples)} images are in {out}")

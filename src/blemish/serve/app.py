@@ -105,7 +105,7 @@ def _open_cameras(line: LineConfig, settings: Settings, inspector: Inspector) ->
     frames = Gauge("blemish_frames", "A camera's frames", ["camera", "count"], registry=inspector.registry)
     for name, config in line.cameras.items():
         with naming_place(path, f"cameras.{name}"):
-            camera = Camera(name, driver_for(config, path.parent if path else Path()))
+            camera = Camera(name, driver_for(config, path.parent if path else Path()), config.must_move)
             if camera.delay >= timeout:
                 raise BlemishError("The camera's delay leaves no time for a verdict. Raise timeout_ms in line.toml.")
         stations.append(station := Station(camera, inspector, bool(line.triggered), timeout))

@@ -31,6 +31,8 @@ class CameraConfig(_Strict, kw_only=True, frozen=True):
     delay_ms: Annotated[float, Meta(ge=0, le=10_000)] | None = None
     """The longest time from taking a frame to its arrival. By default, one that suits the kind of camera."""
     loop: bool = False
+    must_move: bool = False
+    """Whether a trigger is refused if nothing in the picture has moved since the last one."""
     features: dict[str, bool | int | float | str] = {}
     """Settings to write to a GenICam or USB camera, in order."""
 
@@ -86,7 +88,7 @@ def line_config(settings: Settings) -> LineConfig:
     elif settings.loop or settings.camera_delay is not None:
         raise BlemishError("--loop and --camera-delay go with --camera. In line.toml, write `loop` and `delay_ms`.")
     if not line.products:
-        product = ProductConfig(number=1, shadow=settings.shadow and str(settings.shadow))
+        product = ProductConfig(number=1, shadow=str(settings.shadow) if settings.shadow else None)
         line = replace(line, products={DEFAULT_PRODUCT: product})
     elif settings.shadow:
         raise BlemishError(f"Give `shadow` under a product in {settings.config}, and leave out --shadow.")

@@ -21,6 +21,7 @@ from blemish.data.convert import write_dataset
 from blemish.data.dataset import Dataset, Sample, content_digest
 from blemish.data.groups import grouped
 from blemish.data.loading import load_dataset, problem_notes
+from blemish.serve.config import DEFAULT_PRODUCT
 from blemish.serve.log import LOG_FILE, REVIEWED, Inspection, Log, Review
 from blemish.serve.names import FileNames
 from blemish.tasks import task_for
@@ -37,20 +38,29 @@ class Export(NamedTuple):
     """A line for each review that could not be written, which says why."""
 
 
-def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None) -> Dataset:
+def export_folder(folder: Path, out: Path, data: str | os.PathLike[str] | None, product: str | None = None) -> Dataset:
     """Open the inspection log in `folder` read-only, and write its reviewed pictures as a data set."""
     if not (folder / LOG_FILE).is_file():
         raise BlemishError(f"{folder} holds no {LOG_FILE}. Give the --log folder of `blemish serve`.")
     with closing(Log(folder, read_only=True)) as log:
-        return export_corrections(log, out, data).dataset
+        return export_corrections(log, out, data, product).dataset
 
 
-def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None = None) -> Export:
-    """Write every reviewed picture, under its latest review, as a data set. Copy in `data` too, with its splits."""
+def export_corrections(
+    log: Log, out: Path, data: str | os.PathLike[str] | None = None, product: str | None = None
+) -> Export:
+    """Write every reviewed picture, under its latest review, as a data set. Copy in `data` too, with its splits.
+
+    A data set is for one product: by default, that of the latest review.
+    """
     if not (reviewed := log.select(f"{REVIEWED} ORDER BY review_time, id")):
         raise BlemishError("Nothing has been reviewed yet. Review some images on the server's page first.")
-    card = log.card(reviewed[-1].model)
-    written, left_out = _usable(reviewed, log, card)
+    product = product or _product_of(reviewed[-1])
+    if not (own := [found for found in reviewed if _product_of(found) == product]):
+        others = ", ".join(dict.fromkeys(map(_product_of, reviewed)))
+        raise BlemishError(f"Nothing has been reviewed for the product {product}, only for: {others}.")
+    card = log.card(own[-1].model)
+    written, left_out = _usable(reviewed, log, card, product)
     if not written:
         raise BlemishError(f"No reviewed picture can be exported. {left_out[0]}")
     names, latest = FileNames(), {found.digest: found for found in written}
@@ -71,7 +81,11 @@ def export_corrections(log: Log, out: Path, data: str | os.PathLike[str] | None 
     return Export(write_dataset(dataset, to, out), written, left_out)
 
 
-def _usable(reviewed: list[Inspection], log: Log, card: Card) -> tuple[list[Inspection], list[str]]:
+def _product_of(found: Inspection) -> str:
+    return found.product or DEFAULT_PRODUCT
+
+
+def _usable(reviewed: list[Inspection], log: Log, card: Card, product: str) -> tuple[list[Inspection], list[str]]:
     """Return the inspections that can join a data set for this model, and warn of each of the others."""
     tasks = {model: log.card(model).task for model in {found.model for found in reviewed}}
     usable, left_out = [], []
@@ -79,6 +93,8 @@ def _usable(reviewed: list[Inspection], log: Log, card: Card) -> tuple[list[Insp
         cause = _picture_fault(found, log.folder)
         if tasks[found.model] != card.task:
             cause = f"it was reviewed for a model of the task {tasks[found.model]}"
+        if _product_of(found) != product:
+            cause = f"it shows the product {_product_of(found)}"
         if cause:
             left_out.append(f"Inspection {found.id} ({found.result.image or 'no name'}) is left out: {cause}.")
             logger.warning(left_out[-1])

@@ -142,14 +142,14 @@ def review_routes(inspector: Inspector, triggers: Triggers) -> APIRouter:
 
     @router.get("/corrections.zip")
     def corrections(afterwards: BackgroundTasks) -> FileResponse:
-        """Download every reviewed picture, as a data set for `blemish train`.
+        """Download the reviewed pictures of the product in force, as a data set for `blemish train`.
 
         The header `Left-Out` counts those that could not be exported, and a README in the archive names them.
         """
         work = Path(tempfile.mkdtemp())
         tidy = partial(shutil.rmtree, work, ignore_errors=True)  # a virus scanner may hold a file
         try:
-            export = export_corrections(log, work / "corrections")
+            export = export_corrections(log, work / "corrections", product=inspector.products.current.name)
             if export.left_out:
                 write_file(work / "corrections" / "README.txt", "\n".join(export.left_out))
             archive = shutil.make_archive(str(work / "corrections"), "zip", work, "corrections")

@@ -35,7 +35,7 @@ class Slot:
 
     def __init__(self, model: Model, rules: Mapping[str, Any], shadow: Model | None = None) -> None:
         self._rules, self._bit_depth, self._tile = rules, model.bit_depth, model.tile
-        self.configured = self.models = Models(self._prepared(model), None, shadow and self._prepared(shadow))
+        self.configured = self.models = Models(self._prepared(model), None, self._prepared(shadow) if shadow else None)
 
     def load(self, content: bytes, path: Path) -> Loaded:
         """Make a model file's bytes ready for this slot, or raise `BlemishError`. `path` only names it."""

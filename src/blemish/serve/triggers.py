@@ -109,7 +109,9 @@ class Triggers:
         for station in self.stations:
             if station.is_triggered and station.camera.name in seen:
                 station.logged += 1
-        row = rows[-1] | {"shots": rows}
+        # Logging holds back a shot of another product, so the last need no longer be the worst.
+        worst = max(range(len(shots)), key=lambda place: (VERDICTS.index(rows[place]["verdict"]), place))
+        row = rows[worst] | {"shots": rows}
         if not is_late and time.monotonic() > deadline:
             inspector.log.mark_late([own["id"] for own in rows])
             is_late = True
@@ -118,7 +120,7 @@ class Triggers:
         if not is_late:
             inspector.send(row, trigger.moment)
         inspector.seconds.observe(time.monotonic() - trigger.moment)
-        classes = shots[-1].setup.model.card.classes
+        classes = shots[worst].setup.model.card.classes
         return Answer(row, classes.index(row["label"]) + 1 if row["label"] in classes else 0)
 
     def _frame(self, camera: Camera, coming: Future[Frame] | str, moment: float) -> Frame | Exception:
@@ -127,6 +129,8 @@ class Triggers:
             return BlemishError(coming)
         patience = min(self.timeout, camera.delay + 2 * FRAME_SECONDS)
         with suppress(TimeoutError):
-            if (frame := coming.result(moment + patience - time.monotonic())).taken - moment <= FRAME_SECONDS:
-                return frame
+            if error := coming.exception(moment + patience - time.monotonic()):
+                return BlemishError(str(error))
+            if coming.result().taken - moment <= FRAME_SECONDS:
+                return coming.result()
         return BlemishError(camera.fault or f"The camera {camera.name} took no new frame in time.")

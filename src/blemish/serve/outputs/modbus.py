@@ -33,7 +33,7 @@ class ModbusServer:
         except RuntimeError as error:
             self._stop()
             raise BlemishError(f"Cannot listen for Modbus on {self.host}, port {port}. Choose another.") from error
-        self.port: int = self._server.transport.sockets[0].getsockname()[1]  # type: ignore[union-attr]
+        self.port: int = self._server.transport.sockets[0].getsockname()[1]  # type: ignore[attr-defined]
 
     def describe(self) -> str:
         """Return a line for the console."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from blemish.core.arrays import Pixels
@@ -33,6 +34,7 @@ _PROMPT_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
 _REMEMBERED = 8
 _MAX_AWAITED = 64
+_MOTION_GRID, _MOTION_LEVELS = (16, 16), 12
 
 
 class Frame(NamedTuple):
@@ -45,10 +47,28 @@ class Frame(NamedTuple):
     """Its place among all that the camera has sent since the server started, from 0."""
 
 
+class _Motion:
+    """Notices that parts come and go. An encoder at a fixed bit rate keeps changing the pixels of a frozen picture."""
+
+    def __init__(self) -> None:
+        self._now = self._claimed = np.zeros((*_MOTION_GRID, 3), np.uint8)
+        self._has_moved = True
+
+    def see(self, pixels: Pixels) -> None:
+        self._now = np.asarray(cv2.resize(pixels, _MOTION_GRID, interpolation=cv2.INTER_AREA), np.uint8)
+        self._has_moved |= bool(cv2.absdiff(self._now, self._claimed).max() >= _MOTION_LEVELS)
+
+    def claim(self) -> bool:
+        """Return whether anything has moved since the last call."""
+        has_moved, self._has_moved, self._claimed = self._has_moved, False, self._now
+        return has_moved
+
+
 class Camera:
     """One camera, read on a thread of its own from `worker.start` until `close`."""
 
-    def __init__(self, name: str, driver: Driver) -> None:
+    def __init__(self, name: str, driver: Driver, must_move: bool = False) -> None:
+        self._motion = _Motion() if must_move else None
         self.name, self.delay, self._driver = name, driver.delay, driver
         self.on_frame: Callable[[Frame], None] = lambda _frame: None
         self.received = 0
@@ -111,12 +131,16 @@ class Camera:
             self._prompt = stamp
         self._report(None)
         frame = Frame(pixels, stamp - self.delay, number)
+        if self._motion:
+            self._motion.see(pixels)
         for _ in range(len(self._awaited)):
             moment, future = self._awaited.popleft()
-            if frame.taken >= moment:
-                future.set_result(frame)
-            else:
+            if frame.taken < moment:
                 self._awaited.append((moment, future))
+            elif self._motion and not self._motion.claim():
+                future.set_exception(BlemishError(f"Nothing has moved before {self.name} since the last trigger."))
+            else:
+                future.set_result(frame)
         self.on_frame(frame)
 
     def _is_trusted(self, pixels: Pixels, stamp: float) -> bool:

@@ -97,7 +97,7 @@ def _rtsp(url: str) -> Frames:
             offset, before = float("inf"), time.monotonic()
             for frame in container.decode(stream):
                 now = time.monotonic()
-                if frame.pts is None:
+                if frame.time is None:
                     continue
                 offset, before = min(offset + _CLOCK_DRIFT * (now - before), now - frame.time), now
                 yield None if frame.is_corrupt else cast(Pixels, frame.to_ndarray(format="rgb24")), frame.time + offset
