@@ -18,10 +18,11 @@ from roads import exact_model
 
 import blemish
 from blemish import BlemishError
+from blemish.data.dataset import content_digest
 from blemish.data.loading import load_dataset
 from blemish.serve.app import make_app
-from blemish.serve.inspector import Inspector, Shot
-from blemish.serve.log import LOG_FILE, Box, Log, Review
+from blemish.serve.inspector import Inspector
+from blemish.serve.log import LOG_FILE, Box, Entry, Log, Review
 from blemish.serve.outputs import webhook
 from blemish.serve.settings import Settings
 
@@ -273,10 +274,11 @@ def test_every_answered_request_outlives_a_kill(detector, tmp_path):
 
 
 def merged_labels(model, content, review, folder):
-    with TestClient(make_app(model, Settings(folder / "log"))) as client:
-        inspector = client.app.state.inspector
-        inspector.record([Shot(inspector.products.setup(), exact_model().predict(content), content)])
-        inspector.log.save_review(1, review, True)
+    with closing(Log(folder / "log")) as log:
+        log.register(model, model.checksum)
+        put(log.folder / "1.jpg", content)
+        log.record([Entry(exact_model().predict(content), model.checksum, content_digest(content), "1.jpg", 1, "kept")])
+        log.save_review(1, review, True)
     blemish.corrections(folder / "log", folder / "both", merge=folder / "data")
     return sorted(sorted(sample.labels) for sample in load_dataset(folder / "both").samples)
 

@@ -417,4 +417,4 @@ def test_a_file_that_a_log_of_format_1_holds_is_not_inspected_again(line):
     before = logged(line.log, "*")
     with line.running():
         assert line.rows(4, "image")[3:] == [str(line.camera / "2.jpg")]
-    assert [row[:-3] for row in logged(line.log, "*")[:3]] == [(*row, 0, None) for row in before]
+    assert [row[: len(before[0]) + 2] for row in logged(line.log, "*")[:3]] == [(*row, 0, None) for row in before]
