@@ -64,7 +64,7 @@ class Station:
 
     def warnings(self) -> list[str]:
         is_behind = time.monotonic() - self._behind < _BEHIND_SECONDS
-        return [f"Frames of {self.camera.name} are skipped: they come faster than they are inspected."] * is_behind
+        return [f"{self.camera.title} is faster than the inspection, so frames are skipped."] * is_behind
 
     def _add(self, frame: Frame) -> None:
         with self._arrived:

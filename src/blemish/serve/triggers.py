@@ -133,4 +133,4 @@ class Triggers:
                 return BlemishError(str(error))
             if coming.result().taken - moment <= FRAME_SECONDS:
                 return coming.result()
-        return BlemishError(camera.fault or f"The camera {camera.name} took no new frame in time.")
+        return BlemishError(camera.fault or f"{camera.title} took no new frame in time.")

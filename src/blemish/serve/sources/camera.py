@@ -14,6 +14,7 @@ import numpy as np
 from blemish.core.arrays import Pixels
 from blemish.core.errors import BlemishError
 from blemish.core.logs import get_logger
+from blemish.serve.config import DEFAULT_CAMERA
 from blemish.serve.sources.drivers import Driver, Frames
 from blemish.serve.workers import Worker
 
@@ -70,6 +71,7 @@ class Camera:
     def __init__(self, name: str, driver: Driver, must_move: bool = False) -> None:
         self._motion = _Motion() if must_move else None
         self.name, self.delay, self._driver = name, driver.delay, driver
+        self.title = "The camera" if name == DEFAULT_CAMERA else f"The camera {name}"
         self.on_frame: Callable[[Frame], None] = lambda _frame: None
         self.received = 0
         self.unusable = 0
@@ -87,7 +89,7 @@ class Camera:
         """Why the camera cannot be relied on now, or None if it can."""
         is_stalled = time.monotonic() - self._usable > STALL_SECONDS
         problem = self._problem or ("has stalled: no new frame arrives" if is_stalled else None)
-        return problem and f"The camera {self.name} {problem}."
+        return problem and f"{self.title} {problem}."
 
     def frame_after(self, moment: float) -> Future[Frame]:
         """Return a future for the first frame that is taken after `moment`. If none comes, it is never done."""
@@ -138,7 +140,7 @@ class Camera:
             if frame.taken < moment:
                 self._awaited.append((moment, future))
             elif self._motion and not self._motion.claim():
-                future.set_exception(BlemishError(f"Nothing has moved before {self.name} since the last trigger."))
+                future.set_exception(BlemishError(f"{self.title} has seen nothing move since the last trigger."))
             else:
                 future.set_result(frame)
         self.on_frame(frame)
@@ -158,4 +160,4 @@ class Camera:
     def _report(self, problem: str | None) -> None:
         if problem != self._problem:
             self._problem = problem
-            logger.warning(f"The camera {self.name} {problem or 'is ready'}.")
+            logger.warning(f"{self.title} {problem or 'is ready'}.")

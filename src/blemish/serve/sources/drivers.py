@@ -108,6 +108,7 @@ def _rtsp(url: str) -> Frames:
 
 def _usb(device: int | str, settings: dict[int, bool | int | float | str]) -> Iterator[tuple[Pixels | None, float]]:
     """Yield each frame with the seconds for which it was awaited."""
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)  # it would warn at every try
     capture = cv2.VideoCapture(device)
     try:
         if not capture.isOpened():
