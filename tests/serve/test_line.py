@@ -24,6 +24,7 @@ from blemish.serve.outputs import mqtt, webhook
 from blemish.serve.settings import Settings
 from blemish.serve.sources import camera, drivers
 from blemish.serve.sources.drivers import Driver
+from blemish.serve.sources.liveness import Freshness
 
 LINE = """
 modbus = 0
@@ -281,6 +282,22 @@ def test_every_frame_of_a_video_is_logged_or_counted_as_skipped(models, tmp_path
         assert 'blemish_frames{camera="camera",count="received"} 20.0' in client.get("/metrics").text
         skipped = client.get("/line").json()["cameras"][0]["skipped"]
     assert len(logged(tmp_path / "log", "SELECT id FROM inspections")) == 20 - skipped <= 9
+
+
+def test_a_compressed_frame_is_new_only_with_movement_or_lasting_noise():
+    polished, moved = plate(), plate(spots=[(0, 0, 2, 2)]) + 1
+    polished[:4] += 1
+    frames = (plate(), polished, plate() + 1, moved, moved + 1, moved + 2, plate())
+    assert list(map(Freshness(True).is_new, frames)) == [True, False, False, True, False, True, False]
+    assert list(map(Freshness(False).is_new, frames)) == [True] * 6 + [False]
+
+
+@pytest.mark.parametrize(("repeats", "is_frozen"), [(2, False), (8, True)])
+def test_an_odd_new_frame_does_not_hide_a_freeze(repeats, is_frozen):
+    eye, started = camera.Camera("top", Driver(Belt().frames, 0)), time.monotonic()
+    for number in range(49):
+        eye._take(plate(number // repeats), started + number / 25)
+    assert ("frozen" in str(eye.fault)) == is_frozen
 
 
 def test_a_camera_that_must_see_motion_gives_no_second_frame_of_a_still_scene():

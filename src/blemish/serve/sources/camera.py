@@ -2,20 +2,17 @@
 
 import math
 import time
-import zlib
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
-
-import cv2
-import numpy as np
 
 from blemish.core.arrays import Pixels
 from blemish.core.errors import BlemishError
 from blemish.core.logs import get_logger
 from blemish.serve.config import DEFAULT_CAMERA
 from blemish.serve.sources.drivers import Driver, Frames
+from blemish.serve.sources.liveness import Freshness, Motion
 from blemish.serve.workers import Worker
 
 logger = get_logger(__name__)
@@ -23,7 +20,7 @@ logger = get_logger(__name__)
 STALL_SECONDS = 1.5
 """A camera whose newest usable frame is older than this has failed."""
 FROZEN_SECONDS = 0.5
-"""A camera that only repeats itself for this long is frozen."""
+"""A camera that repeats itself for this long is frozen. A new frame makes up for only two repeats."""
 
 _SETTLING_SECONDS = 0.6
 """How long a new connection must give fresh frames before they are used. The first may come from a buffer."""
@@ -33,9 +30,7 @@ _RECONNECT_SECONDS = 4.0
 """A connection that gives no usable frame within `_PROMPT_SECONDS` for this long is made again."""
 _PROMPT_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
-_REMEMBERED = 8
 _MAX_AWAITED = 64
-_MOTION_GRID, _MOTION_LEVELS = (16, 16), 12
 
 
 class Frame(NamedTuple):
@@ -48,28 +43,11 @@ class Frame(NamedTuple):
     """Its place among all that the camera has sent since the server started, from 0."""
 
 
-class _Motion:
-    """Notices that parts come and go. An encoder at a fixed bit rate keeps changing the pixels of a frozen picture."""
-
-    def __init__(self) -> None:
-        self._now = self._claimed = np.zeros((*_MOTION_GRID, 3), np.uint8)
-        self._has_moved = True
-
-    def see(self, pixels: Pixels) -> None:
-        self._now = np.asarray(cv2.resize(pixels, _MOTION_GRID, interpolation=cv2.INTER_AREA), np.uint8)
-        self._has_moved |= bool(cv2.absdiff(self._now, self._claimed).max() >= _MOTION_LEVELS)
-
-    def claim(self) -> bool:
-        """Return whether anything has moved since the last call."""
-        has_moved, self._has_moved, self._claimed = self._has_moved, False, self._now
-        return has_moved
-
-
 class Camera:
     """One camera, read on a thread of its own from `worker.start` until `close`."""
 
     def __init__(self, name: str, driver: Driver, must_move: bool = False) -> None:
-        self._motion = _Motion() if must_move else None
+        self._motion = Motion() if must_move else None
         self.name, self.delay, self._driver = name, driver.delay, driver
         self.title = "The camera" if name == DEFAULT_CAMERA else f"The camera {name}"
         self.on_frame: Callable[[Frame], None] = lambda _frame: None
@@ -78,10 +56,10 @@ class Camera:
         """Frames that were damaged, repeated or old, or came before the camera could be trusted."""
         self._frames: Frames | None = None
         self._awaited: deque[tuple[float, Future[Frame]]] = deque(maxlen=_MAX_AWAITED)
-        self._recent: deque[int] = deque(maxlen=_REMEMBERED)
+        self._freshness = Freshness(driver.is_compressed)
         self._problem: str | None = "is not connected yet"
-        self._prompt = self._usable = self._fresh = self._previous = -math.inf
-        self._probation, self._has_ended = 0.0, False
+        self._prompt = self._usable = self._previous = -math.inf
+        self._probation, self._repeating, self._has_ended = 0.0, 0.0, False
         self.worker = Worker(f"Reading the camera {name}", self._read, longest=math.inf)
 
     @property
@@ -146,15 +124,16 @@ class Camera:
         self.on_frame(frame)
 
     def _is_trusted(self, pixels: Pixels, stamp: float) -> bool:
-        """Return whether a frame shows what is there now. A sensor never gives the same pixels twice."""
+        """Return whether a frame shows what is there now."""
         step, self._previous = min(max(stamp - self._previous, 0), FROZEN_SECONDS / 2), stamp
-        if (digest := zlib.crc32(np.ascontiguousarray(pixels).data)) in self._recent:
-            if stamp - self._fresh >= FROZEN_SECONDS:
+        if not self._freshness.is_new(pixels):
+            self._repeating = min(self._repeating + step, FROZEN_SECONDS)
+            if self._repeating == FROZEN_SECONDS:
                 self._probation = _THAWING_SECONDS
-                self._report("is frozen: it repeats the same picture")
+                hint = ", or a still scene has too low a bit rate" * self._driver.is_compressed
+                self._report(f"is frozen: it repeats the same picture{hint}")
             return False
-        self._recent.append(digest)
-        self._fresh, self._probation = stamp, max(0.0, self._probation - step)
+        self._repeating, self._probation = max(0.0, self._repeating - 2 * step), max(0.0, self._probation - step)
         return not self._probation and time.monotonic() - stamp <= STALL_SECONDS
 
     def _report(self, problem: str | None) -> None:

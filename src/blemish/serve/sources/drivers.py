@@ -41,6 +41,7 @@ class Driver(NamedTuple):
     delay: float
     """The most seconds by which a frame is older than its time says."""
     is_live: bool = True
+    is_compressed: bool = False
 
 
 def driver_for(config: CameraConfig, folder: Path) -> Driver:
@@ -66,7 +67,7 @@ def driver_for(config: CameraConfig, folder: Path) -> Driver:
         raise BlemishError("Only USB and GenICam cameras take `features`.")
     if source.lower().startswith(("rtsp://", "rtsps://")):
         import_module("av")  # so that a missing extra is named at the start
-        return Driver(partial(_rtsp, source), delay(_RTSP_DELAY_MS))
+        return Driver(partial(_rtsp, source), delay(_RTSP_DELAY_MS), is_compressed=True)
     if is_video(folder / source):
         return Driver(partial(_played, Video(folder / source), config.loop), delay(0), is_live=False)
     shown = f"{urlsplit(source).scheme}://..." if "://" in source else source  # an address may hold a password
