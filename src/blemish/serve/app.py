@@ -52,6 +52,7 @@ def make_app(model: Model | None, settings: Settings, announce: Callable[[Model]
         opening.enter_context(exclusive_lock(settings.log / "server.lock", in_use))
         log = opening.enter_context(closing(Log(settings.log)))
         inspector = Inspector(Products(model, line, settings, log), log, round(settings.keep_mb * 2**20))
+        opening.callback(inspector.pictures.close)
         opening.enter_context(closing(inspector.shadow)).worker.start()
         triggers = _open_cameras(line, settings, inspector)
         _start_outputs(line, settings, inspector, opening)

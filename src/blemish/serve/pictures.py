@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 from blemish.core.files import is_image_name, try_to_remove
@@ -15,6 +16,7 @@ PICTURES_FOLDER = "pictures"
 
 _EVICTED_AT_ONCE = 0.02
 """The share of the limit that an eviction frees beyond what is needed, so that evictions are rare."""
+_MOST_BYTES_AT_ONCE = 2**22
 _EVICTABLE = (
     f"{WAITING} AND verdict = 'pass'",
     "decision = 'discarded' AND picture_state = 'kept'",
@@ -40,12 +42,18 @@ class PictureStore:
         self.is_full = False
         self._in_use: list[str] = []
         """Pictures that could not be deleted yet, because another program had them open."""
+        self._remover = ThreadPoolExecutor(1)  # deleting a file can take milliseconds, which no verdict should wait
+
+    def close(self) -> None:
+        """Wait until the evicted pictures are deleted."""
+        self._remover.shutdown()
 
     def keep(self, content: bytes, name: str | None) -> str | None:
         """Store an image file's bytes. Return its path under the log's folder, or None if there is no room."""
         with self._lock:
             if self.used + len(content) > self.limit >= len(content):
-                self._evict(self.used + len(content) - self.limit + round(_EVICTED_AT_ONCE * self.limit))
+                spare = min(round(_EVICTED_AT_ONCE * self.limit), _MOST_BYTES_AT_ONCE)
+                self._evict(self.used + len(content) - self.limit + spare)
             if self.used + len(content) > self.limit:
                 return self._refuse(f"the limit of {self.limit / 2**20:g} MB is taken by ones that must not be deleted")
             self.used += len(content)
@@ -67,12 +75,13 @@ class PictureStore:
 
     def discard(self, place: str, size: int) -> None:
         """Delete a picture that `keep` stored but that was never logged, and free its `size` bytes."""
+        if not try_to_remove(self._log.folder / place):
+            self._remover.submit(self._remove, [place])
         with self._lock:
-            self._remove([place])
             self.used -= size
 
     def _remove(self, places: Iterable[str]) -> None:
-        """Delete pictures without waiting. One that is open elsewhere is tried again at the next call."""
+        """Delete pictures, on the remover's thread. One that is open elsewhere is tried again at the next call."""
         self._in_use = [place for place in (*self._in_use, *places) if not try_to_remove(self._log.folder / place)]
 
     def _refuse(self, cause: str) -> str | None:
@@ -101,5 +110,6 @@ class PictureStore:
             logger.warning(
                 "The disk limit is reached, so old passed, discarded and exported pictures make room from now on."
             )
-        self._remove(places.values())
+        if places or self._in_use:
+            self._remover.submit(self._remove, places.values())
         self.used, self.evicted = self.used - freed, self.evicted + len(places)
