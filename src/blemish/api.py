@@ -216,13 +216,14 @@ def compare(
     return run_comparison(*models, Path(data), None if out is None else Path(out), format)
 
 
-def corrections(log: _Path, out: _Path, *, merge: _Path | None = None) -> Dataset:
+def corrections(log: _Path, out: _Path, *, merge: _Path | None = None, product: str | None = None) -> Dataset:
     """Write the pictures that people reviewed on a server's page as a labelled data set.
 
     Args:
         log: The `--log` folder of `blemish serve`. It is only read.
         out: A new or empty folder for the data set.
         merge: A data set to copy in too, with its splits. An image that is in both takes its review's labels.
+        product: The product whose reviews to write, if the log has several. None takes that of the latest review.
 
     Returns:
         The data set as it was written.
@@ -232,7 +233,7 @@ def corrections(log: _Path, out: _Path, *, merge: _Path | None = None) -> Datase
     """
     from blemish.serve.corrections import export_folder
 
-    return export_folder(Path(log), Path(out), merge)
+    return export_folder(Path(log), Path(out), merge, product)
 
 
 def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> Survey:

@@ -66,6 +66,4 @@ def corrections(
     product: Annotated[str | None, Option(metavar="NAME", help="By default, that of the latest review.")] = None,
 ) -> None:
     """Write the reviewed pictures as a data set that `train` reads."""
-    from blemish.serve.corrections import export_folder
-
-    say(f"{len(export_folder(log, out, merge, product).samples)} images are in {out}")
+    say(f"{len(blemish.corrections(log, out, merge=merge, product=product).samples)} images are in {out}")

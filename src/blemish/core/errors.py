@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _EXTRAS = {
+    **dict.fromkeys(("av", "genicam", "harvesters"), "camera"),
+    **dict.fromkeys(("paho", "pymodbus"), "plc"),
     **dict.fromkeys(
         (
             "torch",

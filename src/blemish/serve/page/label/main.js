@@ -39,7 +39,7 @@ function setUp(summary) {
 function showProgress({ counts, shapes, out }) {
   const { unlabelled = 0, good = 0, defective = 0, unmarked = 0, discarded = 0 } = counts;
   const place = /^[\w./\\:-]+$/.test(out) ? out : `"${out}"`;
-  const command = `blemish train ${place}${shapes.outline ? " --task segment" : ""}`;
+  const command = `blemish train ${place} --out runs/first${shapes.outline ? " --task segment" : ""}`;
   const tally = joined(
     `${good} good`,
     `${defective + unmarked} defective`,
