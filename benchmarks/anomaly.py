@@ -7,16 +7,15 @@ import json
 import random
 import sys
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
 from anomaly_sets import GOOD, WITH_TEN
-from harness import BLEMISH, OUR_RATE, fill, measure, patchcore, row, run_parts, trained
+from harness import BLEMISH, fill, measure, patchcore, row, run_parts, speed_row, trained
 from sklearn.metrics import roc_auc_score
 
 import blemish
 
 SETS = ("bottle", "screw", "magnetic-tile", "paper", "aitex")
-ROUNDS, SECONDS = 3, 2.5
 
 Figures = dict[str, float | None]
 
@@ -93,13 +92,7 @@ def speed(data: Path, work: Path, sets: list[str]) -> None:
         folder = folders(data, name)[0]
         run, peer = own_run(folder, work), [*patchcore(), "speed", fitted_peer(folder, work)]
         files = fill(work / f"files-{name}", random.Random(0).sample(sorted(folder.glob("test/*/*")), 64), 64)
-        commands = ([sys.executable, "-c", OUR_RATE, run], peer)
-        rounds = [
-            [float(rate) for command in commands for rate in measure(*command, files, SECONDS).last_line.split()]
-            for _ in range(ROUNDS)
-        ]
-        ours, decoding, theirs = map(median, zip(*rounds, strict=True))
-        row(name, *(f"{rate:.4g}" for rate in (ours, theirs, decoding)), f"{ours / theirs:.1f}x")
+        speed_row(name, run, peer, files)
 
 
 def ten(data: Path, work: Path, sets: list[str]) -> None:

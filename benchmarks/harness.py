@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
@@ -29,8 +30,9 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 sys.exit(status)
 """
 
+_ROUNDS, _SECONDS = 3, 2.5
 # Prints the rate of prediction, and then that of decoding alone. A first pass warms up, and sizes the timed one.
-OUR_RATE = """
+_OUR_RATE = """
 import os, sys, time, blemish
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
@@ -93,6 +95,17 @@ def unet() -> list[object]:
 def row(*cells: object) -> None:
     texts = ("" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
     print("|", " | ".join(texts), "|", flush=True)
+
+
+def speed_row(name: str, run: Path, peer: Sequence[object], files: Path) -> None:
+    """Print our rate, the peer's, that of decoding alone, and the lead."""
+    commands = ([sys.executable, "-c", _OUR_RATE, run], peer)
+    rounds = [
+        [float(rate) for command in commands for rate in measure(*command, files, _SECONDS).last_line.split()]
+        for _ in range(_ROUNDS)
+    ]
+    ours, decoding, theirs = map(median, zip(*rounds, strict=True))
+    row(name, *(f"{rate:.4g}" for rate in (ours, theirs, decoding)), f"{ours / theirs:.1f}x")
 
 
 def fill(folder: Path, sources: Iterable[Path], count: int) -> Path:

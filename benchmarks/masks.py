@@ -5,12 +5,10 @@
 
 import json
 import random
-import sys
 from pathlib import Path
-from statistics import median
 
 import numpy as np
-from harness import OUR_RATE, fill, measure, row, run_parts, trained, unet
+from harness import fill, measure, row, run_parts, speed_row, trained, unet
 from PIL import Image
 
 import blemish
@@ -19,7 +17,7 @@ from blemish.data.loading import load_dataset
 from blemish.data.synthetic_scratches import scratched, write_scratches
 
 SETS = ("deepcrack", "tile-cracks")
-MINUTES, ROUNDS, SECONDS = 5, 3, 2.5
+MINUTES = 5
 SIZE, LENGTHS, WIDTHS = (320, 320), (40, 260), (4, 12)
 
 
@@ -57,13 +55,7 @@ def speed(data: Path, work: Path, sets: list[str]) -> None:
         peer = fitted_peer(data, work, name)
         paths = [Path(image) for image, _ in json.loads((peer / "files.json").read_bytes())["test"]]
         files = fill(work / f"files-{name}", random.Random(0).sample(paths, min(64, len(paths))), 64)
-        commands = ([sys.executable, "-c", OUR_RATE, own_run(data, work, name).folder], [*unet(), "speed", peer])
-        rounds = [
-            [float(rate) for command in commands for rate in measure(*command, files, SECONDS).last_line.split()]
-            for _ in range(ROUNDS)
-        ]
-        ours, decoding, theirs = map(median, zip(*rounds, strict=True))
-        row(name, *(f"{rate:.4g}" for rate in (ours, theirs, decoding)), f"{ours / theirs:.1f}x")
+        speed_row(name, own_run(data, work, name).folder, [*unet(), "speed", peer], files)
 
 
 def default(data: Path, work: Path, sets: list[str]) -> None:
