@@ -12,9 +12,14 @@ import blemish
 from blemish import BlemishError
 from blemish.cli.options import rules_from
 from blemish.core.card import Limits, Rules
+from blemish.core.images import cut_out
 from blemish.core.polygons import painted
-from blemish.data.synthetic_scratches import coverage
+from blemish.data.class_maps import class_map
+from blemish.data.loading import load_dataset
+from blemish.data.synthetic_scratches import coverage, write_scratches
 from blemish.metrics.segmentation import pixel_confusion, pixel_figures
+from blemish.training.plan import Framing
+from blemish.training.tasks import TRAINING_TASKS
 
 LARGE = (200, 160)
 
@@ -169,3 +174,14 @@ def test_the_commands_keep_limits_in_the_model_file_and_write_masks(model, tmp_p
     assert np.asarray(Image.open(tmp_path / "masks" / "a.png")).sum() == 240
     farther = blemish.load(tmp_path / "limits.onnx", mm_per_pixel=0.1)
     assert farther.predict(tmp_path / "in" / "a.png").verdict == "fail"
+
+
+def test_large_images_with_thin_defects_train_on_tiles_that_keep_their_masks(tmp_path):
+    write_scratches(tmp_path, 3, (1100, 700), (500, 600), (2, 3))
+    dataset, task = load_dataset(tmp_path), TRAINING_TASKS["segment"]
+    assert task.choose_tile(dataset, None, True) == 512
+    whole = {sample.name: class_map(sample, dataset.classes) for sample in dataset.samples}
+    tiles = task.views(dataset, Framing((512, 512))).samples
+    for tile in tiles:
+        assert np.array_equal(class_map(tile, dataset.classes), cut_out(whole[tile.name], tile.window))
+    assert 4 <= sum(bool(tile.shapes) for tile in tiles) < len(tiles)

@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 import blemish
 from blemish import BlemishError
 from blemish.data.loading import load_dataset
-from blemish.data.synthetic import write_class_folders
+from blemish.data.synthetic import write_class_folders, write_voc
 from blemish.training import fitting
 from blemish.training.config import read_settings
 from blemish.training.torch_model import load_in_pytorch
@@ -41,10 +41,18 @@ def test_both_tasks_learn_and_leave_a_whole_run(classifier, detector):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("config", "task"), [("repvgg-cbam", "classify"), ("yolov4-cbam", "detect")])
-def test_the_papers_recipes_run(config, task, class_data, box_data, tmp_path):
-    data = class_data if task == "classify" else box_data
+def test_the_papers_recipes_run(config, task, tmp_path):
+    write, count = (write_class_folders, 12) if task == "classify" else (write_voc, 70)
+    write(tmp_path / "data", count, (64, 64))
     run = blemish.train(
-        data, tmp_path, config=config, epochs=1, size=64, network={"width": 0.125}, pretrained=False, export=False
+        tmp_path / "data",
+        tmp_path / "run",
+        config=config,
+        epochs=1,
+        size=64,
+        network={"width": 0.125},
+        pretrained=False,
+        export=False,
     )
     assert (run.config.optimiser, run.config.batch) == ("adam", read_settings(config)["batch"])
     assert not run.model_file.exists()

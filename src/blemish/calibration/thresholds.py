@@ -89,7 +89,7 @@ def ceilings_in_words(card: Card) -> list[str]:
     else:
         lines.append("No part fails until `blemish calibrate` is given defective parts, or --max-overkill.")
     if limits.pass_below <= min(evidence.good, default=0):
-        lines.append("No good validation part would pass: the model misses some defects altogether. Train it further.")
+        lines.append("No good validation part would pass: the model does not tell them from defects. Train it further.")
     return lines
 
 
