@@ -12,7 +12,7 @@ from blemish.metrics.intervals import exact_bound, parts_to_promise
 from blemish.tasks import task_for
 from blemish.tasks.base import Scores
 
-_LEAST_GOOD_PASS_RATE = 0.5
+LEAST_GOOD_PASS_RATE = 0.5
 """A model that holds back most good parts has few escapes without telling good from bad."""
 
 
@@ -112,7 +112,7 @@ def _escape_bound(
             statement += f"The target of {aim} is not shown: that takes {more} more defective parts, none escaping."
         elif good_pass_rate is None:
             statement += "No good part was tested, and a model that passes nothing would do as well. Add good parts."
-        elif good_pass_rate < _LEAST_GOOD_PASS_RATE:
+        elif good_pass_rate < LEAST_GOOD_PASS_RATE:
             statement += "But most good parts do not pass either, and a model that passes nothing would do as well."
         else:
             statement, is_met = f"{statement}That meets the target of {aim}.", True

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
+from blemish.calibration.escape_bound import LEAST_GOOD_PASS_RATE
 from blemish.comparison.result import Change, Difference
-from blemish.evaluation.answer import MOST_GOOD_PARTS, Answer
+from blemish.evaluation.answer import Answer
 from blemish.metrics.intervals import exact_bound, parts_to_promise
 from blemish.metrics.paired import paired_interval
 from blemish.report.names import FIGURE_NAMES, format_points
 
 SWITCH, KEEP, TRADE_OFF, UNDECIDED = "switch", "keep", "trade-off", "undecided"
 
+_MOST_HELD = 1 - LEAST_GOOD_PASS_RATE
 _HEADLINES = {
     SWITCH: "Switch: the new model is better",
     KEEP: "Keep the old model: the new one is worse",
@@ -39,7 +41,7 @@ def switch_answer(
 
     if escapes and escapes.is_worse and can_pass[0]:
         return _answer(KEEP, reasons, "Look at the new escapes, and train or calibrate the new model on such defects.")
-    if (can_pass[0] and not can_pass[1]) or (held and held.is_worse and held.new > MOST_GOOD_PARTS):
+    if (can_pass[0] and not can_pass[1]) or (held and held.is_worse and held.new > _MOST_HELD):
         reasons.append("The new model holds back most good parts, and one that passes nothing has no escapes either.")
         return _answer(KEEP, reasons, "Train the new model with more good parts like these.")
     if unchecked or not is_labelled:
@@ -81,7 +83,7 @@ def _doubt(escapes: Difference | None, held: Difference | None, max_escape: floa
         return "No defective part was tested, so escapes are unknown.", _MORE_PARTS
     if held is None:
         return "No good part was tested, and a model that passes nothing would have no escapes.", _MORE_PARTS
-    if held.new > max(held.old, MOST_GOOD_PARTS):
+    if held.new > max(held.old, _MOST_HELD):
         return "The new model held back most of the good parts.", _MORE_PARTS
     if escapes.difference > 0:
         return "More defective parts escaped the new model, though that may be chance.", _MORE_PARTS

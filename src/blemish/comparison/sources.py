@@ -14,7 +14,7 @@ from blemish.core.card import Card
 from blemish.core.errors import BlemishError
 from blemish.core.results import Result
 from blemish.data.classes import sounds_good
-from blemish.data.dataset import LEARNS_FROM_BOXES, Dataset, Sample
+from blemish.data.dataset import LEARNS_FROM_BOXES, UNREADABLE_IMAGE, Dataset, Sample
 from blemish.data.loading import load_dataset, scan_dataset
 from blemish.inference.model import Model
 from blemish.serve.log import LOG_FILE, Inspection, Log
@@ -61,7 +61,7 @@ def read_source(data: Path, old: Model, new: Model, format: str | None) -> Sourc
         return Source(load_dataset(data, bit_depth, format=format, task=_ANY_CLASSES))
     except BlemishError:
         bare = scan_dataset(data, bit_depth, _NO_LABEL, format, _ANY_CLASSES)
-        if bare.classes != (_NO_LABEL,) or any(p.kind != "unreadable-image" for p in bare.problems):
+        if bare.classes != (_NO_LABEL,) or any(p.kind != UNREADABLE_IMAGE for p in bare.problems):
             raise
     samples = tuple(replace(sample, label=None) for sample in bare.samples)
     return Source(replace(bare, classes=(), samples=samples), frozenset(sample.name for sample in samples))

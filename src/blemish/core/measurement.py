@@ -51,19 +51,22 @@ class Dimensions(NamedTuple):
         return Dimensions(self.length * factor, self.width * factor, self.area * factor**2, self.total_length * factor)
 
 
-def separate(mask: Flags, x: int = 0, y: int = 0) -> Iterator[Region]:
-    """Yield each defect in a mask, (height, width), whose corner lies at `x` and `y`. Small gaps do not divide one."""
+def trimmed(mask: Flags, x: int = 0, y: int = 0) -> Region:
+    """Return the pixels of a mask, whose corner lies at `x` and `y`, cut to their bounding box. It may be empty."""
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-    if not width:
+    return Region(mask[top : top + height, left : left + width], x + left, y + top)
+
+
+def separate(mask: Flags) -> Iterator[Region]:
+    """Yield each defect in a mask, (height, width). Small gaps do not divide one."""
+    mask, left, top = trimmed(mask)
+    if not mask.size:
         return
-    mask = mask[top : top + height, left : left + width]
     count, numbers, boxes, _ = cv2.connectedComponentsWithStats(cv2.dilate(mask.view(np.uint8), _BRIDGE))
     for number in range(1, count):
-        x0, y0, width, height = boxes[number, :4].tolist()
-        window = np.s_[y0 : y0 + height, x0 : x0 + width]
-        pixels = mask[window] if count == 2 else mask[window] & (numbers[window] == number)
-        x1, y1, width, height = cv2.boundingRect(pixels.view(np.uint8))
-        yield Region(pixels[y1 : y1 + height, x1 : x1 + width], x + left + x0 + x1, y + top + y0 + y1)
+        x, y, width, height = boxes[number, :4].tolist()
+        window = np.s_[y : y + height, x : x + width]
+        yield trimmed(mask[window] if count == 2 else mask[window] & (numbers[window] == number), left + x, top + y)
 
 
 def measure(pixels: Flags) -> Dimensions:

@@ -13,17 +13,15 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
+from blemish.calibration.escape_bound import LEAST_GOOD_PASS_RATE, EscapeBound
 from blemish.calibration.parts import evidence_of
 from blemish.metrics.intervals import parts_to_promise
 
 if TYPE_CHECKING:
-    from blemish.calibration.escape_bound import EscapeBound
     from blemish.core.arrays import Floats
     from blemish.evaluation.result import Evaluation
 
 AUTOMATIC, SCREENING, NOT_YET = "automatic", "screening", "not yet"
-MOST_GOOD_PARTS = 0.5
-"""A model that passes a smaller share of good parts has few escapes without telling good from bad."""
 
 _NEARLY_ALL_GOOD_PARTS = 0.9
 _COLLECT = "Collect {} parts that are new to the model, and run `blemish evaluate` on a folder of those and these."
@@ -89,13 +87,13 @@ def _step_to_screening(evaluation: Evaluation, bound: EscapeBound) -> str:
     """Name the first thing that stands between a model and its target for escapes."""
     if bound.good_pass_rate is None:
         return "Add good parts to the test, and run `blemish evaluate` again."
-    if bound.good_pass_rate < MOST_GOOD_PARTS:
+    if bound.good_pass_rate < LEAST_GOOD_PASS_RATE:
         return _step_to_pass_more(evaluation)
     if evaluation.figures.get("escape_rate", 0) <= bound.max_escape:
         more = f"{bound.more_defective_parts}{' more' * bool(bound.defective_parts)}"
         return _COLLECT.format(f"{more} defective")
     escaped, passed = trade_off(evaluation)
-    if (kept := passed[escaped <= bound.max_escape].max()) >= MOST_GOOD_PARTS:
+    if (kept := passed[escaped <= bound.max_escape].max()) >= LEAST_GOOD_PASS_RATE:
         return (
             f"Set the thresholds on {parts_to_promise(bound.max_escape, 0, 0)} or more defective parts with `blemish "
             f"calibrate`, and test on others. Here, a threshold strict enough would pass {kept:.0%} of the good parts."

@@ -8,7 +8,7 @@ import numpy as np
 from blemish.core.arrays import Floats, Ints, Pixels
 from blemish.core.card import Card
 from blemish.core.measurement import measure, separate
-from blemish.core.polygons import bounds, rasterised, traced
+from blemish.core.polygons import bounds, painted, rasterised, traced
 from blemish.core.threads import map_ahead
 from blemish.data.audit import Suspect
 from blemish.data.class_maps import class_map
@@ -96,8 +96,8 @@ def _add_measurement_errors(scores: Scores, compared: Sequence[_Comparison], gro
 def _compared(card: Card, image: Scored[Segmentation], scored: Sequence[str]) -> _Comparison:
     sample, prediction, _ = image
     found = [defect for defect, _ in prediction.defects if card.classes[defect.index] in scored]
-    shown = Segmentation(prediction.size, None, tuple((defect, "over") for defect in found))
-    counts = pixel_confusion(class_map(sample, card.classes), shown.class_map(), len(card.classes))
+    shown = painted(((1 + defect.index, defect.polygon) for defect in found), prediction.size)
+    counts = pixel_confusion(class_map(sample, card.classes), shown, len(card.classes))
     labelled, errors, matched = labelled_defects(sample, card), [], set[int]()
     for truth, overlaps in zip(labelled, _overlaps(labelled, found), strict=True):
         overlaps *= [defect.index == truth.index for defect in found]

@@ -11,7 +11,7 @@ import numpy as np
 
 from blemish.core.arrays import Floats, Size, Window
 from blemish.core.heat_maps import fading
-from blemish.core.measurement import Dimensions, Region, measure, separate
+from blemish.core.measurement import Dimensions, Region, measure, separate, trimmed
 from blemish.core.polygons import traced
 
 _MOST_ENLARGEMENT = 2.0
@@ -138,8 +138,7 @@ class Maps:
                     placed = Region(region.pixels, whole.x + region.x, whole.y + region.y)
                     yield placed, self._classes_in(placed).mean(1)
         if rest.any():  # kept as one, even if another defect cuts through it
-            x, y, width, height = cv2.boundingRect(rest.view(np.uint8))
-            placed = Region(rest[y : y + height, x : x + width], whole.x + x, whole.y + y)
+            placed = trimmed(rest, whole.x, whole.y)
             yield placed, self._classes_in(placed).mean(1)
 
     def _classes_in(self, region: Region) -> Floats:

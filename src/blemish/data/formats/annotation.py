@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from blemish.core.arrays import Flags, Floats, Size
+from blemish.core.measurement import trimmed
 from blemish.core.polygons import joined, traced
 from blemish.data.dataset import Shape, Split
 from blemish.data.documents import BrokenFileError
@@ -69,12 +69,10 @@ def stroke(
 
 def masked(label: str, pixels: Flags, x: float = 0, y: float = 0) -> Shape:
     """Return the shape of the pixels in a mask, (height, width), whose corner lies at `x` and `y`."""
-    left, top, width, height = cv2.boundingRect(pixels.view(np.uint8))
-    if not width:
+    own, left, top = trimmed(pixels)
+    if not own.size:
         return enclosing(label, [(x, y)])  # loading names it, as a shape without area
-    return polygon(
-        label, (traced(pixels[top : top + height, left : left + width]) + np.array((x + left, y + top))).tolist()
-    )
+    return polygon(label, (traced(own) + np.array((x + left, y + top))).tolist())
 
 
 def with_outline_of(box: Shape, read: Callable[[], Shape]) -> Shape:
