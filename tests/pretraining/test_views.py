@@ -36,12 +36,12 @@ def test_boxes_move_with_their_pixels(batch):
 
 
 def test_the_teachers_features_move_with_their_pixels(batch):
-    shares = functional.avg_pool2d(bright(batch.images[: 2 * COUNT]).float(), CELL)
+    shares = functional.avg_pool2d(bright(batch.images[: 3 * COUNT]).float(), CELL)
     assert torch.stack((shares.flatten(), batch.features.flatten())).corrcoef()[0, 1] > 0.97
 
 
 def test_cells_are_defective_only_where_the_reference_lacks_the_mark(batch):
-    _, views, references = bright(batch.images).chunk(3)
+    *_, views, references = bright(batch.images).chunk(4)
     shares, is_shared = functional.avg_pool2d(views.float(), CELL).flatten(1), references.flatten(1).any(1)
     assert 0 < is_shared.sum() < COUNT and not batch.defective[is_shared].any()
     own = ~is_shared[:, None]

@@ -5,7 +5,7 @@ metal of the demo. Each kind has a painter, which draws a new random defect of t
 multiplies the brightness under it, so the surface's own texture shows through.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, cast
 
 import cv2
@@ -36,7 +36,7 @@ def blurred(values: Floats, spread: float) -> Floats:
     return cast(Floats, cv2.GaussianBlur(values, (0, 0), spread))
 
 
-def _heading(rng: np.random.Generator) -> float:
+def heading(rng: np.random.Generator) -> float:
     """Draw a direction in radians. Machines mark parts along or across the line more often than at a slant."""
     return rng.uniform(0, np.pi) if rng.random() < 0.6 else rng.integers(2) * np.pi / 2 + rng.normal(0, 0.08)
 
@@ -52,7 +52,7 @@ def _stroke(side: int, headings: Floats, thickness: float) -> Floats:
 
 def blob(side: int, roughness: float, softness: float, rng: np.random.Generator) -> Floats:
     """Return the mask of an oval patch with an uneven outline. `softness` is the width of its edge."""
-    angle, steps = _heading(rng), np.linspace(-1, 1, side, dtype=np.float32)
+    angle, steps = heading(rng), np.linspace(-1, 1, side, dtype=np.float32)
     along = steps * np.cos(angle) + steps[:, None] * np.sin(angle)
     across = (steps[:, None] * np.cos(angle) - steps * np.sin(angle)) * between(1, 2.5, rng)
     outline = noise((side, side), (side / 3, side / 3), rng) + 0.4 * noise((side, side), (side / 8, side / 8), rng)
@@ -60,7 +60,7 @@ def blob(side: int, roughness: float, softness: float, rng: np.random.Generator)
     return cast(Floats, (0.5 + depth / max(softness, 2 / side)).clip(0, 1))
 
 
-def _fading(side: int, rng: np.random.Generator) -> Floats:
+def fading(side: int, rng: np.random.Generator) -> Floats:
     """Return factors around 1, which make a defect stronger in some places than in others."""
     grain = between(2, max(3, side / 3), rng)
     return (1 + rng.uniform(0, 0.5) * noise((side, side), (grain, grain), rng)).clip(0.15, 1.6)
@@ -72,38 +72,39 @@ def _lit_from_one_side(height: Floats, rng: np.random.Generator) -> Floats:
     return cast(Floats, slope / max(np.abs(slope).max(), 1e-6))
 
 
-def _sign(bright_share: float, rng: np.random.Generator) -> int:
+def sign(bright_share: float, rng: np.random.Generator) -> int:
+    """Draw 1 for a bright defect, or -1 for a dark one."""
     return 1 if rng.random() < bright_share else -1
 
 
 def _pit(side: int, rng: np.random.Generator) -> Floats:
     body = blob(side, rng.uniform(0, 0.25), rng.uniform(0.1, 0.5), rng)
     rim = _lit_from_one_side(blurred(body, side / 10), rng) * rng.uniform(0, 0.5)
-    return (_sign(0.2, rng) * body + rim) * between(0.35, 1.6, rng)
+    return (sign(0.2, rng) * body + rim) * between(0.35, 1.6, rng)
 
 
 def _crack(side: int, rng: np.random.Generator) -> Floats:
     turns = rng.normal(0, rng.uniform(0.3, 0.8), side // 3 + 4) + rng.normal(0, 0.1, side // 3 + 4).cumsum()
-    line = _stroke(side, _heading(rng) + turns, between(1, 2.8, rng))
-    return -line * _fading(side, rng) * between(0.25, 1.3, rng)
+    line = _stroke(side, heading(rng) + turns, between(1, 2.8, rng))
+    return -line * fading(side, rng) * between(0.25, 1.3, rng)
 
 
 def _scratch(side: int, rng: np.random.Generator) -> Floats:
-    headings = _heading(rng) + np.linspace(-1, 1, 16) * rng.normal(0, 0.2)
+    headings = heading(rng) + np.linspace(-1, 1, 16) * rng.normal(0, 0.2)
     line = _stroke(side, headings, between(1, 2.8, rng))
     for _ in range(rng.choice((0, 0, 0, 1, 3))):
         line = np.maximum(line, rng.uniform(0.4, 1) * np.roll(line, rng.integers(side // 14 + 1, size=2), (0, 1)))
-    return _sign(0.65, rng) * line * _fading(side, rng) * between(0.2, 0.9, rng)
+    return sign(0.65, rng) * line * fading(side, rng) * between(0.2, 0.9, rng)
 
 
 def _stain(side: int, rng: np.random.Generator) -> Floats:
     body = blob(side, rng.uniform(0.1, 0.35), rng.uniform(0.15, 0.6), rng)
-    return _sign(0.25, rng) * body * _fading(side, rng) * between(0.18, 0.8, rng)
+    return sign(0.25, rng) * body * fading(side, rng) * between(0.18, 0.8, rng)
 
 
 def _crease(side: int, rng: np.random.Generator) -> Floats:
     width = between(1.2, max(1.5, side / 22), rng)
-    headings = _heading(rng) + rng.normal(0, 0.08, 12).cumsum()
+    headings = heading(rng) + rng.normal(0, 0.08, 12).cumsum()
     ridge = blurred(_stroke(side, headings, width), width)
     relief = _lit_from_one_side(ridge, rng) + rng.normal(0, 0.4) * ridge / ridge.max()
     return cast(Floats, relief * between(0.2, 0.7, rng))
@@ -111,7 +112,7 @@ def _crease(side: int, rng: np.random.Generator) -> Floats:
 
 def _chip(side: int, rng: np.random.Generator) -> Floats:
     body = blob(side, rng.uniform(0.15, 0.35), 0.03, rng)
-    return body * (_sign(0.25, rng) * between(0.35, 1.8, rng) + rng.uniform(0, 0.25) * noise((side, side), (2, 2), rng))
+    return body * (sign(0.25, rng) * between(0.35, 1.8, rng) + rng.uniform(0, 0.25) * noise((side, side), (2, 2), rng))
 
 
 def _scuff(side: int, rng: np.random.Generator) -> Floats:
@@ -150,16 +151,23 @@ def with_defects(pixels: Pixels, count: int, rng: np.random.Generator) -> tuple[
     return paint(pixels, [Defect(kind, *PAINTERS[kind][1:]) for kind in kinds], rng)
 
 
-def paint(pixels: Pixels, defects: Iterable[Defect], rng: np.random.Generator) -> tuple[Pixels, list[Shape]]:
+def paint(
+    pixels: Pixels,
+    defects: Iterable[Defect],
+    rng: np.random.Generator,
+    painters: Mapping[str, tuple[_Painter, int, int]] = PAINTERS,
+    least_contrast: float = 1.2,
+) -> tuple[Pixels, list[Shape]]:
     """Return a copy of an image, (height, width, 3), with the defects at random places, and a labelled box for each.
 
-    A defect that would overlap another, or would not show against its surroundings, is left out.
+    A defect that would overlap another, or would not show against its surroundings, is left out. To show, it must
+    change the pixels under it by `least_contrast` times their own spread.
     """
     marked, taken, shapes = pixels.copy(), np.zeros(pixels.shape[:2], bool), []
     for name, least, most, contrast in defects:
         side = min(round(between(least, most, rng)), *pixels.shape[:2])
         y, x = (int(rng.integers(extent - side + 1)) for extent in pixels.shape[:2])
-        change, window = PAINTERS[name][0](side, rng), np.s_[y : y + side, x : x + side]
+        change, window = painters[name][0](side, rng), np.s_[y : y + side, x : x + side]
         core = np.abs(change) > 0.3 * np.abs(change).max()
         left, top, width, height = cv2.boundingRect(core.astype(np.uint8))
         box = np.s_[y + top : y + top + height, x + left : x + left + width]
@@ -171,7 +179,7 @@ def paint(pixels: Pixels, defects: Iterable[Defect], rng: np.random.Generator) -
         tint = 1 + rng.normal(0, 0.25, 3) * (name == "stain" and bool(np.ptp(before, axis=2).any()))
         after = ((before + 4) * np.exp(change[..., None] * tint) - 4).clip(0, 255)
         grey = before.mean(2)
-        if np.abs(after.mean(2) - grey)[core].mean() > max(7.0, 1.2 * grey[core].std()):
+        if np.abs(after.mean(2) - grey)[core].mean() > max(7.0, least_contrast * grey[core].std()):
             marked[window], taken[box] = after.round(), True
             shapes.append(Shape(name, x + left, y + top, x + left + width, y + top + height))
     return marked, shapes

@@ -54,6 +54,10 @@ class Network(nn.Module):
         """Return the stages that training may freeze, in order from the input."""
         return []
 
+    def own_rates(self) -> dict[nn.Module, float]:
+        """Return the layers that learn at a rate of their own, such as a large pretrained part."""
+        return {}
+
     def fused(self) -> Self:
         """Return a copy for inference, with every branch and batch norm folded into its convolution."""
         network = copy.deepcopy(self).eval()

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from blemish.core.logs import get_logger
-from blemish.data.synthetic_defects import PAINTERS
 from blemish.models.anomaly import EMBEDDING_SIZE
 from blemish.models.base import Network
 from blemish.models.compact import CompactDetector, patch_features, patch_width
@@ -20,16 +19,13 @@ from blemish.pretraining.views import ViewBatch, Views
 from blemish.training.budget import Deadline, Steps
 from blemish.training.checkpoint import TrainState
 from blemish.training.hardware import Hardware, reusing_memory
-from blemish.training.initialisation import BASE_FILE, load_base
 from blemish.training.losses.aligned import aligned_loss
 from blemish.training.optim import rate_factor
 from blemish.training.plan import Plan
 
 logger = get_logger(__name__)
 
-STRIDES = (8, 16)
-
-_FEATURE_WEIGHT, _BOX_WEIGHT, _RANKING_WEIGHT = 5.0, 0.4, 0.4
+_FEATURE_WEIGHT, _BOX_WEIGHT, _RANKING_WEIGHT = 6.0, 0.8, 0.4
 _OTHER_REFERENCES = 3
 _REPORTS = 20
 _STEPS_PER_EPOCH = 100
@@ -49,23 +45,24 @@ class BaseStudent(Network):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Return, for the images of a `ViewBatch`, the imitated features, the embeddings, and each head's outputs."""
-        detector, count = self.detector, len(images) // 3
+        detector, count = self.detector, len(images) // 4
         trunk = detector.trunk(images)
         merged = detector.merged(trunk, CELL)
         patches = patch_features(trunk, merged)
-        boxed = {8: trunk[8][:count], 16: merged[:count]}
-        boxed[8] = detector.merged(boxed, 8)
-        found = (detector.heads[str(stride)](boxed[stride]) for stride in STRIDES)
-        return self.imitate(patches[: 2 * count]), self.embed(patches[count:]), *found
+        boxed = {CELL: merged[: 2 * count]}
+        for stride in detector.strides[1:]:
+            boxed[stride] = detector.merged(boxed | {stride: trunk[stride][: 2 * count]}, stride)
+        found = (detector.heads[str(stride)](boxed[stride]) for stride in detector.strides)
+        return self.imitate(patches[: 3 * count]), self.embed(patches[2 * count :]), *found
 
     def losses(self, outputs: tuple[Tensor, ...], batch: ViewBatch) -> Tensor:
         """Return the losses for features, boxes and ranking, (3,)."""
         imitated, embedded, *found = (output.float() for output in outputs)
         size, box_losses = (batch.images.shape[3], batch.images.shape[2]), []
-        for stride, raw in zip(STRIDES, found, strict=True):
+        for stride, raw in zip(self.detector.strides, found, strict=True):
             alone = copy.copy(self.detector)  # each head learns every box, since a network may have only one
             alone.strides = (stride,)
-            box_losses.append(aligned_loss(alone, raw, batch.boxes, size))
+            box_losses.append(aligned_loss(alone, raw, batch.boxes, size, last_is_any=True))
         ranking = ranking_loss(functional.normalize(embedded.flatten(2).mT, dim=2), batch)
         return torch.stack((functional.mse_loss(imitated, batch.features), torch.stack(box_losses).mean(), ranking))
 
@@ -86,11 +83,9 @@ def ranking_loss(embedded: Tensor, batch: ViewBatch) -> Tensor:
 
 
 def distil_base(spec: ModelSpec, views: Views, plan: Plan, hardware: Hardware, checkpoint: Path) -> dict[str, Tensor]:
-    """Train a detector for the plan's budget, from the base or random weights, and return the averaged weights."""
+    """Train a detector for the plan's budget, from random weights, and return the averaged weights."""
     torch.manual_seed(plan.seed)
-    student, count = BaseStudent(spec), plan.batch // 3
-    if plan.pretrained:
-        load_base(student.detector, list(PAINTERS), None, BASE_FILE)
+    student, count = BaseStudent(spec), plan.batch // 4
     state = TrainState(student, plan, hardware)
     state.enter_training_mode()
     if checkpoint.is_file():

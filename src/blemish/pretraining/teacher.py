@@ -5,7 +5,7 @@ from typing import Any
 
 import timm
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from blemish.core.logs import progress
@@ -23,15 +23,21 @@ _CPU_BATCH, _GPU_BATCH = 4, 128
 _IMAGES_FOR_COMPONENTS = 256
 
 
+def dinov2(file: Path | None, **settings: Any) -> nn.Module:
+    """Build the teacher with timm's `settings`. `file` holds timm's weights, which are otherwise downloaded."""
+    source = {"file": str(file)} if file else None
+    return timm.create_model(TEACHER, pretrained=True, pretrained_cfg_overlay=source, **settings)
+
+
 @torch.no_grad()
 def teacher_maps(images: Tensor, hardware: Hardware, file: Path | None = None) -> Tensor:
     """Return the features of square images, (N, side, side, 3) uint8, as (N, COMPONENTS, cells, cells).
 
-    A PCA reduces them, to a variance of about 1. `file` holds timm's weights, which are otherwise downloaded.
+    A PCA reduces them, to a variance of about 1.
     """
     cells, kind = images.shape[1] // CELL, torch.bfloat16 if hardware.bfloat16 else torch.float32
-    source, batch = {"file": str(file)} if file else None, _GPU_BATCH if hardware.is_gpu else _CPU_BATCH
-    network: Any = timm.create_model(TEACHER, pretrained=True, pretrained_cfg_overlay=source, img_size=cells * _PATCH)
+    batch = _GPU_BATCH if hardware.is_gpu else _CPU_BATCH
+    network: Any = dinov2(file, img_size=cells * _PATCH)
     network, normalise = network.eval().to(hardware.device, kind), Normalise().to(hardware.device)
 
     def tokens(pixels: Tensor) -> Tensor:

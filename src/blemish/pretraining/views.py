@@ -20,16 +20,16 @@ _OWN_PLACE = 2.5
 
 
 class ViewBatch(NamedTuple):
-    """B views with boxes, then B views with any defects, then for each of those a reference that lacks the defects."""
+    """2 * B views with boxes, then B views with any defects, then for each of those a reference that lacks the defects."""
 
     images: Tensor
-    """All the views, (3 * B, 3, side, side), from 0 to 255."""
+    """All the views, (4 * B, 3, side, side), from 0 to 255."""
     features: Tensor
-    """The teacher's features of all but the references, (2 * B, components, rows, columns)."""
+    """The teacher's features of all but the references, (3 * B, components, rows, columns)."""
     boxes: Tensor
-    """The first B views' corners in pixels and classes, (B, most boxes, 5), padded with -1."""
+    """The first views' corners in pixels and classes, (2 * B, most boxes, 5), padded with -1."""
     defective: Tensor
-    """Which cells of the second B views plainly show a defect, (B, cells)."""
+    """Which cells of the next B views plainly show a defect, (B, cells)."""
     sound: Tensor
     """Which of those cells show no defect, and have their like in the reference, (B, cells)."""
     barred: Tensor
@@ -44,20 +44,23 @@ class Views:
         self._kinds = [kind.nonzero()[:, 0] for kind in (pool.is_boxed, ~pool.is_boxed)]
 
     def batch(self, count: int) -> ViewBatch:
-        """Return a batch with `count` views of each of the three kinds."""
-        pool, side = self._pool, self._side
-        boxed, paired = (kind[torch.randint(len(kind), (count,), device=self._device)] for kind in self._kinds)
+        """Return a batch of 4 * `count` views."""
+        pool, side, first, total = self._pool, self._side, 2 * count, 3 * count
+        boxed, paired = (
+            kind[torch.randint(len(kind), (wanted,), device=self._device)]
+            for kind, wanted in zip(self._kinds, (first, count), strict=True)
+        )
         chosen = torch.cat((boxed, paired))
-        extent = self._uniform(-0.35, 0.3, 2 * count, 1) + self._uniform(-0.07, 0.07, 2 * count, 2)
+        extent = self._uniform(-0.35, 0.3, total, 1) + self._uniform(-0.07, 0.07, total, 2)
         extent = (extent.exp() * side / SIDE).clamp(max=1)
-        quarters = _rotation(torch.randint(4, (2 * count,), device=self._device) * math.pi / 2)
-        linear = (extent * self._uniform(-1, 1, 2 * count, 2).sign())[..., None] * quarters
-        offset = self._uniform(-1, 1, 2 * count, 2, 1) * (1 - extent[..., None])
+        quarters = _rotation(torch.randint(4, (total,), device=self._device) * math.pi / 2)
+        linear = (extent * self._uniform(-1, 1, total, 2).sign())[..., None] * quarters
+        offset = self._uniform(-1, 1, total, 2, 1) * (1 - extent[..., None])
         own = torch.cat((linear, offset), 2)
 
         turn = _rotation(self._uniform(-_MOST_TURN, _MOST_TURN, count)) * self._uniform(0.94, 1.06, count, 1, 2)
         shift = self._uniform(-0.15, 0.15, count, 2, 1)
-        moved = torch.cat((linear[count:] @ turn, linear[count:] @ shift + offset[count:]), 2)
+        moved = torch.cat((linear[first:] @ turn, linear[first:] @ shift + offset[first:]), 2)
         wobble = self._noise(count, 2, side // 24, side).permute(0, 2, 3, 1) * self._uniform(
             0, 3 / SIDE, count, 1, 1, 1
         )
@@ -69,7 +72,7 @@ class Views:
             _sampled(torch.cat((pool.marked.index_select(0, chosen), references)), places), count
         )
 
-        change = _sampled(pool.change[paired] * ~is_shared, _places(own[count:], side // CHANGE_STRIDE))
+        change = _sampled(pool.change[paired] * ~is_shared, _places(own[first:], side // CHANGE_STRIDE))
         fine = CELL // CHANGE_STRIDE
         defective = (functional.max_pool2d(change, fine) > 8) & (functional.avg_pool2d(change, fine) > 2)
         near = functional.max_pool2d(change, fine + 6, fine, 3) > 2
@@ -80,7 +83,7 @@ class Views:
         return ViewBatch(
             images,
             _sampled(self._maps.index_select(0, chosen).permute(0, 2, 3, 1), _places(own, side // CELL)),
-            self._boxes_in_view(pool.boxes[boxed], linear[:count], offset[:count]),
+            self._boxes_in_view(pool.boxes[boxed], linear[:first], offset[:first]),
             defective.flatten(1),
             ~near.flatten(1) & (is_texture | (in_reference.abs().amax(2) < 1 - CELL / side)),
             is_texture[..., None] & is_own_place,
@@ -99,15 +102,15 @@ class Views:
         """Change the views' colour, light, grain and noise. A view and its reference get about the same."""
 
         def paired(values: Tensor) -> Tensor:
-            return torch.cat((values, values[count:]))
+            return torch.cat((values, values[-count:]))
 
-        shape = (2 * count, 1, 1, 1)
+        shape = (3 * count, 1, 1, 1)
         saturation = paired(self._uniform(0.5, 1.3, *shape) * self._chance(0.65, *shape))
-        tint = 1 + saturation * paired(self._uniform(-0.1, 0.1, 2 * count, 3, 1, 1))
-        exposure = paired(self._uniform(-0.7, 0.25, *shape)) + self._uniform(-0.15, 0.15, 3 * count, 1, 1, 1)
+        tint = 1 + saturation * paired(self._uniform(-0.1, 0.1, 3 * count, 3, 1, 1))
+        exposure = paired(self._uniform(-0.7, 0.25, *shape)) + self._uniform(-0.15, 0.15, 4 * count, 1, 1, 1)
         haze, grain, sensor = (paired(self._uniform(0, 1, *shape) ** 3) for _ in range(3))
         coarse = self._side // 3
-        light = exposure + 0.05 * self._noise(3 * count, 1, 3, coarse)
+        light = exposure + 0.05 * self._noise(4 * count, 1, 3, coarse)
         light = functional.interpolate(
             (light + 0.06 * grain * torch.randn_like(light)).exp(), self._side, mode="bilinear"
         )

@@ -116,7 +116,13 @@ def _piece(
     sides, extent = np.array(source[0].shape[1::-1], float), np.subtract(window[2:], window[:2])
     linear, scales = _random_linear(settings, rng)
     slack = np.abs(sides * scales - extent) / 2 + _SHIFT * extent * (settings.zoom > 0)
-    return Piece(source, window, linear, extent / 2 + rng.uniform(-1, 1, 2) * slack - linear @ sides / 2)
+    shift = rng.uniform(-1, 1, 2) * slack
+    if len(boxes := source[1]) and rng.random() < settings.focus:
+        box = boxes[rng.integers(len(boxes))]
+        room = np.abs(extent - (box[2:4] - box[:2]) * scales) / 2
+        centring = linear @ (sides - box[:2] - box[2:4]) / 2
+        shift = rng.uniform((centring - room).clip(-slack, slack), (centring + room).clip(-slack, slack))
+    return Piece(source, window, linear, extent / 2 + shift - linear @ sides / 2)
 
 
 def _random_linear(settings: Augmentation, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -105,7 +105,7 @@ class TrainState:
             sections.setdefault(section, {})[name] = tensor
         self.network.load_state_dict(sections["network"])
         self.averaged.load_state_dict(sections["averaged"])
-        self.best_weights = sections["best"]
+        self.best_weights = sections.get("best", {})
         for number, optimiser in enumerate(self.optimisers):
             parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
             for index, parameter in enumerate(parameters):

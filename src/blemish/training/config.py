@@ -42,6 +42,8 @@ class SharedAugmentation(_Settings, kw_only=True, frozen=True):
     hue: _Fraction = 0.0
     mosaic: _Fraction = 0.5
     """The share of detection images pieced together from four."""
+    focus: _Fraction = 0.8
+    """The share of detection images, and of a mosaic's pieces, that are placed so as to show one of their defects."""
     mixup: _Fraction = 0.0
     """The share of detection images with a second one laid over them, which helps only in very long runs."""
     quarter_turns: dict[str, str] | None = None

@@ -19,10 +19,10 @@ _CACHE_BYTES = 2 * 2**30
 class ImageDataset:
     """A data set at the input size. As many images as fit the cache are decoded once; the rest stream from disk."""
 
-    def __init__(self, dataset: Dataset, size: Size) -> None:
+    def __init__(self, dataset: Dataset, size: Size, cache_bytes: int = _CACHE_BYTES) -> None:
         self.dataset, self.size = dataset, size
         self._cache: dict[int, Pixels] = {}
-        self._room = _CACHE_BYTES // ((3 + dataset.has_outlines) * size[0] * size[1])
+        self._room = cache_bytes // ((3 + dataset.has_outlines) * size[0] * size[1])
         self._class_map = lru_cache(self._room)(lambda index: class_map(dataset.samples[index], dataset.classes, size))
         self._windows_of: dict[str, list[int]] = defaultdict(list)
         for index, sample in enumerate(dataset.samples):

@@ -10,7 +10,7 @@ from blemish.core.errors import BlemishError
 from blemish.data.classes import named
 from blemish.data.synthetic_defects import PAINTERS
 from blemish.inference.model_file import SHIPPED_WEIGHTS, WEIGHTS_FILE
-from blemish.models.base import Network
+from blemish.models.base import Detector, Network
 from blemish.models.darknet import load_darknet
 from blemish.models.yolov4 import ANCHORS_PER_CELL, YOLOv4
 from blemish.training.stored_model import StoredModel, load_run
@@ -18,6 +18,8 @@ from blemish.training.weights import RunMetadata, Weights, is_model_file, load_w
 
 BASE_FILE = SHIPPED_WEIGHTS / "base.safetensors"
 ANOMALY_BASE_FILE = SHIPPED_WEIGHTS / "anomaly-base.safetensors"
+ANY_DEFECT = "any defect"
+"""The last of the base weights' classes, which takes in all the others."""
 
 _LEAST_SHARE_TAKEN = 0.25
 
@@ -47,8 +49,9 @@ def load_base(network: Network, classes: Sequence[str], good: str | None, file: 
     """
     base = load_weights(file)
     with torch.no_grad():
-        for layer in network.class_layers if good else ():
-            rows = [base.metadata.card.classes.index(name) for name in PAINTERS]
+        known = base.metadata.card.classes
+        for layer in network.class_layers if good or isinstance(network, Detector) else ():
+            rows = [known.index(name) for name in ([ANY_DEFECT] if ANY_DEFECT in known else PAINTERS)]
             for name, tensor in network.get_submodule(layer).named_parameters():
                 if (source := base.tensors.get(f"{layer}.{name}")) is not None:
                     tensor.copy_(source[rows].float().mean(0))

@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from blemish.models.base import Network
 from blemish.models.cbam import CBAM
 from blemish.training.plan import Plan
 
@@ -74,11 +75,12 @@ def muon_flops(network: nn.Module) -> int:
     return _NEWTON_SCHULZ_STEPS * sum(4 * short**2 * long + 2 * short**3 for short, long in shapes)
 
 
-def make_optimisers(network: nn.Module, plan: Plan, bfloat16: bool) -> list[torch.optim.Optimizer]:
+def make_optimisers(network: Network, plan: Plan, bfloat16: bool) -> list[torch.optim.Optimizer]:
     """Return the plan's optimisers. Muon takes only convolution kernels, so it comes with AdamW for the rest."""
     rate, decay = plan.learning_rate, plan.weight_decay
     optimisers: list[torch.optim.Optimizer] = []
-    rest = list(network.parameters())
+    own = {parameter for module in network.own_rates() for parameter in module.parameters()}
+    rest = [parameter for parameter in network.parameters() if parameter not in own]
     if plan.optimiser == "adam":
         optimisers.append(torch.optim.Adam(rest, rate, weight_decay=decay, fused=True))
         rest = []
@@ -96,6 +98,7 @@ def make_optimisers(network: nn.Module, plan: Plan, bfloat16: bool) -> list[torc
             {"params": [p for p in rest if p.ndim > 1 and p not in gates]},
             {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
             {"params": list(gates), "lr": min(rate, _FASTEST_GATE_RATE)},
+            *({"params": list(module.parameters()), "lr": rate} for module, rate in network.own_rates().items()),
         ]
         optimisers.append(torch.optim.AdamW(groups, rate, (0.9, 0.99), weight_decay=decay, fused=True))
     return optimisers

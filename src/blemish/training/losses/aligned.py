@@ -14,13 +14,18 @@ _SCORE_POWER, _IOU_POWER = 0.5, 4.0
 _BOX_WEIGHT = 2.0
 
 
-def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: Size) -> Tensor:
-    """Return the compact detector's loss, from raw outputs, (B, cells, 4 + classes), and targets, (B, M, 5)."""
+def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: Size, last_is_any: bool = False) -> Tensor:
+    """Return the compact detector's loss, from raw outputs, (B, cells, 4 + classes), and targets, (B, M, 5).
+
+    With `last_is_any`, every box also counts for the last class.
+    """
     boxes, logits = network.boxes(raw, size), raw[..., 4:]
     cells = cell_centres(size, network.strides, device=raw.device)
     owner, share, quality = assign(boxes.detach(), logits.detach().sigmoid(), cells, targets)
     matched = targets.gather(1, owner[..., None].expand(-1, -1, 5))
     wanted = torch.zeros_like(logits).scatter_(2, matched[..., 4:].long().clamp(min=0), (share * quality)[..., None])
+    if last_is_any:
+        wanted[..., -1] = share * quality
     class_loss = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / wanted.sum().clamp(
         min=4
     )
