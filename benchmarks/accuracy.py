@@ -29,12 +29,6 @@ def show(run: Path) -> None:
     print(f"  {run.name}: {said(own.metrics)}, {own.model.card.precision}; {effort}")
 
 
-def pavement(data: Path, _work: Path) -> None:
-    for classes in (PAPER_CLASSES, None):
-        metrics = blemish.evaluate("pavement", data / "pavement", classes=classes).to_dict()
-        print(f"  {said(metrics)}", {name: round(row["ap50"], 3) for name, row in metrics["per_class"].items()})
-
-
 def steel(data: Path, work: Path) -> None:
     """One image is half a point, so one run says little."""
     show(trained(data / "steel-strip", work / "steel", "--minutes", 1))
@@ -110,4 +104,4 @@ def ablations(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, pavement, steel, aluminium, race, int8, ablations)
+    run_parts(__doc__, steel, aluminium, race, int8, ablations)

@@ -34,7 +34,7 @@ def test_two_commands_rebuild_the_weights_from_training_splits_alone(tmp_path, m
     base(tmp_path / "photos", tmp_path / "steel", tmp_path / "work", out, config, pictures=20)
     assert list(load_weights(out / "base.safetensors").metadata.images.values()) == ["train"] * 10
     drone, forward = road_set(tmp_path / "drone", 20), road_set(tmp_path / "forward", 5)
-    road(drone, forward, tmp_path / "sound", tmp_path / "work", out, config)
+    road(drone, forward, tmp_path / "sound", tmp_path / "steel", tmp_path / "work", out, config)
     assert blemish.load(out / "pavement").card.classes == ROAD_CLASSES
     seen = load_weights(out / "pavement/weights.safetensors").metadata.images
     assert seen[content_digest((tmp_path / "sound/test/2.jpg").read_bytes())] == "test"

@@ -17,6 +17,7 @@ _LARGEST_SIDE = 640
 _SMALLEST_SIDE = 64
 _VISIBLE_PIXELS = 8.0
 _VANISHING_PIXELS, _COMFORTABLE_PIXELS = 6.5, 16.0
+_SPECK_PIXELS, _SPECK_SHARE = 12.0, 0.15
 _WORTH_TILING = 1.5
 _FEWEST_BOXES_TO_JUDGE = 5
 _MEASURABLE_PIXELS = 3.0
@@ -94,8 +95,9 @@ def shrinking_for_outlines(dataset: Dataset, usual: int) -> float:
 
 def head_strides(dataset: Dataset, size: Size) -> tuple[int, ...]:
     """Return the strides of a detector's heads. A finer head is added only where boxes are too small for 16."""
-    smallest = smallest_defect(dataset, size)
-    return (16,) if smallest >= 24 else (8, 16) if smallest >= 5 else (4, 16)
+    smallest, areas = smallest_defect(dataset, size), box_sides(dataset, size).prod(1)
+    has_specks = (areas < _SPECK_PIXELS**2).sum() > _SPECK_SHARE * len(areas)  # a class may mix specks and streaks
+    return (16,) if smallest >= 24 and not has_specks else (8, 16) if smallest >= 5 else (4, 16)
 
 
 def stepped(side: float) -> int:

@@ -25,6 +25,7 @@ from blemish.training.planner import recorded_plan
 from blemish.training.weights import RunMetadata, load_weights, read_state, write_tensors
 
 _STEPS = Path(__file__).with_name("steps.toml")
+_Steel = Annotated[Path, typer.Argument(help="X-SDD, split into train, val and test.")]
 _Work = Annotated[Path, typer.Option(help="Checkpoints go here, and a stopped rebuild goes on from them.")]
 _Out = Annotated[Path, typer.Option(help="By default the package's own weights are replaced.")]
 _Config = Annotated[Path | None, typer.Option(help="Settings to lay over those in steps.toml, in the same tables.")]
@@ -40,7 +41,7 @@ def _settings(step: str, config: Path | None) -> dict[str, Any]:
 @app.command()
 def base(
     photos: Annotated[Path, typer.Argument(help="Folders of .webp photographs. Those of materials are textures-*.")],
-    steel: Annotated[Path, typer.Argument(help="X-SDD, split into train, val and test.")],
+    steel: _Steel,
     work: _Work,
     out: _Out = SHIPPED_WEIGHTS,
     config: _Config = None,
@@ -79,6 +80,7 @@ def road(
     pavement: Annotated[Path, typer.Argument(help="RDD2022's China_Drone set, split into train, val and test.")],
     motorbike: Annotated[Path, typer.Argument(help="Its China_MotorBike set, split likewise.")],
     sound: Annotated[Path, typer.Argument(help="JPEG files of sound road, split likewise.")],
+    steel: _Steel,
     work: _Work,
     out: _Out = SHIPPED_WEIGHTS,
     config: _Config = None,
@@ -93,11 +95,11 @@ def road(
         weights = train_roads(data, plan, teacher_plan, out / BASE_FILE.name, teacher, work)
         write_tensors(file, weights.tensors, weights.metadata)
     if export:
-        from blemish.training.export import export_with_data
+        from blemish.pretraining.road_export import road_file
 
-        content, _ = export_with_data(load_weights(file), data, plan, "auto")
+        strips = [sample.path for sample in load_dataset(steel).subset("train").samples]
+        write_file(out / "pavement" / MODEL_FILE, road_file(load_weights(file), data, plan, strips))
         write_file(out / "pavement" / WEIGHTS_FILE, file.read_bytes())
-        write_file(out / "pavement" / MODEL_FILE, content)
 
 
 if __name__ == "__main__":

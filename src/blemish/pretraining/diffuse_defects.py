@@ -25,7 +25,7 @@ def _rim(side: int) -> Floats:
 
 
 def _crazing(side: int, rng: np.random.Generator) -> Floats:
-    """Cracks along the borders of random cells, bent and partly closed."""
+    """Paint cracks along the borders of random cells, bent and partly closed."""
     cell = between(8, max(9, side / 4), rng)
     seeds = (rng.random((side, side)) > cell**-2).astype(np.uint8)
     cells = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1].astype(np.float32)
@@ -39,21 +39,21 @@ def _crazing(side: int, rng: np.random.Generator) -> Floats:
 
 
 def _pitting(side: int, rng: np.random.Generator) -> Floats:
-    """A cluster of specks, which may be drawn out in one direction."""
+    """Paint a cluster of specks, which may be drawn out in one direction."""
     grain = between(1.5, 7, rng) * rng.permutation((1, between(1, 3, rng)))
     specks = (2 * (noise((side, side), (grain[0], grain[1]), rng) - rng.uniform(0.6, 1.5))).clip(0, 1)
     return cast(Floats, sign(0.2, rng) * specks * _area(side, rng) * between(0.15, 0.9, rng))
 
 
 def _mottle(side: int, rng: np.random.Generator) -> Floats:
-    """An area of another roughness, and a slightly other tone."""
+    """Paint an area that differs in roughness, and a little in tone."""
     grain = between(1.5, 14, rng) * rng.permutation((1, between(1, 5, rng)))
     texture = noise((side, side), (grain[0], grain[1]), rng) * rng.uniform(0.2, 1) + rng.normal(0, 0.9)
     return cast(Floats, np.tanh(texture) * _area(side, rng) * between(0.1, 0.6, rng))
 
 
 def _streak(side: int, rng: np.random.Generator) -> Floats:
-    """A soft, straight band, such as a roller or a dragged particle leaves."""
+    """Paint a soft, straight band, such as a roller or a dragged particle leaves."""
     width, steps = between(1.5, side / 7, rng), np.arange(side, dtype=np.float32) - side / 2
     band = np.exp(-((steps[:, None] / width) ** 2)) * (1 + 0.4 * noise((side, side), (side / 3, 3), rng))
     turn = cv2.getRotationMatrix2D((side / 2, side / 2), np.degrees(heading(rng)), 1)
@@ -62,7 +62,7 @@ def _streak(side: int, rng: np.random.Generator) -> Floats:
 
 
 def _fissure(side: int, rng: np.random.Generator) -> Floats:
-    """A long, ragged crack with short branches."""
+    """Paint a long, ragged crack with short branches."""
     mask, course = np.zeros((side, side), np.uint8), heading(rng)
     start, length = side / 2 - 0.42 * side * np.array((np.cos(course), np.sin(course))), side // 2
     for number in range(rng.integers(1, 5)):

@@ -16,7 +16,7 @@ from blemish.training import planner
 from blemish.training.config import Config
 from blemish.training.dataset import ImageDataset
 from blemish.training.hardware import choose_hardware
-from blemish.training.initialisation import load_base
+from blemish.training.initialisation import earlier_run, load_base, load_start
 from blemish.training.pipeline import split_and_plan
 from blemish.training.plan import Plan
 from blemish.training.preparation import TrainingData, screened
@@ -37,24 +37,33 @@ def plan_roads(config: Config, labelled: list[Path], sound: Path) -> tuple[Plan,
 def train_roads(
     data: TrainingData, plan: Plan, teacher_plan: Plan, base: Path, dinov2: Path | None, work: Path
 ) -> Weights:
-    """Train the teacher and then the road model, both from the `base` weights. Checkpoints go into `work`."""
+    """Train the teacher, unless it has no minutes, and then the road model. Checkpoints go into `work`.
+
+    Both start from the plan's `start`, or else from the `base` weights.
+    """
     roads = data.dataset
     spec, card = planner.spec_of(plan, roads.classes), planner.card_of(plan, data.task, roads.subset("train"))
     training = ImageDataset(with_distractors(roads.subset("train")), plan.size, _CACHE_BYTES)
     validation = ImageDataset(roads.subset("val"), plan.size)
 
-    def from_base() -> CompactDetector:
+    def initial() -> CompactDetector:
         torch.manual_seed(plan.seed)
         load_base(detector := build(spec), roads.classes, None, base)
+        if plan.start:
+            load_start(detector, roads.classes, Path(plan.start), earlier_run(plan.start))
         return cast(CompactDetector, detector)
 
     def trained(name: str, student: Student, objective: DetectObjective) -> Student:
         return train_stage(student, objective, training, validation, work / f"{name}.safetensors")
 
-    teacher: Student = RoadTeacher(from_base(), plan.size[0], dinov2)
-    teacher = trained("teacher", teacher, DetectObjective(teacher.detector, plan.size, teacher_plan))
-    student = Taught(from_base(), teacher)
-    detector = trained("road", student, Distillation(student.detector, plan.size, plan, len(roads.classes))).detector
+    student = Student(initial())
+    objective = DetectObjective(student.detector, plan.size, plan)
+    if teacher_plan.minutes:
+        teacher: Student = RoadTeacher(initial(), plan.size[0], dinov2)
+        teacher = trained("teacher", teacher, DetectObjective(teacher.detector, plan.size, teacher_plan))
+        student = Taught(student.detector, teacher)
+        objective = Distillation(student.detector, plan.size, plan, len(roads.classes))
+    detector = trained("road", student, objective).detector
     images = {sample.digest: sample.split or "train" for sample in roads.samples}
     metadata = RunMetadata(spec=spec, card=card, images=images, hardware=str(choose_hardware(plan.device)))
     return Weights({name: tensor.cpu() for name, tensor in detector.state_dict().items()}, metadata)

@@ -97,7 +97,7 @@ def _joint(size: Size, level: float, rng: np.random.Generator) -> tuple[Floats, 
 
 
 def _cover(size: Size, level: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """A round manhole cover with a rim and a raised pattern, seen from above or at a slant."""
+    """Draw a round manhole cover with a rim and a raised pattern, seen from above or at a slant."""
     radius, (x, y), slant = between(14, 70, rng), rng.random(2) * size, rng.uniform(1, 2.5)
     across, down = (np.arange(size[0]) - x) / radius, (np.arange(size[1])[:, None] - y) / radius * slant
     distance, ribs = np.hypot(across, down), rng.uniform(10, 30)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import cast
 
 from msgspec.structs import replace
-from torch import nn
+from torch import Tensor, nn
 
 from blemish.core.logs import get_logger
 from blemish.models.base import Network
@@ -31,6 +31,9 @@ class Student(Network):
     def __init__(self, detector: CompactDetector) -> None:
         super().__init__()
         self.detector = detector
+
+    def forward(self, images: Tensor) -> Tensor:
+        return cast(Tensor, self.detector(images))
 
     def early_stages(self) -> list[nn.Module]:
         return self.detector.early_stages()

@@ -20,7 +20,7 @@ _OWN_PLACE = 2.5
 
 
 class ViewBatch(NamedTuple):
-    """2 * B views with boxes, then B views with any defects, then for each of those a reference that lacks the defects."""
+    """2 * B views with boxes, then B views with any defects, then for each of those a reference without them."""
 
     images: Tensor
     """All the views, (4 * B, 3, side, side), from 0 to 255."""

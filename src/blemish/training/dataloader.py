@@ -19,6 +19,8 @@ from blemish.training.plan import Plan
 from blemish.training.tasks.base import TrainingTask
 
 _MOST_REPEATS = 4.0
+_MOST_EMPTY = 0.4
+"""Images without shapes are drawn at most this often for each one with shapes, which mostly shows sound surface too."""
 
 
 class Batch(NamedTuple):
@@ -53,6 +55,9 @@ def balancing_weights(dataset: Dataset, balance: bool) -> Floats:
     largest = max(counts.values(), default=1)
     odds = np.array([max((largest / counts[label] for label in labels), default=1) for labels in present])
     odds = np.sqrt(odds).clip(max=_MOST_REPEATS) if balance else np.ones(len(odds))
+    is_empty = np.array([not labels for labels in present])
+    if balance and is_empty.any() and not is_empty.all():
+        odds[is_empty] *= min(1, _MOST_EMPTY * odds[~is_empty].sum() / odds[is_empty].sum())
     weights: Floats = odds / odds.mean()
     return weights
 

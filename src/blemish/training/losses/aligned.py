@@ -14,7 +14,9 @@ _SCORE_POWER, _IOU_POWER = 0.5, 4.0
 _BOX_WEIGHT = 2.0
 
 
-def aligned_loss(network: CompactDetector, raw: Tensor, targets: Tensor, size: Size, last_is_any: bool = False) -> Tensor:
+def aligned_loss(
+    network: CompactDetector, raw: Tensor, targets: Tensor, size: Size, last_is_any: bool = False
+) -> Tensor:
     """Return the compact detector's loss, from raw outputs, (B, cells, 4 + classes), and targets, (B, M, 5).
 
     With `last_is_any`, every box also counts for the last class.

@@ -31,6 +31,8 @@ from blemish.training.plan import Plan
 from blemish.training.tasks.base import Objective
 from blemish.training.tasks.shapes import ShapeTraining
 
+_PIXELS_FOR_SMALL_BATCHES = 400**2
+
 
 @dataclass(frozen=True)
 class DetectObjective:
@@ -95,7 +97,8 @@ class DetectTraining(ShapeTraining):
         return options
 
     def cpu_batch(self, training: Dataset, size: Size) -> int:
-        return 8
+        """Large images come in smaller batches, since a few minutes would otherwise hold too few steps."""
+        return 8 if math.prod(size) < _PIXELS_FOR_SMALL_BATCHES else 4
 
     def augment(self, sample: Sample, images: Iterator[Labelled], plan: Plan, rng: np.random.Generator) -> Labelled:
         return augment_boxes(images, plan.size, plan.augmentation, rng)
