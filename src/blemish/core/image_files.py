@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 import cv2
@@ -49,7 +49,9 @@ def read_header(data: bytes) -> Header:
         image = open_image(data)
         pages = page_numbers(image)
         image.seek(pages[0])
-        return replace(header_of(image), pages=len(pages))
+        orientation = orientation_of(image)
+        is_turned = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's size upright
+        return Header(image.size[::-1] if is_turned else image.size, orientation, is_deep(image), len(pages))
 
 
 def has_image_header(path: str) -> bool:
@@ -107,16 +109,19 @@ def open_image(data: bytes) -> Image.Image:
     return image
 
 
-def header_of(image: Image.Image) -> Header:
-    """Describe the current page of an open image."""
+def orientation_of(image: Image.Image) -> int:
+    """Return the EXIF orientation code, 1 to 8, of an open image's current page."""
     # The base method reads what the header holds; PNG's own would decode the whole image to look further.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    orientation = orientation if orientation in range(1, 9) else 1
-    turned = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's size upright
-    tiles = getattr(image, "tile", ())
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Say whether an open image's current page has more than 8 bits a channel."""
+    tiles = getattr(image, "tile", ())[:1]  # a TIFF may have thousands, all of one depth
     deep = image.mode.startswith("I") or any(";16" in str(tile.args) for tile in tiles)
     deep = deep or any(tile.codec_name == "ppm" and tile.args[-1] > 255 for tile in tiles)
-    return Header(image.size[::-1] if turned else image.size, orientation, deep and image.format != "BMP")
+    return deep and image.format != "BMP"
 
 
 def page_numbers(image: Image.Image) -> list[int]:

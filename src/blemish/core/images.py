@@ -56,7 +56,8 @@ class Picture:
 def as_source(image: object, bgr: bool) -> ImageSource:
     """Return the image as the decoder takes it. With `bgr`, an array's colours are in OpenCV's order."""
     if isinstance(image, np.ndarray):
-        return image[..., 2::-1] if bgr and image.ndim == 3 and image.shape[2] in (3, 4) else image
+        is_colour = image.size and image.shape[2:] in ((3,), (4,)) and image.dtype in (np.uint8, np.uint16)
+        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if bgr and is_colour else image
     if isinstance(image, bytearray | memoryview):
         return bytes(image)
     if isinstance(image, str | os.PathLike | bytes | Image.Image | UnreadableImageError):
@@ -142,7 +143,7 @@ def _eight_bit(values: NDArray[Any], bit_depth: int | None) -> Pixels:
     """Scale integer values of `bit_depth` bits to 8 bits. Refuse those whose scale is not known."""
     if values.dtype == np.uint8:
         return values
-    if values.dtype.kind not in "ui" or values.min() < 0:
+    if values.dtype.kind != "u" and (values.dtype.kind != "i" or values.min() < 0):
         raise UnreadableImageError("floating-point and signed pixels have no known scale; save as 8 or 16 bits")
     brightest = int(values.max())
     if bit_depth is None and brightest < 2**14:
@@ -152,4 +153,4 @@ def _eight_bit(values: NDArray[Any], bit_depth: int | None) -> Pixels:
     white = 2 ** (bit_depth or 16) - 1
     if brightest > white:
         raise UnreadableImageError(f"the value {brightest} does not fit {bit_depth or 16} bits; give --bit-depth")
-    return cast(Pixels, cv2.convertScaleAbs(values.astype(np.uint16), alpha=255 / white))
+    return cast(Pixels, cv2.convertScaleAbs(values.astype(np.uint16, copy=False), alpha=255 / white))

@@ -8,7 +8,9 @@ import simplejpeg
 from blemish.core.arrays import Pixels, Size
 from blemish.core.errors import UnreadableImageError
 
-_START, _METADATA = b"\xff\xd8\xff", b"\xff\xe1"
+_START, _PIXELS = b"\xff\xd8\xff", b"\xff\xda"
+_OTHER_SEGMENTS = {bytes((0xFF, code)) for code in (0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD, 0xE0, *range(0xE2, 0xF0), 0xFE)}
+"""The markers of frame headers, tables, comments, and applications' segments other than that of EXIF and XMP."""
 _REDUCTIONS = (8, 4, 2)
 """The factors that save time. At other scales, decoding is slower than at full size."""
 _LOST_DATA = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
@@ -27,8 +29,11 @@ def stored_size(data: bytes) -> tuple[Size, bool] | None:
 
 
 def has_metadata(data: bytes) -> bool:
-    """Say whether a JPEG may hold EXIF or XMP data. They share a marker, which compressed pixels never contain."""
-    return _METADATA in data
+    """Say whether a JPEG may hold EXIF or XMP data, which share a marker. Only the segments before its pixels count."""
+    at = 2
+    while (marker := data[at : at + 2]) in _OTHER_SEGMENTS:
+        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return marker != _PIXELS
 
 
 def decode(data: bytes, size: Size, spare: float, grey: bool) -> Pixels | None:

@@ -13,7 +13,7 @@ from blemish.core.arrays import Floats, Pixels, Size, Window
 from blemish.core.boxes import enclosing, intersection
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import ImageSource, Picture, cut_out, read_pages, resize
-from blemish.inference.engine import Engine
+from blemish.inference.engine import BATCH, Engine, run_each
 from blemish.inference.ood import Measures, OodDetector
 from blemish.inference.tiling import Tiler
 from blemish.inference.verdicts import Finding, worst_page
@@ -120,7 +120,7 @@ class Predictor:
 
     def _run(self, views: Sequence[Pixels], one_core: bool) -> list[_Outputs]:
         """Run the network on each view, and measure them all for the out-of-distribution check."""
-        raw = [self.engine.run(view, one_core) for view in views]
+        raw = run_each(self.engine, views, one_core)
         if self._ood is None or not views:
             return [_Outputs(each[:-1], None) for each in raw]
         measures = self._ood.measure(views, [each[-1] for each in raw])
@@ -148,16 +148,17 @@ class Predictor:
             outputs = outputs or self._run([pixels], one_core)[0]
             return [self._view(pixels, (0, 0, *scaled), region, outputs, page.size, min_score)]
 
-        def tile(window: Window, min_score: float) -> _View:
-            (outputs,) = self._run([cut_out(pixels, window)], one_core)
-            return self._view(pixels, window, region, outputs, self.card.input_size, min_score)
+        def tiles(windows: Sequence[Window], min_score: float) -> Iterator[_View]:
+            for some in (windows[start : start + BATCH] for start in range(0, len(windows), BATCH)):
+                cut = [np.ascontiguousarray(cut_out(pixels, window)) for window in some]
+                for window, outputs in zip(some, self._run(cut, one_core), strict=True):
+                    yield self._view(pixels, window, region, outputs, self.card.input_size, min_score)
 
         views = []
-        for window in self.tiler.windows(scaled):
-            view = tile(window, min_score)
-            if view.ood_reason and region and (moved := _moved_into(window, region, scaled)) != window:
+        for view in tiles(self.tiler.windows(scaled), min_score):
+            if view.ood_reason and region and (moved := _moved_into(view.window, region, scaled)) != view.window:
                 # What put the tile out of distribution may lie outside the region, so look again from further inside.
-                view = tile(moved, 1)._replace(prediction=view.prediction, window=window)
+                view = next(tiles([moved], 1))._replace(prediction=view.prediction, window=view.window)
             views.append(view)
         return views
 
