@@ -116,10 +116,11 @@ def fill(folder: Path, sources: Iterable[Path], count: int) -> Path:
     return folder
 
 
-def run_parts(description: str, *parts: Callable[..., None], sets: Sequence[str] = ()) -> None:
+def run_parts(description: str, *parts: Callable[..., None], sets: Sequence[str] = (), headings: bool = True) -> None:
     """Each part takes the folder of data sets and the work folder, where finished runs and exports are reused.
 
-    With `sets`, the user may choose among them, and each part also takes the chosen names.
+    With `sets`, the user may choose among them, and each part also takes the chosen names. Without `headings`, the
+    parts' rows follow one another as one table.
     """
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=description)
@@ -131,8 +132,10 @@ def run_parts(description: str, *parts: Callable[..., None], sets: Sequence[str]
     parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
+    print(machine(), flush=True)
     for name in arguments.only:
-        print(f"\n{name} ({machine()})", flush=True)
+        if headings:
+            print(f"\n{name}", flush=True)
         by_name[name](arguments.data.resolve(), arguments.work.resolve(), *([arguments.sets] if sets else []))
 
 

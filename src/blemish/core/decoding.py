@@ -111,9 +111,12 @@ def _from_array(array: NDArray[Any]) -> NDArray[Any]:
         raise UnreadableImageError(f"an array must be uint8 or uint16, not {array.dtype}")
     if array.ndim == 2:
         return array
+    if array.shape[2] == 1:
+        return array[..., 0]
+    # NumPy would copy a view of some channels, or of reversed ones, a value at a time.
     if array.shape[2] == 4:
         return cv2.cvtColor(array, cv2.COLOR_RGBA2RGB)
-    return array[..., 0] if array.shape[2] == 1 else array
+    return cv2.cvtColor(array[..., ::-1], cv2.COLOR_BGR2RGB) if array.strides[2] < 0 else array
 
 
 def _upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:

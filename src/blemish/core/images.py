@@ -56,8 +56,7 @@ class Picture:
 def as_source(image: object, bgr: bool) -> ImageSource:
     """Return the image as the decoder takes it. With `bgr`, an array's colours are in OpenCV's order."""
     if isinstance(image, np.ndarray):
-        is_colour = image.size and image.shape[2:] in ((3,), (4,)) and image.dtype in (np.uint8, np.uint16)
-        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if bgr and is_colour else image
+        return image[..., 2::-1] if bgr and image.ndim == 3 and image.shape[2] in (3, 4) else image
     if isinstance(image, bytearray | memoryview):
         return bytes(image)
     if isinstance(image, str | os.PathLike | bytes | Image.Image | UnreadableImageError):

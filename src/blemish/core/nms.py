@@ -22,6 +22,8 @@ def nms(corners: Floats, scores: Floats, size: Size, min_score: float, iou: floa
         return Boxes(np.empty((0, 4)), classes, np.empty(0))
     found = Boxes(corners[cells].clip(0, 1) * np.array(size * 2, float), classes, scores[cells, classes].astype(float))
     sides = found.corners[:, 2:] - found.corners[:, :2]
+    if len(found) == 1 and sides.min() > 0:  # as on most good parts, where only the strongest box is asked for
+        return found
     order = np.argsort(-found.scores, kind="stable")
     order = order[(sides[order] > 0).all(1)][:_MOST_CANDIDATES]
     found, rectangles = found[order], np.hstack((found.corners[order, :2], sides[order]))

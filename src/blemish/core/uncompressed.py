@@ -33,10 +33,11 @@ def stored_values(image: Image.Image, data: bytes) -> NDArray[Any] | None:
     kind, channels, conversion = _LAYOUTS[layout]
     value_bytes = np.dtype(kind).itemsize
     stride, row = stride or width * channels * value_bytes, 0
-    for strip in strips:
-        if strip[1:] != ((0, row, width, strip.extents[3]), start + row * stride, arguments):
+    for _, extents, offset, own_arguments in strips:
+        left, top, right, bottom = extents or (0, 0, width, height)
+        if (left, top, right, offset, own_arguments) != (0, row, width, start + row * stride, arguments):
             return None
-        row = strip.extents[3]
+        row = bottom
     if row != height or start + height * stride > len(data):
         return None
     values = np.ndarray((height, width, channels), kind, data, start, (stride, channels * value_bytes, value_bytes))

@@ -20,7 +20,7 @@ from blemish.data.dataset import Sample
 from blemish.inference import model_file
 from blemish.inference.engine import Engine, NotAModelError, OpenVinoEngine
 from blemish.inference.predictor import Predictor
-from blemish.inference.sources import as_sequence, each_source, name_of
+from blemish.inference.sources import are_at_hand, as_sequence, each_source, name_of
 from blemish.inference.tiling import Tiler
 from blemish.inference.verdicts import Finding, judge, unreadable
 from blemish.tasks import task_for
@@ -173,16 +173,15 @@ class Model:
         """
         checked_score(min_score)
         given = as_sequence(images)
-        # A camera's frames must not wait for later ones, and large arrays must not pile up.
-        are_files = isinstance(given, Sequence) and all(map(name_of, given))
+        at_hand = are_at_hand(given)  # a camera's frames must not wait for later ones
         if isinstance(given, Sequence) or self.card.rules.part_pattern is None:
             root = self._root(given)
         else:
             rest = iter(given)
             first = list(islice(rest, 1))
             root, given = self._root(first), chain(first, rest)
-        named = ((name_of(source), source) for source in each_source(given, bgr))
-        return map_in_runs(lambda run: self.inspect_run(run, min_score, root), named, are_files)
+        named = ((name_of(source), source) for source in each_source(given, bgr, at_hand))
+        return map_in_runs(lambda run: self.inspect_run(run, min_score, root), named, at_hand)
 
     def predict_part(self, shots: Iterable[ImageSource], *, bgr: bool = False) -> Part:
         """Inspect several images of one part, and give the part the worst of their verdicts.

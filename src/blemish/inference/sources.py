@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -73,18 +73,24 @@ def as_sequence(images: object) -> Iterable[object]:
     return images if isinstance(images, Iterable) else [as_source(images, False)]
 
 
-def each_source(images: Iterable[object], bgr: bool) -> Iterator[ImageSource]:
+def are_at_hand(images: Iterable[object]) -> bool:
+    """Say whether all the images exist already, so that gathering them takes neither waiting nor copying."""
+    is_finite = isinstance(images, Sequence | np.ndarray)
+    return is_finite and all(isinstance(image, str | os.PathLike | bytes | np.ndarray) for image in images)
+
+
+def each_source(images: Iterable[object], bgr: bool, at_hand: bool) -> Iterator[ImageSource]:
     """Yield each image, and those under each folder. An item that is no image becomes an error, and the rest go on."""
     for image in images:
+        # A camera loop refills one buffer while its last frame still waits in the queue.
+        if not at_hand and isinstance(image, np.ndarray | Image.Image) and not getattr(image, "is_animated", False):
+            with suppress(OSError):  # a truncated image fails again in its turn, and gets its row
+                image = image.copy()
         try:
             source = as_source(image, bgr)
         except BlemishError as error:
             source = UnreadableImageError(str(error))
         if isinstance(source, str | os.PathLike):
             yield from find_images([source])
-            continue
-        # A camera loop refills one buffer while its last frame still waits in the queue.
-        if isinstance(source, np.ndarray | Image.Image) and not getattr(source, "is_animated", False):
-            with suppress(OSError):  # a truncated image fails again in its turn, and gets its row
-                source = source.copy()
-        yield source
+        else:
+            yield source

@@ -110,7 +110,9 @@ class Maps:
         )
 
     def _on_map(self, window: Window | None) -> Window:
-        corners, last = np.reshape(window or (0, 0, *self.size), (2, 2)) / self._to_image, self._square.shape[::-1]
+        if window is None:
+            return 0, 0, self._square.shape[1], self._square.shape[0]
+        corners, last = np.reshape(window, (2, 2)) / self._to_image, self._square.shape[::-1]
         (x0, y0), (x1, y1) = np.minimum(corners[0].astype(int), np.subtract(last, 1)), np.ceil(corners[1]).astype(int)
         return int(x0), int(y0), int(x1), int(y1)
 
