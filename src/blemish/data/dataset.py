@@ -17,7 +17,6 @@ from blemish.core.arrays import Floats, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.image_files import read_bytes
 from blemish.core.results import TaskName
-from blemish.data.documents import read_json
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -243,6 +242,8 @@ def content_digest(content: bytes) -> str:
 def image_content(path: Path) -> bytes:
     """Read the bytes of an image file, or of the image that is embedded in a LabelMe file."""
     if path.suffix.lower() == ".json":
+        from blemish.data.documents import read_json  # here, since its parsers would slow every start by a sixth
+
         return base64.b64decode(read_json(path, _Embedded).image_data)
     return read_bytes(path)
 

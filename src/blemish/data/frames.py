@@ -5,7 +5,7 @@ texture or a defect, which is stronger than the noise that single pixels show, o
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, cast
 
 import cv2
@@ -28,6 +28,8 @@ _NOISE_SLACK = 1.8
 _LARGEST_GAIN = 2.0
 _SPOT_DEVIATIONS, _REGION_EXCESS = 5.0, 3.0
 _LEAST_SHARED_STRUCTURE = 0.35
+_LEAST_ROUGHLY_SHARED = 0.28
+"""The same, at the best shift by whole pixels, which can cost a tenth. It spares most look-alikes the slow fitting."""
 _LANCZOS_LOBES = 4
 _CACHED_FRAMES = 512
 
@@ -52,7 +54,7 @@ class Frames:
         self.thumbnails, self.sizes = thumbnails, sizes
         self._measure_noise = measure_noise
         self._noise: dict[int, float] = {}
-        self._smoothed = lru_cache(_CACHED_FRAMES)(lambda image, turn: _smoothed(oriented(thumbnails[image], turn)))
+        self._smoothed = lru_cache(_CACHED_FRAMES)(lambda image, turn: _Smoothed(oriented(thumbnails[image], turn)))
 
     def offset(self, first: int, second: int, orientation: int = 0) -> Offset | None:
         """Return the shift from image `first`, in `orientation`, to image `second`, or None if their scenes differ."""
@@ -110,10 +112,16 @@ def correlation(first: Floats, second: Floats) -> float:
     return float(np.vdot(first, second)) / max(float(np.linalg.norm(first) * np.linalg.norm(second)), 1e-9)
 
 
-class _Smoothed(NamedTuple):
-    grey: Floats
-    detail: Floats
-    """The local strength of what the smoothing took away."""
+class _Smoothed:
+    def __init__(self, thumbnail: Pixels) -> None:
+        self._values = thumbnail.astype(np.float32)
+        self.grey = blurred(self._values, _SMOOTHING)
+        self.structure = _structure(self.grey)
+
+    @cached_property
+    def detail(self) -> Floats:
+        """The local strength of what the smoothing took away."""
+        return np.sqrt(blurred((self._values - self.grey) ** 2, 1.2))
 
 
 class _Registration(NamedTuple):
@@ -139,19 +147,25 @@ class _Registration(NamedTuple):
         return bool((np.abs(blurred(self.residual, 2.5)) <= _SPOT_DEVIATIONS * (0.3 * allowed + 0.1)).all())
 
 
-def _smoothed(thumbnail: Pixels) -> _Smoothed:
-    values = thumbnail.astype(np.float32)
-    grey = blurred(values, _SMOOTHING)
-    return _Smoothed(grey, np.sqrt(blurred((values - grey) ** 2, 1.2)))
+def _structure(grey: Floats) -> Floats:
+    """Take away the lighting. Alone, as on a blank sheet, it says nothing of which part it is."""
+    return grey - blurred(grey, 3)
+
+
+def _best_match(first: Floats, second: Floats) -> tuple[float, Floats]:
+    """Return the highest correlation at any shift by whole pixels, and that shift, (2,)."""
+    middle = first[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+    _, score, _, place = cv2.minMaxLoc(cv2.matchTemplate(second, middle, cv2.TM_CCOEFF_NORMED))
+    return score, np.array(place, float) - _MARGIN
 
 
 def _register(first: _Smoothed, second: _Smoothed) -> _Registration | None:
     """Fit a shift and a tone curve by Gauss-Newton steps. Return None if the frames share no structure to fit."""
-    middle = first.grey[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
-    _, score, _, place = cv2.minMaxLoc(cv2.matchTemplate(second.grey, middle, cv2.TM_CCOEFF_NORMED))
+    if _best_match(first.structure, second.structure)[0] < _LEAST_ROUGHLY_SHARED:
+        return None
+    score, shift = _best_match(first.grey, second.grey)
     if score < _LEAST_SHARED_STRUCTURE:
         return None
-    shift = np.array(place, float) - _MARGIN
     # What enters or leaves the frame is not compared.
     edge = 1 + int(np.abs(shift).max()) + 2 * bool(shift.any())
     inner = np.s_[edge:-edge, edge:-edge]
@@ -172,8 +186,7 @@ def _register(first: _Smoothed, second: _Smoothed) -> _Registration | None:
     gain = float(solution[3:] @ (terms[3:] @ tone) / max(64 * tone @ tone, 1e-9))
     if not 1 / _LARGEST_GAIN < gain < _LARGEST_GAIN:
         return None
-    # Even lighting alone, as on a blank sheet, says nothing of which part it is.
-    structure = [(values - blurred(values, 3))[inner] for values in (first.grey, moved)]
+    structure = first.structure[inner], _structure(moved)[inner]
     if correlation(*structure) < _LEAST_SHARED_STRUCTURE:
         return None
     residual = (moved[inner] - (solution @ terms).reshape(structure[0].shape)).astype(np.float32)

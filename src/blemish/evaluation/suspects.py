@@ -3,8 +3,8 @@
 from blemish.calibration.parts import under_rules
 from blemish.calibration.selection import in_model_classes
 from blemish.core.threads import map_ahead
-from blemish.data.audit import Suspect
 from blemish.data.dataset import Dataset, Sample
+from blemish.data.suspects import Suspect
 from blemish.inference.model import Model
 
 _LEAST_SCORE = 0.03

@@ -13,9 +13,9 @@ from blemish.core.card import NEUTRAL_CALIBRATION, Card, Rules
 from blemish.core.errors import BlemishError
 from blemish.core.heat_maps import HeatMap
 from blemish.core.results import Detection, Result
-from blemish.data.audit import Suspect
 from blemish.data.classes import ANOMALY
 from blemish.data.dataset import Sample
+from blemish.data.suspects import Suspect
 from blemish.metrics.roc import auroc
 from blemish.tasks.base import Minimiser, Mistake, Scored, Scores, Task
 from blemish.tasks.class_scoring import CLASS_FIGURES, score_classes

@@ -14,8 +14,8 @@ from blemish.core.card import Calibration, Card, Rules
 from blemish.core.errors import BlemishError
 from blemish.core.heat_maps import HeatMap
 from blemish.core.results import Result
-from blemish.data.audit import Suspect
 from blemish.data.dataset import Sample
+from blemish.data.suspects import Suspect
 from blemish.metrics.intervals import Interval
 
 Prediction = TypeVar("Prediction")

@@ -6,8 +6,8 @@ import numpy as np
 
 from blemish.core.boxes import Boxes, pairwise_iou
 from blemish.core.card import Card
-from blemish.data.audit import Suspect
 from blemish.data.dataset import Sample
+from blemish.data.suspects import Suspect
 from blemish.metrics import detection
 from blemish.metrics.intervals import bootstrap
 from blemish.tasks.base import Mistake, Scored, Scores, group_numbers

@@ -9,9 +9,9 @@ from blemish.core.arrays import Floats, Ints, Size, Window
 from blemish.core.card import NEUTRAL_CALIBRATION, Calibration, Card, Rules
 from blemish.core.errors import BlemishError
 from blemish.core.results import Result
-from blemish.data.audit import Suspect
 from blemish.data.classes import ANOMALY
 from blemish.data.dataset import Sample
+from blemish.data.suspects import Suspect
 from blemish.tasks.base import Minimiser, Mistake, Scored, Scores, Task
 from blemish.tasks.class_scoring import CLASS_FIGURES, score_classes
 

@@ -13,8 +13,8 @@ from blemish.core.card import NEUTRAL_CALIBRATION, Calibration, Card
 from blemish.core.nms import LOWEST_SCORE, nms
 from blemish.core.results import Detection, Result
 from blemish.core.tile_merging import MERGED_FROM, View, merge_views
-from blemish.data.audit import Suspect
 from blemish.data.dataset import Sample
+from blemish.data.suspects import Suspect
 from blemish.metrics.detection import best_f1_score, coco_figures, rank_coco
 from blemish.tasks.base import Minimiser, Outline, Scored, Scores, Task
 from blemish.tasks.box_rules import apply_rules

@@ -10,9 +10,9 @@ from blemish.core.card import Card
 from blemish.core.measurement import measure, separate
 from blemish.core.polygons import bounds, painted, rasterised, traced
 from blemish.core.threads import map_ahead
-from blemish.data.audit import Suspect
 from blemish.data.class_maps import class_map
 from blemish.data.dataset import Sample
+from blemish.data.suspects import Suspect
 from blemish.metrics.intervals import bootstrap
 from blemish.metrics.segmentation import figures_by_class, pixel_confusion, pixel_figures
 from blemish.tasks.base import Mistake, Scored, Scores, group_numbers

@@ -11,9 +11,9 @@ from blemish.core.card import NEUTRAL_CALIBRATION, Card, Rules
 from blemish.core.errors import BlemishError
 from blemish.core.polygons import simplified
 from blemish.core.results import Allowance, Detection, Result
-from blemish.data.audit import Suspect
 from blemish.data.class_maps import class_map
 from blemish.data.dataset import Sample
+from blemish.data.suspects import Suspect
 from blemish.metrics.segmentation import pixel_confusion, pixel_figures
 from blemish.tasks.allowances import allowance, exceeds, pixel_limits, plausible, width_error, with_chains_in_doubt
 from blemish.tasks.base import Minimiser, Outline, Scored, Scores, Task
