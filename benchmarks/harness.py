@@ -97,6 +97,21 @@ def row(*cells: object) -> None:
     print("|", " | ".join(texts), "|", flush=True)
 
 
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def images_a_second(job: Callable[[list], Iterable[object]], sources: Sequence[object]) -> float:
+    """Time ever longer jobs, which also warm up, until one takes most of a second. `job` yields one item for each source."""
+    count = 2
+    while True:
+        started = time.perf_counter()
+        done = sum(1 for _ in job(list(islice(cycle(sources), count))))
+        if (seconds := time.perf_counter() - started) >= 0.6:
+            return done / seconds
+        count = 2 * round(count * min(8, 0.8 / seconds) / 2 + 0.5)
+
+
 def speed_row(name: str, run: Path, peer: Sequence[object], files: Path) -> None:
     """Print our rate, the peer's, that of decoding alone, and the lead."""
     commands = ([sys.executable, "-c", _OUR_RATE, run], peer)

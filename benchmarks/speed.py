@@ -3,11 +3,13 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import BLEMISH, fill, measure, run_parts, trained, ultralytics
+from harness import BLEMISH, figure, fill, images_a_second, measure, run_parts, trained, ultralytics
 from pieced import large_frames
+from width import decoded
 
 import blemish
 from blemish.inference.tiling import OVERLAP
@@ -59,15 +61,18 @@ def on_every_core(command: list[object], work: Path) -> float:
 
 
 def row(name: str, ours: float, theirs: float, lower_wins: bool = False) -> None:
-    print(f"| {name} | {ours:.4g} | {theirs:.4g} | {theirs / ours if lower_wins else ours / theirs:.1f}x |", flush=True)
+    lead = theirs / ours if lower_wins else ours / theirs
+    print(f"| {name} | {figure(ours)} | {figure(theirs)} | {lead:.1f}x |", flush=True)
 
 
-def compare(model: object, data: Path, work: Path, count: int) -> None:
+def compare(model: object, data: Path, work: Path, warm_up: int, timed: int, whole_process: int) -> None:
+    """The last three are numbers of files. The warm-up is long enough for each side to compile all that it uses."""
     card, sources = blemish.load(model).card, sorted(data.rglob("*.jpg"))
     size, peer = card.input_size[0], [*ultralytics(), "predict"]
-    one, warm, few, many, flood = (fill(work / f"{data.name}-{n}", sources, n) for n in (1, 32, 240, count, 10_000))
+    counts = (1, 16, timed // 4, warm_up, timed, whole_process)
+    one, first, few, warm, many, flood = (fill(work / f"{data.name}-{n}", sources, n) for n in counts)
     batches = peer_exports(card.task, size, len(card.classes), data, work)
-    rates = {name: rate(*peer, name, size, batch, few, warm, work=work) for name, batch in batches.items()}
+    rates = {name: rate(*peer, name, size, batch, few, first, work=work) for name, batch in batches.items()}
     print(*(f"  {name}: {value:.0f}" for name, value in rates.items()), sep="\n")
     best = max(rates, key=rates.__getitem__)
     single = max((name for name in rates if batches[name] == 1), key=rates.__getitem__)
@@ -82,21 +87,24 @@ def compare(model: object, data: Path, work: Path, count: int) -> None:
         for _ in range(ROUNDS)
     ]
     ours, other, *starts = (median(column) for column in zip(*rounds, strict=True))
-    print(f"\n| {card.network} ({card.precision}) at {size} px | Blemish | {best} | lead |")
+    print(f"\n| `{card.network}` ({card.precision}) at {size} px | Blemish | {best} | Lead |\n|---|---:|---:|---:|")
     row("Python, images a second", ours, other)
-    row("The same, one peer process on each core", ours, on_every_core([*peer, single, size, 1, many, warm], work))
-    row("Start to first result, seconds", *starts, lower_wins=True)
+    row("The same, one peer process on each core", ours, on_every_core([*theirs, few, first], work))
     whole = measure(*BLEMISH, "predict", model, flood), measure(*theirs, flood, cwd=work)
-    row("Whole process on 10,000 files, images a second", *(10_000 / run.seconds for run in whole))
+    row(f"Whole process on {whole_process:,} files, images a second", *(whole_process / run.seconds for run in whole))
     row("Its peak memory, MB", *(run.megabytes for run in whole), lower_wins=True)
+    row("Start to first result, seconds", *starts, lower_wins=True)
+    limit = images_a_second(partial(decoded, size=card.input_size), sources)
+    print(f"| Decoding alone, images a second | {figure(limit)} | | |")
 
 
 def detection(data: Path, work: Path) -> None:
-    compare("pavement", data / "pavement", work, 1200)
+    compare("pavement", data / "pavement", work, 32, 640, 2000)
 
 
 def classification(data: Path, work: Path) -> None:
-    compare(trained(data / "steel-strip", work / "steel", "--minutes", 1), data / "steel-strip", work, 4000)
+    run = trained(data / "steel-strip", work / "steel", "--minutes", 1)
+    compare(run, data / "steel-strip", work, 2000, 6000, 10_000)
 
 
 def large(data: Path, work: Path) -> None:

@@ -4,8 +4,7 @@ The images are generated, so the folder of data sets is not read. Models and fil
 """
 
 import http.client
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache, partial
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from harness import BLEMISH, fill, measure, row, run_parts, trained
+from harness import BLEMISH, figure, fill, images_a_second, measure, row, run_parts, trained
 from line import server
 
 import blemish
@@ -25,7 +24,6 @@ from blemish.data.synthetic import surface_with_defects, write_class_folders, wr
 from blemish.data.synthetic_scratches import write_scratches
 
 SMALL, LARGE = (128, 128), (5472, 3648)
-SECONDS = 1.0
 FLOOD, FOLDER = 10_000, 50_000
 CLIENTS, BATCH = 4, 16
 TASKS = {
@@ -78,17 +76,6 @@ def files(work: Path, size: tuple[int, int], suffix: str) -> list[Path]:
     return sorted(made(work / f"width-{size[0]}-{suffix[1:]}", write).iterdir())
 
 
-def rate(job: Callable[[list], Iterable[object]], sources: Sequence[object]) -> float:
-    """Images a second, from the first of ever longer jobs that takes `SECONDS`."""
-    count = 2
-    while True:
-        started = time.perf_counter()
-        done = sum(1 for _ in job(list(islice(cycle(sources), count))))
-        if (seconds := time.perf_counter() - started) >= SECONDS:
-            return done / seconds
-        count = 2 * round(count * min(8, 1.5 * SECONDS / seconds) / 2 + 0.5)
-
-
 def decoded(sources: list, size: tuple[int, int] | None = SMALL) -> Iterable[object]:
     """Read each file, decode it and shrink it, on all cores."""
     return map_in_runs(lambda run: [read_image(source, size, 16).size for source in run], sources)
@@ -122,9 +109,6 @@ def posted(port: int, batch: int, contents: list[bytes]) -> list[bytes]:
 
 
 def show(name: str, limit: float | None, rates: Iterable[float | None]) -> None:
-    def figure(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
     cells = (each and figure(each) + (f" ({limit / each:.1f}x)" if limit else "") for each in rates)
     row(name, limit and figure(limit), *cells)
 
@@ -139,11 +123,15 @@ def small(_data: Path, work: Path) -> None:
     limits = {}
     for name, suffix in FORMATS.items():
         sources = files(work, SMALL, suffix)
-        limits[name] = rate(decoded, sources)
-        show(f"Python, 128 px {name}", limits[name], [rate(partial(predicted, model), sources) for model in models])
-    show("Python, 128 px arrays", None, [rate(partial(predicted, model), parts(SMALL)) for model in models])
-    alone = rate(partial(map, read_image), jpegs)
-    show("Python, one JPEG at a time", alone, [rate(partial(map, model.predict), jpegs) for model in models])
+        limits[name] = images_a_second(decoded, sources)
+        show(
+            f"Python, 128 px {name}",
+            limits[name],
+            [images_a_second(partial(predicted, model), sources) for model in models],
+        )
+    show("Python, 128 px arrays", None, [images_a_second(partial(predicted, model), parts(SMALL)) for model in models])
+    alone = images_a_second(partial(map, read_image), jpegs)
+    show("Python, one JPEG at a time", alone, [images_a_second(partial(map, model.predict), jpegs) for model in models])
     flood, contents = fill(work / "width-flood", jpegs, FLOOD), [path.read_bytes() for path in jpegs]
     seconds = [measure(*BLEMISH, "predict", run, flood).seconds for run in runs(work)]
     show(f"Command, {FLOOD:,} JPEGs", limits["JPEG"], [FLOOD / each for each in seconds])
@@ -152,7 +140,7 @@ def small(_data: Path, work: Path) -> None:
     served = []
     for run in runs(work):
         with server(run, work / "width-log") as (port, _):
-            served.append([rate(partial(posted, port, batch), contents) for batch in (BATCH, 1)])
+            served.append([images_a_second(partial(posted, port, batch), contents) for batch in (BATCH, 1)])
     batches, singles = zip(*served, strict=True)
     show("HTTP, one JPEG in each request", limits["JPEG"], singles)
     show(f"HTTP, {BATCH} in each", limits["JPEG"], batches)
@@ -160,18 +148,20 @@ def small(_data: Path, work: Path) -> None:
 
 def large(_data: Path, work: Path) -> None:
     models = [blemish.load(run, bit_depth=16, tile=0) for run in runs(work)]
+    for model in models:
+        list(model.predict_many(parts(SMALL)))
     for name, suffix in (*FORMATS.items(), ("arrays", None)):
         sources = files(work, LARGE, suffix) if suffix else parts(LARGE)
-        rates = [rate(partial(predicted, model), sources) for model in models]
-        show(f"Python, 20 MP {name}, shrunk whole", rate(decoded, sources), rates)
+        rates = [images_a_second(partial(predicted, model), sources) for model in models]
+        show(f"Python, 20 MP {name}, shrunk whole", images_a_second(decoded, sources), rates)
     jpegs, models = files(work, LARGE, ".jpg"), [model.changed(tile=SMALL[0]) for model in models]
-    rates = [rate(partial(predicted, model), jpegs) for model in models]
-    show("Python, 20 MP JPEG, in 1,944 tiles", rate(partial(decoded, size=None), jpegs), rates)
+    rates = [images_a_second(partial(predicted, model), jpegs) for model in models]
+    show("Python, 20 MP JPEG, in 1,944 tiles", images_a_second(partial(decoded, size=None), jpegs), rates)
 
 
 def folders(_data: Path, work: Path) -> None:
     folder = made(work / f"width-{FOLDER}", lambda folder: write_class_folders(folder, FOLDER // 5, SMALL, 2))
-    limit = rate(decoded, sorted(folder.rglob("*.jpg")))
+    limit = images_a_second(decoded, sorted(folder.rglob("*.jpg")))
     for command, *arguments in (("audit", folder), ("evaluate", runs(work)[0], folder)):
         seconds = measure(*BLEMISH, command, *arguments).seconds
         show(f"`{command}`, {FOLDER:,} JPEGs", limit, [FOLDER / seconds, None, None, None])

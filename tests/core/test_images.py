@@ -9,7 +9,9 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 from blemish import BlemishError
 from blemish.core import images
 from blemish.core.errors import UnreadableImageError
+from blemish.core.image_files import open_image
 from blemish.core.images import MAX_PAGES, read_header, read_image, read_pages, resize
+from blemish.core.uncompressed import stored_values
 
 PIXELS = (surface(size=(96, 64), defects=2) * (1.0, 0.8, 0.5)).astype(np.uint8)
 
@@ -176,3 +178,46 @@ def test_pages_of_sixteen_bit_colour_previews_and_the_limit():
     assert read_header(out.getvalue()).pages == 1
     with pytest.raises(BlemishError, match="limit"):
         read_header(saved([pages[0][:1, :1]] * (MAX_PAGES + 1), "TIFF"))
+
+
+@pytest.mark.parametrize(
+    ("mode", "file_format", "options"),
+    [
+        *((mode, "BMP", {}) for mode in ("L", "RGB", "RGBA")),
+        *((mode, "PPM", {}) for mode in ("L", "RGB")),
+        *((mode, "TIFF", {"tiffinfo": {278: rows}}) for mode in ("L", "RGB", "I;16", "I;16B") for rows in (5, 99)),
+    ],
+)
+def test_uncompressed_files_are_read_in_place_as_pillow_reads_them(mode, file_format, options):
+    odd = PIXELS[:13, :7]  # a BMP pads such rows
+    deep = (odd[..., 0] * np.uint16(251)).astype(">u2" if mode == "I;16B" else "<u2")
+    data = encoded(
+        Image.fromarray(deep) if "16" in mode else Image.fromarray(odd).convert(mode), file_format, **options
+    )
+    expected = open_image(data).convert("RGB") if mode == "RGBA" else open_image(data)
+    assert np.array_equal(stored_values(open_image(data), data), np.asarray(expected))
+    with pytest.raises(UnreadableImageError):
+        read_image(data[:-5], bit_depth=16)
+
+
+def test_a_tiff_whose_strips_are_out_of_order_is_read_by_their_offsets():
+    grey = PIXELS[:8, :, 0]
+    data = encoded(Image.fromarray(grey), "TIFF", tiffinfo={278: 4})
+    offsets = np.array(open_image(data).tag_v2[ExifTags.Base.StripOffsets], "<u4")
+    swapped = data.replace(offsets.tobytes(), offsets[::-1].tobytes())
+    assert np.array_equal(read_image(swapped, grey=True).pixels, np.roll(grey, 4, 0))
+
+
+@pytest.mark.parametrize("before", [b"\xff\xfe\x00\x04\xff\xda", b"\xff"], ids=["comment", "padding"])
+def test_a_jpegs_orientation_is_found_behind_whatever_comes_first(before):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    data = encoded(Image.fromarray(PIXELS), "JPEG", exif=exif).replace(b"\xff\xe1", before + b"\xff\xe1", 1)
+    assert read_image(data).size == (64, 96)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("bgr", [False, True])
+def test_an_arrays_colours_come_out_as_rgb(channels, bgr):
+    array = np.dstack((PIXELS[..., ::-1] if bgr else PIXELS, PIXELS[..., 0]))[..., :channels].copy()
+    assert np.array_equal(read_image(images.as_source(array, bgr)).pixels, PIXELS)

@@ -8,6 +8,7 @@ good shot fails. The rate among single shots can then only be lower.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from blemish.core.card import Card, Evidence, Rules
 from blemish.core.results import Verdict, worst
@@ -18,6 +19,8 @@ from blemish.inference.parts import part_of
 from blemish.inference.verdicts import Finding, judge
 from blemish.tasks import task_for
 from blemish.tasks.box_rules import counted
+
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,21 @@ def shots_of_parts(dataset: Dataset, pattern: str | None, data_classes: Iterable
     return list(shots.values())
 
 
+def by_part(
+    card: Card, shots: Iterable[tuple[Sample, Outcome]], data_classes: Sequence[str]
+) -> list[list[tuple[Sample, Outcome]]]:
+    """Gather the shots of each part. An image that the part pattern does not name is a part of its own."""
+    parts: dict[str, list[tuple[Sample, Outcome]]] = defaultdict(list)
+    for sample, outcome in shots:
+        parts[part_name(card, sample.name, data_classes) or sample.name].append((sample, outcome))
+    return list(parts.values())
+
+
 def judged_parts(
     card: Card, samples: Sequence[Sample], findings: Sequence[Finding], data_classes: Sequence[str] = ()
 ) -> list[JudgedPart]:
     """Judge each part by the worst of its shots. A defect of a class that the model lacks makes it defective too."""
     task = task_for(card)
-    shots: dict[str, list[tuple[Sample, Finding]]] = defaultdict(list)
-    for sample, finding in zip(samples, findings, strict=True):
-        shots[part_name(card, sample.name, data_classes) or sample.name].append((sample, finding))
     return [
         JudgedPart(
             is_defective=any(sample.has_dropped_shapes or task.is_defective(sample) for sample, _ in seen),
@@ -76,7 +86,7 @@ def judged_parts(
             is_in_distribution=not any(finding.ood_reason for _, finding in seen),
             group=seen[0][0].group or seen[0][0].name,
         )
-        for seen in shots.values()
+        for seen in by_part(card, zip(samples, findings, strict=True), data_classes)
     ]
 
 

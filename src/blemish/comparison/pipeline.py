@@ -8,7 +8,7 @@ from blemish.comparison.answer import switch_answer
 from blemish.comparison.page import check_comparison_folder, write_comparison
 from blemish.comparison.rates import differences, outcomes
 from blemish.comparison.result import CHANGE_KINDS, Change, Comparison, Contender
-from blemish.comparison.seen import in_groups, seen_by_either
+from blemish.comparison.seen import in_groups, known_to_either, seen_by_either
 from blemish.comparison.sources import is_defective, read_source
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.files import check_outside
@@ -36,7 +36,7 @@ def run_comparison(
         raise BlemishError(f"No image in {data} can be read. The first is {dataset.problems[-1]}")
     seen, notes = seen_by_either(dataset, models)
     everything = (*dataset.samples, *source.without_picture)
-    known = {digest: use for model in models for digest, use in model.known_images.items() if use != "test"}
+    known = known_to_either(models)
     seen |= {sample.group: known[sample.digest] for sample in source.without_picture if sample.digest in known}
     if not (samples := [sample for sample in everything if seen.get(sample.group) != "train"]):
         raise BlemishError(

@@ -1,10 +1,9 @@
 """Both models' rates on the same independent parts, and their differences."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from blemish.calibration.parts import part_name
+from blemish.calibration.parts import by_part
 from blemish.calibration.selection import name_in_model
 from blemish.comparison.result import Difference
 from blemish.core.results import Result, Verdict, worst
@@ -33,13 +32,13 @@ def outcomes(
     """Return one model's outcomes for each rate. `truth` says by name which images are defective, where it is known."""
 
     def parts(chosen: Sequence[tuple[Sample, Result]]) -> list[_Part]:
-        shots: dict[str, list[_Part]] = defaultdict(list)
-        for sample, result in chosen:
-            shot = _Part(sample.group or sample.name, result.verdict, bool(truth[sample.name]))
-            shots[part_name(model.card, sample.name, data_classes) or sample.name].append(shot)
         return [
-            _Part(own[0].group, worst(*(shot.verdict for shot in own)), any(shot.is_defective for shot in own))
-            for own in shots.values()
+            _Part(
+                shots[0][0].group or shots[0][0].name,
+                worst(*(result.verdict for _, result in shots)),
+                any(truth[sample.name] for sample, _ in shots),
+            )
+            for shots in by_part(model.card, chosen, data_classes)
         ]
 
     labelled = parts([image for image in images if truth[image[0].name] is not None])

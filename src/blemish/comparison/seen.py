@@ -17,6 +17,7 @@ from blemish.data.screening import screen
 from blemish.inference.model import Model
 
 _RUN_CONFIG = "config.toml"
+_USES: tuple[Split, ...] = ("val", "train")
 
 
 def in_groups(dataset: Dataset, parts: Sequence[Sequence[str]], models: Sequence[Model]) -> Dataset:
@@ -33,14 +34,18 @@ def in_groups(dataset: Dataset, parts: Sequence[Sequence[str]], models: Sequence
     return grouped(screening.dataset, sets)
 
 
+def known_to_either(models: Sequence[Model]) -> dict[str, Split]:
+    """Return the use of each image's digest: `train` if any model trained on it, or else `val`."""
+    return {digest: use for use in _USES for m in models for digest, own in m.known_images.items() if own == use}
+
+
 def seen_by_either(dataset: Dataset, models: Sequence[Model]) -> tuple[dict[str, Split], list[str]]:
     """Return the groups that a model trained on (`train`) or that set its thresholds (`val`), and notes for the user.
 
     A model file knows its images only by their hashes. Altered copies are found where the original is among these
     images too, or where the model's run still finds its data.
     """
-    uses: tuple[Split, ...] = ("val", "train")
-    known = {digest: use for use in uses for m in models for digest, own in m.known_images.items() if own == use}
+    known = known_to_either(models)
     absent = known.keys() - {sample.digest for sample in dataset.samples}
     originals = list(_originals(absent, models))
     seen = seen_groups(dataset, known)
@@ -49,7 +54,7 @@ def seen_by_either(dataset: Dataset, models: Sequence[Model]) -> tuple[dict[str,
         by_name = {sample.name: sample for sample in together.samples}
         copies = [[by_name[name] for name in names] for names in screen(together).copies]
         for samples in copies:
-            for use in uses:
+            for use in _USES:
                 if any(known.get(sample.digest) == use for sample in samples):
                     seen |= {s.group: use for s in samples if s.group and seen.get(s.group) != "train"}
     notes = [

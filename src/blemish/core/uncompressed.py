@@ -13,6 +13,7 @@ _LAYOUTS = {
     "I;16B": (">u2", 1, None),
     "RGB": ("u1", 3, None),
     "BGR": ("u1", 3, cv2.COLOR_BGR2RGB),
+    "BGRA": ("u1", 4, cv2.COLOR_BGRA2RGB),
     "BGRX": ("u1", 4, cv2.COLOR_BGRA2RGB),
 }
 """By Pillow's name for a layout: the type of a value, the number in a pixel, and OpenCV's conversion to RGB."""
@@ -28,7 +29,7 @@ def stored_values(image: Image.Image, data: bytes) -> NDArray[Any] | None:
         return None
     _, _, start, arguments = strips[0]
     layout, stride, direction = (arguments, 0, 1) if isinstance(arguments, str) else arguments
-    if layout not in _LAYOUTS or image.mode != ("RGB" if layout.startswith("BGR") else layout):
+    if layout not in _LAYOUTS or not (layout == image.mode or layout.startswith("BGR")):
         return None
     kind, channels, conversion = _LAYOUTS[layout]
     value_bytes = np.dtype(kind).itemsize

@@ -13,15 +13,15 @@ from blemish.core.arrays import Floats, Ints
 Interval = tuple[float, float]
 
 _CONFIDENCE = 0.95
-_Z = NormalDist().inv_cdf(0.975)
+Z_95 = NormalDist().inv_cdf(0.975)
 _RESAMPLES = 300
 
 
 def wilson(rate: float, count: int) -> Interval:
     """Return Wilson's 95% interval for a rate that was observed in `count` independent trials."""
-    centre = rate + _Z**2 / (2 * count)
-    spread = _Z * math.sqrt(max(0.0, rate * (1 - rate)) / count + _Z**2 / (4 * count**2))
-    scale = 1 + _Z**2 / count
+    centre = rate + Z_95**2 / (2 * count)
+    spread = Z_95 * math.sqrt(max(0.0, rate * (1 - rate)) / count + Z_95**2 / (4 * count**2))
+    scale = 1 + Z_95**2 / count
     return max(0.0, min(rate, (centre - spread) / scale)), min(1.0, max(rate, (centre + spread) / scale))
 
 

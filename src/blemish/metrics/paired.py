@@ -1,11 +1,8 @@
 """The difference between two rates that were measured on the same parts."""
 
 import math
-from statistics import NormalDist
 
-from blemish.metrics.intervals import Interval
-
-_Z = NormalDist().inv_cdf(0.975)
+from blemish.metrics.intervals import Z_95, Interval
 
 
 def paired_interval(gained: int, lost: int, count: int) -> Interval:
@@ -25,5 +22,5 @@ def _upper_limit(gained: int, lost: int, count: int) -> float:
         linear, constant = (2 * count - gained + lost) * gap - gained - lost, -lost * gap * (1 - gap)
         share = (math.sqrt(max(0.0, linear**2 - 8 * count * constant)) - linear) / (4 * count)
         spread = math.sqrt(max(0.0, count * (2 * share + gap * (1 - gap))))
-        low, high = (gap, high) if count * gap - (gained - lost) - 1 <= _Z * spread else (low, gap)
+        low, high = (gap, high) if count * gap - (gained - lost) - 1 <= Z_95 * spread else (low, gap)
     return high

@@ -1,11 +1,12 @@
 """Comparing a segmenter's defects with labelled ones: pixels, measurements, mistakes, and labels that look wrong."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from blemish.core.arrays import Floats, Ints, Pixels
+from blemish.core.arrays import Floats, Ints, Pixels, Window
 from blemish.core.card import Card
 from blemish.core.measurement import measure, separate
 from blemish.core.polygons import bounds, painted, rasterised, traced
@@ -36,16 +37,21 @@ class _Comparison(NamedTuple):
     false: int
 
 
-def labelled_defects(sample: Sample, card: Card) -> list[Defect]:
+def labelled_defects(sample: Sample, card: Card) -> Sequence[Defect]:
     """Return the labelled defects that reach into the model's region, joined and measured as predicted ones are."""
-    defects, region = [], card.rules.region
+    return _measured(sample, card.classes, card.rules.region)
+
+
+@lru_cache(maxsize=2048)  # the figures, the verdicts and the report all ask about the same images
+def _measured(sample: Sample, classes: tuple[str, ...], region: Window | None) -> Sequence[Defect]:
+    defects = []
     for name in dict.fromkeys(sample.labels):
         # Class by class, so that a stain does not cut the scratch that runs through it.
         own = class_map(sample.with_class_only(name), (name,))
         for pixels, x, y in separate(own > 0):
             polygon = traced(pixels) + np.array((x, y))
             if region is None or rasterised(polygon, region).any():
-                defects.append(Defect(card.classes.index(name), 1.0, polygon, measure(pixels)))
+                defects.append(Defect(classes.index(name), 1.0, polygon, measure(pixels)))
     return defects
 
 
