@@ -1,7 +1,6 @@
 """Merging the boxes of a defect that several tiles, or several frames, each show a piece of."""
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -88,8 +87,7 @@ def merge_views(views: Sequence[View]) -> Boxes:
     near = pairwise_overlap(windows + _OUTWARD, windows) > 0
     links = [
         (agreement, starts[first] + i, starts[second] + j)
-        for (row, first), (column, second) in combinations(enumerate(occupied), 2)
-        if near[row, column]
+        for first, second in np.take(occupied, np.argwhere(np.triu(near, 1))).tolist()
         for i, j, agreement in same_defects(strong[first], strong[second])
     ]
     # For each box, its defect: the box that each tile has of it.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blemish.core.arrays import Floats, Pixels, Size, Window
-from blemish.core.boxes import enclosing, intersection
+from blemish.core.boxes import enclosing, intersection, pairwise_overlap
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import ImageSource, Picture, cut_out, read_pages, resize
 from blemish.inference.engine import BATCH, Engine, run_each
@@ -202,8 +202,8 @@ class Predictor:
         if (area := enclosing([view.blank or view.unseen or view.window for view in unseen])) != (0, 0, *scaled):
             ood_reason += f" in the area {list(_stretched(area, scaled, size, origin))}"
         # An edge of the unseen area can look like a defect, so only views that hold none of it can fail the part.
-        spoilt = [view.unseen or view.window for view in unseen if not view.may_be_a_defect]
-        seen = [view for view in views if not any(intersection(view.window, area) for area in spoilt)]
+        spoilt = np.reshape([view.unseen or view.window for view in unseen if not view.may_be_a_defect], (-1, 4))
+        seen = [view for view in views if not pairwise_overlap(np.array([view.window]), spoilt).any()]
         is_another_scene = len(views) > 1 and _mostly_ood(views)
         seen_risk = self.task.risk(self._merged(page, seen)) if seen and not is_another_scene else None
         return replace(finding, ood_reason=ood_reason, unseen=areas, seen_risk=seen_risk)
