@@ -102,7 +102,7 @@ def figure(value: float) -> str:
 
 
 def images_a_second(job: Callable[[list], Iterable[object]], sources: Sequence[object]) -> float:
-    """Time ever longer jobs, which also warm up, until one takes most of a second. `job` yields one item for each source."""
+    """Time ever longer jobs until one takes most of a second. `job` yields one item for each source."""
     count = 2
     while True:
         started = time.perf_counter()
