@@ -97,6 +97,21 @@ def row(*cells: object) -> None:
     print("|", " | ".join(texts), "|", flush=True)
 
 
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def images_a_second(job: Callable[[list], Iterable[object]], sources: Sequence[object]) -> float:
+    """Time ever longer jobs until one takes most of a second. `job` yields one item for each source."""
+    count = 2
+    while True:
+        started = time.perf_counter()
+        done = sum(1 for _ in job(list(islice(cycle(sources), count))))
+        if (seconds := time.perf_counter() - started) >= 0.6:
+            return done / seconds
+        count = 2 * round(count * min(8, 0.8 / seconds) / 2 + 0.5)
+
+
 def speed_row(name: str, run: Path, peer: Sequence[object], files: Path) -> None:
     """Print our rate, the peer's, that of decoding alone, and the lead."""
     commands = ([sys.executable, "-c", _OUR_RATE, run], peer)
@@ -116,10 +131,11 @@ def fill(folder: Path, sources: Iterable[Path], count: int) -> Path:
     return folder
 
 
-def run_parts(description: str, *parts: Callable[..., None], sets: Sequence[str] = ()) -> None:
+def run_parts(description: str, *parts: Callable[..., None], sets: Sequence[str] = (), headings: bool = True) -> None:
     """Each part takes the folder of data sets and the work folder, where finished runs and exports are reused.
 
-    With `sets`, the user may choose among them, and each part also takes the chosen names.
+    With `sets`, the user may choose among them, and each part also takes the chosen names. Without `headings`, the
+    parts' rows follow one another as one table.
     """
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=description)
@@ -131,8 +147,10 @@ def run_parts(description: str, *parts: Callable[..., None], sets: Sequence[str]
     parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
+    print(machine(), flush=True)
     for name in arguments.only:
-        print(f"\n{name} ({machine()})", flush=True)
+        if headings:
+            print(f"\n{name}", flush=True)
         by_name[name](arguments.data.resolve(), arguments.work.resolve(), *([arguments.sets] if sets else []))
 
 

@@ -142,7 +142,7 @@ def _eight_bit(values: NDArray[Any], bit_depth: int | None) -> Pixels:
     """Scale integer values of `bit_depth` bits to 8 bits. Refuse those whose scale is not known."""
     if values.dtype == np.uint8:
         return values
-    if values.dtype.kind not in "ui" or values.min() < 0:
+    if values.dtype.kind != "u" and (values.dtype.kind != "i" or values.min() < 0):
         raise UnreadableImageError("floating-point and signed pixels have no known scale; save as 8 or 16 bits")
     brightest = int(values.max())
     if bit_depth is None and brightest < 2**14:
@@ -152,4 +152,4 @@ def _eight_bit(values: NDArray[Any], bit_depth: int | None) -> Pixels:
     white = 2 ** (bit_depth or 16) - 1
     if brightest > white:
         raise UnreadableImageError(f"the value {brightest} does not fit {bit_depth or 16} bits; give --bit-depth")
-    return cast(Pixels, cv2.convertScaleAbs(values.astype(np.uint16), alpha=255 / white))
+    return cast(Pixels, cv2.convertScaleAbs(values.astype(np.uint16, copy=False), alpha=255 / white))
