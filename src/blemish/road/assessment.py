@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +12,13 @@ import numpy as np
 from blemish.core.arrays import Flags, Floats
 from blemish.core.card import Card
 from blemish.core.polygons import simplified
+from blemish.road.approach import track_approaches
+from blemish.road.birds_eye import METRES_PER_PIXEL, BirdsEye
+from blemish.road.drive import Drive
 from blemish.road.lane import Lane
 from blemish.road.layout import Direction, Layout, lay_out
 from blemish.road.measurement import Measurement, measure_tracks
+from blemish.road.odometry import Odometry, odometry
 from blemish.road.outlines import measure_outlines
 from blemish.road.positions import Positions, PositionTable, chainage_along_track, filled, heading, interpolate_places
 from blemish.road.scanning import read_frames
@@ -22,6 +26,10 @@ from blemish.road.screening import MAJORITY, ScreenedFrames
 from blemish.road.sections import NOT_SURVEYED, Coverage, Distress, Section, SectionGrid
 from blemish.road.standard import DistressType, Standard
 from blemish.road.tracking import track_distresses
+
+_MOST_STRETCH = 1.2
+_MIN_MEASURED = 0.3
+_HEADING_METRES = 10.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,16 @@ class Method:
     direction: Direction | None
     lane: Lane | None
     accept_unfamiliar: bool
+    view: BirdsEye | None = None
+    """For a forward-facing camera, the part of the lane that was inspected."""
+    drive: Drive | None = None
+    """The frames' positions, if they were chosen by them."""
+    is_video: bool = False
+
+    @property
+    def rough_scale(self) -> float | None:
+        """The metres in a pixel, or a guess that is good enough to place a distress by."""
+        return METRES_PER_PIXEL if self.view else self.metres_per_pixel
 
 
 @dataclass
@@ -49,7 +67,7 @@ class Survey:
     """
 
     frames: int
-    """The number of frames, including skipped ones. With `every`, only the frames in use count."""
+    """The number of frames, including skipped ones. Frames that `every` or the distance left out do not count."""
     surveyed_frames: int
     """The number of frames that count as surveyed."""
     distresses: list[Distress]
@@ -71,6 +89,8 @@ class Survey:
 
     Without a scale, the list is empty.
     """
+    stretches: list[tuple[float, float]] = field(default_factory=list)
+    """The (start, end) chainage of each unbroken run of surveyed frames. It is empty without chainage."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +105,7 @@ class _Alignment:
     route: Floats
     source: str
     """Where the chainage comes from, in words for the report."""
+    odometry: Odometry | None = None
 
     @property
     def has_chainage(self) -> bool:
@@ -93,21 +114,26 @@ class _Alignment:
 
 def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Survey:
     """Screen, place, track and grade the `count` scanned frames in the `frames.jsonl` file at `path`."""
-    frames = ScreenedFrames(path, count, method.lane, card.rules.region, method.accept_unfamiliar)
+    frames = ScreenedFrames(path, count, method.lane, card.rules.region, method.accept_unfamiliar, bool(method.view))
     notes = frames.notes
+    if frames.in_perspective and not method.accept_unfamiliar:
+        method = replace(method, metres_per_pixel=None)
     alignment = _align(frames, method, every, notes)
     unplaced = np.flatnonzero(np.isnan(alignment.chainage)).tolist() if alignment.has_chainage else []
     reasons = dict.fromkeys(unplaced, "it has no position") | frames.skipped
     surveyed: Flags = np.ones(count, bool)
     surveyed[list(reasons)] = False
-    every_track = track_distresses(read_frames(path), alignment.layout, surveyed, method.lane)
+    if alignment.odometry:
+        every_track = track_approaches(read_frames(path), alignment.odometry, surveyed, method.lane)
+    else:
+        every_track = track_distresses(read_frames(path), alignment.layout, surveyed, method.lane)
     strong = [track for track in every_track if track.score >= card.score_threshold]
     measured = (measure_outlines if any(track.outlines for track in strong) else measure_tracks)(strong, method.kinds)
     distresses = [_distress(found, frames.names, card, method, alignment) for found in measured]
     if unclear := sum(found.width_mm is not None and found.severity is None for found in distresses):
         notes.append(f"{unclear} distresses have no severity, as their width does not settle it. They count as heavy.")
-    standard = _standard_if_usable(card, method, notes)
-    sections, gaps = _sections(alignment, surveyed, frames.seen_shares, distresses, method, standard)
+    standard = _standard_if_usable(card, method, bool(method.view) or frames.in_perspective, notes)
+    sections, gaps, stretches = _sections(alignment, surveyed, frames.seen_shares, distresses, method, standard)
     return Survey(
         frames=count,
         surveyed_frames=int(surveyed.sum()),
@@ -119,14 +145,21 @@ def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Su
         route=alignment.route,
         facts=_facts(alignment, method),
         gaps=gaps,
+        stretches=stretches,
     )
 
 
 def _align(frames: ScreenedFrames, method: Method, every: int, notes: list[str]) -> _Alignment:
     """Place the frames along the road, and append to `notes` whatever had to be assumed."""
-    positions, source = _positions(frames, method, every, notes)
+    if drive := method.drive and method.drive.only(np.arange(len(frames.names))):
+        positions, source = drive.positions, drive.source
+        notes += drive.notes
+    else:
+        positions, source = locate(frames.names, frames.places, method, every, notes)
     sign, scale = heading(positions.chainage, frames.names), method.metres_per_pixel
-    chainage = frames.resolve_repeats(positions, scale)
+    chainage = frames.resolve_repeats(positions, method.rough_scale)
+    if method.view:
+        return _align_views(frames, method, method.view, replace(positions, chainage=chainage), sign, source)
     steps = sign * np.diff(chainage, prepend=math.nan) / (scale or math.nan)
     uncertainty = positions.uncertainty / (scale or math.inf)
     read = partial(read_frames, frames.path)
@@ -142,9 +175,49 @@ def _align(frames: ScreenedFrames, method: Method, every: int, notes: list[str])
             )
     elif not scale and not shows_overlap:
         notes.append("The frames' overlap is unknown, so a distress that two of them show may be counted twice.")
-    route = np.column_stack((chainage, positions.places))
+    return _Alignment(chainage, sign, layout, _route(chainage, positions.places), source)
+
+
+def _align_views(
+    frames: ScreenedFrames, method: Method, view: BirdsEye, positions: Positions, sign: int, source: str
+) -> _Alignment:
+    """Place a forward-facing camera's views, which begin some way ahead of the vehicle."""
+    chainage = positions.chainage
+    steps = sign * np.diff(filled(chainage), prepend=math.nan) / METRES_PER_PIXEL
+    moved = odometry(read_frames(frames.path), view, frames.shifts, steps, method.is_video)
+    route = _route(chainage, positions.places)
+    if np.isnan(chainage).all():
+        if view.is_to_scale and moved.layout.measured.mean() >= _MIN_MEASURED:
+            chainage, source = method.start + METRES_PER_PIXEL * moved.layout.origins[:, 1], "the frames' own overlap"
+        elif view.is_to_scale:
+            frames.notes.append(
+                "The frames do not show how far the vehicle went, so there are no sections and no index. Give "
+                "--positions or --spacing."
+            )
+    elif view.is_to_scale and moved.stretch and not 1 / _MOST_STRETCH < moved.stretch < _MOST_STRETCH:
+        frames.notes.append(
+            f"By the ground file, the vehicle went {moved.stretch:.2f} times as far as by its positions, so lengths "
+            "along the road may be that far off. Check the file with `blemish grid`, and the camera's clock."
+        )
+    return _Alignment(
+        chainage + sign * view.near, sign, moved.layout, _carried_on(route, sign, view.far), source, moved
+    )
+
+
+def _route(chainage: Floats, places: Floats) -> Floats:
+    route = np.column_stack((chainage, places))
     route = route[~np.isnan(route).any(1)]
-    return _Alignment(chainage, sign, layout, route[np.argsort(route[:, 0], kind="stable")], source)
+    return route[np.argsort(route[:, 0], kind="stable")]
+
+
+def _carried_on(route: Floats, sign: int, metres: float) -> Floats:
+    """Return a route that runs straight on past the vehicle's last place, as far as the camera saw."""
+    onward = route[::sign]
+    behind = onward[np.abs(onward[:, 0] - onward[-1:, 0]) >= _HEADING_METRES]
+    if not len(behind) or metres <= 0:
+        return route
+    stride = onward[-1] - behind[-1]
+    return np.vstack((onward, onward[-1] + stride * metres / abs(stride[0])))[::sign]
 
 
 def _sections(
@@ -154,37 +227,45 @@ def _sections(
     distresses: list[Distress],
     method: Method,
     standard: Standard | None,
-) -> tuple[list[Section], list[tuple[float, float]]]:
-    """Return the graded sections and the unsurveyed gaps. Without chainage, the whole road is one section."""
+) -> tuple[list[Section], list[tuple[float, float]], list[tuple[float, float]]]:
+    """Return the graded sections, the gaps and the surveyed stretches. Without chainage, the road is one section."""
     if not alignment.has_chainage:
         grade = None if surveyed.any() else NOT_SURVEYED
-        return [Section(None, None, int(surveyed.sum()), len(distresses), grade=grade)], []
+        return [Section(None, None, int(surveyed.sum()), len(distresses), grade=grade)], [], []
     lengths = widths = None
     if scale := method.metres_per_pixel:
         widths, lengths = (alignment.layout.sides * scale * (method.lane.share if method.lane else 1, 1)).T
-    stretches = SectionGrid(
-        Coverage(alignment.chainage, surveyed, alignment.sign, lengths, widths, seen_shares), method.section
-    )
-    return stretches.graded(distresses, standard), stretches.gaps()
+    lost = method.drive.gaps if method.drive else ()
+    coverage = Coverage(alignment.chainage, surveyed, alignment.sign, lengths, widths, seen_shares, lost)
+    grid = SectionGrid(coverage, method.section)
+    return grid.graded(distresses, standard), grid.gaps(), grid.stretches()
 
 
 def _facts(alignment: _Alignment, method: Method) -> dict[str, str]:
     scale, layout = method.metres_per_pixel, alignment.layout
-    return {
+    facts = {
         "Positions": alignment.source,
         "Scale": f"{1000 * scale:g} mm a pixel" if scale else "not given",
         "Direction": f"{layout.direction}; {layout.measured.sum()} steps were measured from the frames' overlap",
         "Lane": f"{method.lane.share:.0%} of the frame" if method.lane else "the whole frame",
     }
+    if view := method.view:
+        shown = "whole frames" if view.shows_frame else "it as from above"
+        lane = f"{view.right - view.left:.1f} m wide, from {view.near:.1f} to {view.far:.1f} m ahead"
+        facts["Scale"] = "from the ground file" if scale else "not given"
+        facts["Direction"] = facts["Direction"].replace("up", "ahead", 1)
+        facts["Lane"] = f"{'' if scale else 'very roughly '}{lane}; the model was shown {shown}"
+    return facts
 
 
-def _positions(frames: ScreenedFrames, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
-    """Return the frames' positions, and their source in words: the file, else the spacing, else GPS."""
-    count = len(frames.names)
-    listed = (
-        method.table.positions(frames.names) if method.table else Positions(np.full(count, math.nan), frames.places)
-    )
-    fixes = frames.places if np.isnan(listed.places).all() else listed.places
+def locate(names: Sequence[str], exif: Floats, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
+    """Return the frames' positions, and their source in words: the CSV file, else the spacing, else GPS.
+
+    `exif` (frames, 2) holds the places that the frames' own files give, or NaN.
+    """
+    count = len(names)
+    listed = method.table.positions(names) if method.table else Positions(np.full(count, math.nan), exif)
+    fixes = exif if np.isnan(listed.places).all() else listed.places
     places = interpolate_places(fixes)
     if not np.isnan(listed.chainage).all():
         chainage = filled(listed.chainage)
@@ -202,14 +283,19 @@ def _positions(frames: ScreenedFrames, method: Method, every: int, notes: list[s
     if np.isnan(places).all():
         return Positions(listed.chainage, places), "not given"
     track = chainage_along_track(places)
-    positions = Positions(method.start + track.chainage, places, track.uncertainty, fixes, fixes is frames.places)
+    positions = Positions(method.start + track.chainage, places, track.uncertainty, fixes, fixes is exif)
     return positions, "distance along the GPS track"
 
 
-def _standard_if_usable(card: Card, method: Method, notes: list[str]) -> Standard | None:
+def _standard_if_usable(card: Card, method: Method, looks_ahead: bool, notes: list[str]) -> Standard | None:
     """Return the standard, or None with a note if a missing scale or weight rules out an index."""
     if method.metres_per_pixel is None:
-        notes.append("Without the scale there are counts, but no lengths, areas or index. Give --mm-per-pixel.")
+        lack, remedy = (
+            ("a ground file, a forward-facing camera", "--ground")
+            if looks_ahead
+            else ("the scale, a survey", "--mm-per-pixel")
+        )
+        notes.append(f"Without {lack} gives counts, but no lengths, areas or index. Give {remedy}.")
         return None
     if unknown := [name for name, kind in zip(card.classes, method.kinds, strict=True) if kind is None]:
         notes.append(
@@ -237,12 +323,16 @@ def _distress(found: Measurement, names: Sequence[str], card: Card, method: Meth
     track, scale, kind = found.track, method.metres_per_pixel or 0.0, method.kinds[found.track.index]
     reach = (track.extent[3] - track.extent[1]) / 2
     rear, route = alignment.chainage[track.frame], alignment.route
-    middle = float(rear + alignment.sign * scale * (track.extent[1] + reach - alignment.layout.origins[track.frame, 1]))
+    ahead = track.extent[1] + reach - alignment.layout.origins[track.frame, 1]
+    middle = float(rear + alignment.sign * (method.rough_scale or 0) * ahead)
     area = scale * found.length * method.standard.crack_width if found.area is None else scale**2 * found.area
     place = None
     if len(route) and route[0, 0] <= rear <= route[-1, 0]:
         place = place_at(route, middle)
-    x0, y0, x1, y1 = (round(corner, 1) for corner in track.box)
+    box, polygon = track.box, track.polygon
+    if view := method.view:
+        box, polygon = view.box_in_frame(box), None if polygon is None else view.in_frame(polygon)
+    x0, y0, x1, y1 = (round(corner, 1) for corner in box)
     width, error = (1000 * scale * pixels for pixels in track.width or (0, 0))
     severity = kind.severity(width, error) if kind and width else None
     return Distress(
@@ -260,7 +350,7 @@ def _distress(found: Measurement, names: Sequence[str], card: Card, method: Meth
         width_mm=round(width, 2) or None,
         severity=severity,
         kind=next((name for name, known in method.standard.kinds.items() if known is kind), ""),
-        outline=None if track.polygon is None else simplified(track.polygon),
+        outline=None if polygon is None else simplified(polygon),
     )
 
 

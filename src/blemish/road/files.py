@@ -1,13 +1,11 @@
 """Write a survey's CSV tables and GeoJSON map layers."""
 
-import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from blemish.core.files import replacing
-from blemish.core.tables import csv_text
 from blemish.report.tables import write_table
 from blemish.road.assessment import Survey, place_at
 from blemish.road.repairs import Quantity, Repair
@@ -38,10 +36,9 @@ _POINTS_PER_SECTION = 50
 def write_tables(survey: Survey, out: Path) -> None:
     """Write each of `TABLE_FILES` but the repair list into the folder `out`, replacing it atomically."""
     distress, sections, skipped, distress_layer, section_layer = (out / name for name in TABLE_FILES[:-1])
-    names = (text for found in survey.distresses for text in (found.frame, found.label))
-    _write_csv(distress, _DISTRESS, map(_distress_row, survey.distresses), names)
-    _write_csv(sections, _SECTION, map(_section_row, survey.sections), (s.grade or "" for s in survey.sections))
-    _write_csv(skipped, ("frame", "reason"), survey.skipped.items(), survey.skipped)
+    write_table(distress, _DISTRESS, map(_distress_row, survey.distresses))
+    write_table(sections, _SECTION, map(_section_row, survey.sections))
+    write_table(skipped, ("frame", "reason"), survey.skipped.items())
     _write_layer(
         distress_layer,
         (_feature("Point", d.place, zip(_DISTRESS, _distress_row(d), strict=True)) for d in survey.distresses),
@@ -80,14 +77,6 @@ def _distress_row(d: Distress) -> tuple[object, ...]:
 
 def _section_row(section: Section) -> tuple[object, ...]:
     return tuple(getattr(section, column) for column in _SECTION)
-
-
-def _write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]], texts: Iterable[str]) -> None:
-    """Write a table, with a byte order mark if any of `texts`, its free-text cells, is not ASCII."""
-    with replacing(path) as partial, partial.open("wb") as file:
-        # Excel takes a file for UTF-8 only by this mark, which plain ASCII is better without.
-        file.write((b"" if all(text.isascii() for text in texts) else codecs.BOM_UTF8) + csv_text([header]).encode())
-        file.writelines(csv_text([row]).encode() for row in rows)
 
 
 def _feature(kind: str, coordinates: object, properties: Iterable[tuple[str, object]]) -> bytes:

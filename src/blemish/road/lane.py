@@ -12,20 +12,24 @@ from blemish.core.boxes import Boxes
 from blemish.core.errors import BlemishError, UnreadableImageError
 from blemish.core.images import fit_within, read_image
 from blemish.core.polygons import bounds, rasterised, traced
+from blemish.road.birds_eye import BirdsEye
 
 
 class Lane:
     """A mask read from a picture that is white on the lane and black elsewhere, and stretched over each frame."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, view: BirdsEye | None = None) -> None:
+        """Read the mask. With a `view`, it is painted on a frame, and carried over to that view."""
         try:
             self._mask = (read_image(path, grey=True).pixels > 127).astype(np.uint8)
         except UnreadableImageError as error:
             raise BlemishError(f"The mask {path} cannot be read: {error}.") from error
+        if view:
+            self._mask = view.render(self._mask, view.size)
         self.share = float(self._mask.mean())
         """The share of the frame that is lane, from 0 to 1."""
         if not self.share:
-            raise BlemishError(f"The mask {path} is all black. Paint the lane white.")
+            raise BlemishError(f"The mask {path} is all black where the road is surveyed. Paint the lane white.")
         self.mask_at = lru_cache(maxsize=4)(
             lambda size: cv2.resize(self._mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
         )

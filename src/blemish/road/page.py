@@ -94,7 +94,7 @@ def _answer(survey: Survey, repairs: Sequence[Repair]) -> Answer:
     _, section, quantities = repairs[0]
     kinds = ", ".join(f"{quantity.count} × {quantity.title}" for quantity in quantities)
     if section.start_m is None:
-        step = "Give --mm-per-pixel or --positions, so that stretches can be ranked."
+        step = "Give --positions, so that stretches can be ranked."
         return Answer("found", f"Distresses found: {section.distresses:,}", [f"They are {kinds}.", *unseen], step)
     rank = "the most distresses" if section.pci is None else f"the lowest PCI, {section.pci:.1f} ({section.grade})"
     reasons = [

@@ -4,6 +4,8 @@ Markings, kerbs, wheel tracks and motion blur all run along the road. From above
 they converge. One frame can show converging lines by chance, but a stretch of frames does not.
 """
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -36,6 +38,12 @@ def convergence(thumbnail: Pixels) -> Convergence:
         for region in (slant, slant.T, slant[_SIDE // 2 :])
     )
     return upward, leftward, lower
+
+
+def looks_ahead(frames: Sequence[Pixels]) -> bool:
+    """Return whether the lines of most of these grey pictures converge towards the top."""
+    upward, _, lower = np.median([convergence(frame) for frame in frames], 0)
+    return bool(max(upward, lower) > _CONVERGING)
 
 
 def in_perspective(convergences: Floats, steps: Floats) -> Flags:

@@ -171,7 +171,12 @@ def to_local_metres(places: Floats, origin: Floats) -> Floats:
     return cast(Floats, (places - origin) * _METRES_PER_DEGREE * np.array((math.cos(math.radians(origin[1])), 1)))
 
 
-def chainage_along_track(places: Floats) -> Positions:
+def from_local_metres(points: Floats, origin: Floats) -> Floats:
+    """Convert (..., 2) metres east and north of `origin` to longitudes and latitudes."""
+    return cast(Floats, origin + points / to_local_metres(origin + 1, origin))
+
+
+def chainage_along_track(places: Floats, least_stride: float = _GPS_STRIDE) -> Positions:
     """Return positions whose chainage is the distance along (frames, 2) longitudes and latitudes, from 0.
 
     The distance is measured in long strides, so that a receiver's jitter does not add to it.
@@ -181,7 +186,7 @@ def chainage_along_track(places: Floats) -> Positions:
     chainage[start] = 0.0
     for index in known[1:]:
         stride = to_local_metres(places[index], places[start])
-        if (length := float(np.hypot(*stride))) >= _GPS_STRIDE or index == known[-1]:
+        if (length := float(np.hypot(*stride))) >= least_stride or index == known[-1]:
             along = to_local_metres(places[start : index + 1], places[start]) @ stride / max(length, 1e-9)
             chainage[start : index + 1] = travelled + np.maximum.accumulate(along.clip(0, length))
             start, travelled = index, travelled + length

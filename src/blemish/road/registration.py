@@ -27,9 +27,9 @@ class Texture(NamedTuple):
     """The frame's width and height."""
 
 
-def thumbnail(pixels: Pixels, size: Size) -> Pixels:
+def thumbnail(pixels: Pixels, size: Size, longest: int = _SIDE) -> Pixels:
     """Shrink (height, width, 3) RGB pixels to a small grey picture with the proportions of the frame's `size`."""
-    return resize(cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)), fit_within(size, _SIDE))
+    return resize(cast(Pixels, cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)), fit_within(size, longest))
 
 
 def texture(small: Pixels, size: Size) -> Texture:

@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import compress, tee
 from pathlib import Path
 
@@ -13,11 +14,14 @@ from blemish.core.arrays import Pixels, Size, Window
 from blemish.core.boxes import Boxes
 from blemish.core.card import FORMAT_VERSION
 from blemish.core.errors import BlemishError, UnreadableImageError
+from blemish.core.images import fit_within, read_pages
 from blemish.core.logs import progress
+from blemish.core.polygons import bounds
 from blemish.inference.executors import Source, fetched, spread
 from blemish.inference.model import Model
 from blemish.inference.model_file import parse_metadata
 from blemish.inference.predictor import Decoded
+from blemish.road.birds_eye import BirdsEye
 from blemish.road.footage import Footage, Place, place_in_exif
 from blemish.road.perspective import Convergence, convergence
 from blemish.road.registration import Texture, shift_between, texture, thumbnail
@@ -30,6 +34,7 @@ _PIECE_SHARE = 0.6
 """Boxes are kept down to this share of the model's threshold, since a weak one can carry a crack across a frame."""
 _REVISION = 2
 _BLACK, _WHITE = 12, 250
+_LARGEST_SIDE, _VIEW_THUMBNAIL = 2560, 128
 
 
 class Scan(msgspec.Struct, frozen=True):
@@ -44,6 +49,10 @@ class Scan(msgspec.Struct, frozen=True):
     """Rises when rows gain something that a survey needs. Older rows are then scanned again."""
     video: str | None = None
     """The video file's SHA-256 digest."""
+    selection: int | None = None
+    """A checksum of the frames that were chosen by distance, if they were."""
+    view: BirdsEye | None = None
+    """For a forward-facing camera, the view whose coordinates the rows have."""
 
 
 class Frame(msgspec.Struct, omit_defaults=True):
@@ -96,12 +105,23 @@ def _rows(path: Path) -> Iterator[tuple[Frame, int]]:
             raise BlemishError(f"{path} is damaged: {error}. Survey again into a new folder.") from error
 
 
-def scan(model: Model, footage: Footage, path: Path, every: int, scheduler: str | None) -> int:
+def scan(model: Model, footage: Footage, view: BirdsEye | None, path: Path, every: int, scheduler: str | None) -> int:
     """Inspect the frames that the file at `path` lacks, append them, and return how many frames it then holds."""
-    settings = Scan(model.checksum, model.tile, model.bit_depth, every, revision=_REVISION, video=footage.digest)
+    settings = Scan(
+        model.checksum,
+        model.tile,
+        model.bit_depth,
+        every,
+        FORMAT_VERSION,
+        _REVISION,
+        footage.digest,
+        footage.selection,
+        view,
+    )
     done, whole_bytes = _progress(path, settings, footage)
     # The last frame that is done is looked at again, since the next one is measured from it.
-    seen, before = spread(model, _scan_batch, footage.frames(max(0, done - 1)), scheduler, bool(footage.names)), None
+    job = partial(_scan_views, view) if view else _scan_batch
+    seen, before = spread(model, job, footage.frames(max(0, done - 1)), scheduler, bool(footage.names)), None
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file, progress("Surveying") as advance:
         os.truncate(path, whole_bytes)
@@ -129,12 +149,12 @@ def _progress(path: Path, settings: Scan, footage: Footage) -> tuple[int, int]:
                 raise BlemishError(f"{path} is not from this survey. Choose another --out.")
             return 0, 0
     stored = parse_metadata(header.decode(errors="replace"), path, Scan)
-    if msgspec.structs.replace(stored, revision=settings.revision, video=settings.video) != settings:
+    if any(getattr(stored, name) != getattr(settings, name) for name in ("model", "tile", "bit_depth", "every")):
         raise BlemishError(
             f"{path.parent} holds a survey with another model, --tile, --bit-depth or --every. Repeat those, or "
             "change --out."
         )
-    if footage.names:
+    if footage.names and stored.selection == settings.selection:
         _check_names(path, footage.names)
     if stored.revision != settings.revision:
         return 0, 0
@@ -142,6 +162,8 @@ def _progress(path: Path, settings: Scan, footage: Footage) -> tuple[int, int]:
         raise BlemishError(
             f"{path.parent} holds a survey of other frames, or the video has changed since. Choose another --out."
         )
+    if stored != settings:  # other frames were chosen, or another part of them
+        return 0, 0
     done, whole_bytes = 0, len(header)
     sources = footage.frames(0)
     for frame, length in _rows(path):
@@ -171,10 +193,53 @@ def _scan_batch(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame
     return [_frame(model, name, source, p) for (name, _), source, p in zip(run, sources, pictures, strict=True)]
 
 
+def _scan_views(view: BirdsEye, model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixels | None]]:
+    return [_view_frame(view, model, name, fetched(source)) for name, source in run]
+
+
+def _view_frame(view: BirdsEye, model: Model, name: str, source: Source) -> tuple[Frame, Pixels | None]:
+    """Inspect a forward-facing camera's frame as `_frame` does, with the row in the coordinates of the view."""
+    tiler = model.predictor.tiler
+    try:
+        whole, *others = read_pages(source, lambda size: fit_within(size, _LARGEST_SIDE), model.bit_depth)
+        if whole.size != view.frame_size:
+            raise UnreadableImageError(f"at {whole.size[0]}x{whole.size[1]} it is not the size of the other frames")
+        above = view.render(whole.pixels, tiler.scaled(view.size, tiler.tile_for(view.size) if model.tile else None))
+        shown = model.predictor.read(source) if view.shows_frame else Decoded(above, view.size, others)
+    except UnreadableImageError as error:
+        return _frame(model, name, source, error)
+    small = thumbnail(above, view.size, _VIEW_THUMBNAIL)
+    frame, _ = _frame(model, name, source, shown, small)
+    if frame.error:
+        return frame, None
+    if view.shows_frame:
+        _carry_over(frame, view)
+    frame.outlines = [(points, 0, 0) for points, _, _ in frame.outlines]  # no view is fine enough for a width
+    # Markings and wheel tracks look the same wherever the vehicle is, and would hide how far it moved.
+    return frame, (small - np.median(small, 0) + 128).clip(0, 255).astype(np.uint8)
+
+
+def _carry_over(frame: Frame, view: BirdsEye) -> None:
+    """Move a row from the coordinates of its frame to those of the view, leaving out what lies outside that."""
+    corners = view.boxes_in_view(frame.found().corners).round(1)
+    polygons = [view.in_view(outline.polygon).clip(0, view.size).astype(np.float32) for outline in frame.outlined()]
+    if polygons:
+        corners = np.array([bounds(polygon) for polygon in polygons], float)
+    is_inside = (corners[:, 2:] > corners[:, :2]).all(1)
+    rows = zip(frame.boxes, corners.tolist(), strict=True)
+    frame.boxes = [(box[0], box[1], x0, y0, x1, y1) for box, (x0, y0, x1, y1) in compress(rows, is_inside)]
+    frame.outlines = [(polygon.tobytes(), 0, 0) for polygon in compress(polygons, is_inside)]
+    unseen = view.boxes_in_view(np.reshape(frame.unseen, (-1, 4)), around=True).round().astype(int)
+    frame.unseen, frame.size = list(map(tuple, unseen.tolist())), view.size
+
+
 def _frame(
-    model: Model, name: str, source: Source, picture: Decoded | UnreadableImageError
+    model: Model, name: str, source: Source, picture: Decoded | UnreadableImageError, small: Pixels | None = None
 ) -> tuple[Frame, Pixels | None]:
-    """Inspect one frame, and return its row with a thumbnail for registration, or with None if it is unreadable."""
+    """Inspect one frame, and return its row with a thumbnail for registration, or with None if it is unreadable.
+
+    `small` is the thumbnail, if it is not to be made from `picture`.
+    """
     if isinstance(picture, Decoded) and picture.more_pages:
         picture = UnreadableImageError("the file holds several pages; save each frame as a file of its own")
     if isinstance(picture, UnreadableImageError):
@@ -191,7 +256,7 @@ def _frame(
     ]
     frame.place, frame.objection = place_in_exif(source) if isinstance(source, bytes) else None, finding.ood_reason
     frame.unseen = list(finding.unseen)
-    small = thumbnail(picture.pixels, picture.size)
+    small = thumbnail(picture.pixels, picture.size) if small is None else small
     frame.checksum, frame.texture_hash, frame.convergence = _checksum(source), texture_hash(small), convergence(small)
     frame.blank = bool(max(np.mean(small < _BLACK), np.mean(small > _WHITE)) > 0.95)  # a clock may still show
     return frame, small

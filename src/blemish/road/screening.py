@@ -28,9 +28,12 @@ class ScreenedFrames:
     """
 
     def __init__(
-        self, path: Path, count: int, lane: Lane | None, region: Window | None, accept_unfamiliar: bool
+        self, path: Path, count: int, lane: Lane | None, region: Window | None, accept_unfamiliar: bool, is_view: bool
     ) -> None:
-        """Read and screen the `count` frames in `path`. `region` is the model's region of interest, if any."""
+        """Read and screen the `count` frames in `path`.
+
+        `region` is the model's region of interest, if any. `is_view` says that the rows are of bird's-eye views.
+        """
         self.path = path
         self.names: list[str] = []
         self.sizes, self.shifts, self.places = np.full((3, count, 2), math.nan)
@@ -41,6 +44,8 @@ class ScreenedFrames:
         self.skipped: dict[int, str] = {}
         self.notes: list[str] = []
         self.unreadable = 0
+        self.in_perspective = False
+        """Whether the footage shows the road in perspective, so that no scale fits it."""
         self._checksums = np.zeros(count, np.int64)
         self._lane, self._accept = lane, accept_unfamiliar
         self._region_share = cache(lambda size: lane_share_in([region], size, lane) if region else 1.0)
@@ -55,7 +60,8 @@ class ScreenedFrames:
         unknown = np.isnan(self.sizes[:, 0])
         self.sizes[unknown] = 1 if unknown.all() else np.median(self.sizes[~unknown], 0)
         self._skip_ood_footage()
-        self._skip_perspective(convergences)
+        if not is_view:
+            self._skip_perspective(convergences)
         self._note_counts()
 
     @property
@@ -99,34 +105,32 @@ class ScreenedFrames:
             self._skip(np.ones(len(self.names), bool), "the footage is unfamiliar")
             self.notes.append(
                 f"This footage is unlike the model's training images in {self._ood_frames} of {shown} frames, so it "
-                "is not graded. A forward-facing camera does that, and so does another scale or surface. Fine-tune the "
-                "model on frames like these, or check its boxes with `blemish predict --draw` and pass "
-                "--accept-unfamiliar."
+                "is not graded. Another surface, light or scale does that, and so can a forward-facing camera without "
+                "the right --ground. Fine-tune the model on frames like these, or check its boxes with `blemish "
+                "predict --draw` and pass --accept-unfamiliar."
             )
         elif self._ood_frames:
             fate = "are graded all the same, as asked" if self._accept else "count as not surveyed"
             self.notes.append(f"{self._ood_frames} frames are unlike the model's training images, and {fate}.")
 
     def _skip_perspective(self, convergences: Floats) -> None:
-        """Skip the frames that look along the road, judging by their (frames, 3) convergences."""
+        """Skip the frames that look along the road, by their (frames, 3) convergences, unless most of them do."""
         judged = ~np.isnan(convergences[:, 0]) & ~self.repeats
         slanted = np.zeros(len(self.names), bool)
         slanted[judged] = in_perspective(convergences[judged], np.abs(self.shifts / self.sizes).max(1)[judged])
         if not (slanted := slanted[self.originals]).any():
             return
         found = f"{slanted.sum()} of {len(slanted)} frames show the road in perspective, like a forward-facing camera's"
+        self.in_perspective = slanted.mean() > MAJORITY
         if self._accept:
             self.notes.append(
-                f"{found}. They are graded as asked, but one scale fits only one row of such a frame, so lengths, "
-                "areas and the index are distorted."
+                f"{found}. One scale fits only one row of such a frame, so any lengths, areas and index are distorted."
             )
+        elif self.in_perspective:
+            self.notes.append(f"{found}. No single --mm-per-pixel fits them.")
         else:
             self._skip(slanted, "the camera looks along the road, not down on it")
-            self.notes.append(
-                f"{found}, and are not graded. A model of top-down views misses most distress in them, and no single "
-                "--mm-per-pixel fits them. Point the camera down, or warp the frames to a view from above. With a "
-                "model fine-tuned on such frames, pass --accept-unfamiliar and rely on the counts only."
-            )
+            self.notes.append(f"{found}, and are not surveyed. Survey them on their own, with --ground.")
 
     def _note_counts(self) -> None:
         partly = sum(number not in self.skipped for number in self._partly_seen)

@@ -103,6 +103,8 @@ class Coverage:
     """The lane's width in metres, or None without a scale."""
     seen_shares: Floats
     """The share of the lane that the model could judge in each surveyed frame."""
+    lost: Sequence[tuple[float, float]] = ()
+    """The chainage at both ends of each stretch that was driven, but whose frames have no position."""
 
 
 class SectionGrid:
@@ -135,7 +137,10 @@ class SectionGrid:
             sections[self.number(self._looks[frame])].frames += 1
         lengths, areas = self._covered(coverage.surveyed, coverage.seen_shares)
         filmed = self._covered(~np.isnan(coverage.chainage), np.ones(len(coverage.chainage)))[0]
-        damage = np.zeros(len(sections))
+        damage, lost = np.zeros((2, len(sections)))
+        for start, end in np.clip(np.reshape(coverage.lost, (-1, 2)), edges[0], edges[-1]).tolist():
+            self._spread(lost, start, end, end - start)
+        mostly_lost = (lengths < _MIN_SEEN * filmed) | (lost > (1 - _MIN_SEEN) * np.diff(edges))
         for found in distresses:
             assert found.chainage_m is not None
             sections[self.number(found.chainage_m)].distresses += 1
@@ -147,7 +152,7 @@ class SectionGrid:
                     found.weight * found.area_m2,
                 )
         for section, length, area, weighted, is_mostly_lost in zip(
-            sections, lengths.tolist(), areas.tolist(), damage.tolist(), lengths < _MIN_SEEN * filmed, strict=True
+            sections, lengths.tolist(), areas.tolist(), damage.tolist(), mostly_lost, strict=True
         ):
             if coverage.widths is not None:
                 section.surveyed_m, section.surveyed_m2 = round(length, 2), round(area, 3)
@@ -171,14 +176,25 @@ class SectionGrid:
                 reached = high
         return lengths, areas
 
+    def _holes(self) -> list[tuple[float, float]]:
+        """Return the (start, end) of what lies before, between and after the surveyed frames, even if it is nothing."""
+        order = np.flatnonzero(self._coverage.surveyed)[np.argsort(self._low[self._coverage.surveyed])]
+        starts = np.maximum.accumulate([self._edges[0], *self._high[order]]).tolist()
+        return list(zip(starts, [*self._low[order].tolist(), float(self._edges[-1])], strict=True))
+
     def gaps(self) -> list[tuple[float, float]]:
         """Return the (start, end) of each unsurveyed stretch that is at least a twentieth of a section long."""
         if self._coverage.lengths is None:
             return []
-        order = np.flatnonzero(self._coverage.surveyed)[np.argsort(self._low[self._coverage.surveyed])]
-        starts = np.maximum.accumulate([self._edges[0], *self._high[order]]).tolist()
-        ends = [*self._low[order].tolist(), float(self._edges[-1])]
-        return [(start, end) for start, end in zip(starts, ends, strict=True) if end - start >= self._length / 20]
+        return [(start, end) for start, end in self._holes() if end - start >= self._length / 20]
+
+    def stretches(self) -> list[tuple[float, float]]:
+        """Return the (start, end) of each run of surveyed frames. Evenly spaced frames need not touch."""
+        steps = np.diff(np.unique(self._low[~np.isnan(self._low)]))
+        usual = 3 * float(np.median(steps)) if len(steps) else 0
+        holes = self._holes()
+        breaks = [holes[0], *((start, end) for start, end in holes[1:-1] if end - start > usual), holes[-1]]
+        return [(round(a[1], 2), round(b[0], 2)) for a, b in pairwise(breaks) if b[0] > a[1]]
 
     def _spread(self, totals: Floats, low: float, high: float, amount: float) -> None:
         """Add `amount` to the (sections,) `totals`, spread evenly from chainage `low` to `high`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ class Settings:
     mm_per_pixel: float | None = None
     """The millimetres of road in one pixel. None takes a segmenter's own. Without either there are only counts."""
     positions: str | Path | None = None
-    """A CSV file with the columns `frame`, and `chainage` or `latitude` and `longitude`."""
+    """A GPX or NMEA track, or a CSV file with the columns `frame`, and `chainage` or `latitude` and `longitude`."""
     spacing: float | None = None
     """Metres from one frame of the footage to the next, if no file gives the chainage. Negative counts down."""
     start: float = 0.0
@@ -41,3 +42,14 @@ class Settings:
     """Go on with the survey in the output folder, keeping the results of frames that have not changed."""
     scheduler: str | None = None
     """The address of a Dask scheduler whose workers inspect the frames. None uses this machine's cores."""
+    ground: str | Path | None = None
+    """A TOML file that says how a forward-facing camera sees the road. Without it, such a view gives only counts."""
+    time_offset: float = 0.0
+    """Seconds to add to the camera's clock to get the track's time, which is UTC."""
+    start_time: str | datetime | None = None
+    """When the first frame was taken, as in "2024-05-01T09:30:00+02:00", or "track" for the track's first fix.
+
+    None takes it from the video or the photos. A time without a zone is UTC.
+    """
+    step: float | None = None
+    """Metres between the frames to inspect, where they are chosen by distance. None makes them overlap enough."""

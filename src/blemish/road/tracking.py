@@ -57,31 +57,37 @@ def track_distresses(frames: Iterable[Frame], layout: Layout, surveyed: Flags, l
     for number, frame in enumerate(frames):
         if not surveyed[number] or not frame.boxes:
             continue
-        boxes, shares, outlines = _on_lane(frame, lane)
-        view = view_of(boxes, frame.size, layout.direction, layout.origins[number])
+        view, seen = sightings(frame, number, layout, lane)
         owners: dict[int, _ActiveTrack] = {}
         for earlier in sorted(by_last_frame, reverse=True):
             candidates = by_last_frame.pop(earlier)
             if windows[earlier, 3] + view.margin < view.window[1]:
                 yield from (candidate.track for candidate in candidates)
                 continue
-            free = np.array([index for index in range(len(boxes)) if index not in owners], int)
+            free = np.array([index for index in range(len(seen)) if index not in owners], int)
             pairs = same_defects(_last_view(candidates, windows[earlier]), View(view.boxes[free], view.window))
             owners |= {int(free[new]): candidates[old] for old, new, _ in pairs}
             if left := [c for place, c in enumerate(candidates) if place not in {old for old, _, _ in pairs}]:
                 by_last_frame[earlier] = left
-        for index in range(len(boxes)):
-            seen = Track(
-                int(boxes.classes[index]), float(boxes.scores[index]), _corners(view.boxes.corners[index]), number,
-                _corners(boxes.corners[index]), float(shares[index]),
-            )  # fmt: skip
-            if outlines:
-                seen.outlines = [
-                    on_strip(outlines[index].polygon, frame.size, layout.direction, layout.origins[number])
-                ]
-                seen.polygon, seen.width = outlines[index].polygon, outlines[index][1:]
-            by_last_frame[number].append(_extend(owners.get(index), seen))
+        for index, own in enumerate(seen):
+            by_last_frame[number].append(_extend(owners.get(index), own))
     yield from (candidate.track for candidates in by_last_frame.values() for candidate in candidates)
+
+
+def sightings(frame: Frame, number: int, layout: Layout, lane: Lane | None) -> tuple[View, list[Track]]:
+    """Return what frame `number` shows on the lane: as boxes on the strip, and as a track for each."""
+    boxes, shares, outlines = _on_lane(frame, lane)
+    view = view_of(boxes, frame.size, layout.direction, layout.origins[number])
+    tracks = [
+        Track(int(index), float(score), _corners(extent), number, _corners(box), float(share))
+        for index, score, extent, box, share in zip(
+            boxes.classes, boxes.scores, view.boxes.corners, boxes.corners, shares, strict=True
+        )
+    ]
+    for track, outline in zip(tracks, outlines, strict=False):
+        track.outlines = [on_strip(outline.polygon, frame.size, layout.direction, layout.origins[number])]
+        track.polygon, track.width = outline.polygon, outline[1:]
+    return view, tracks
 
 
 def _on_lane(frame: Frame, lane: Lane | None) -> tuple[Boxes, Floats, list[Outline]]:
