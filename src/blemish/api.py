@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from blemish.core.errors import BlemishError, naming_missing_extra
+from blemish.road.settings import MIN_DROP
 
 if TYPE_CHECKING:
     from blemish.comparison.result import Comparison
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from blemish.inference.explanation import Explainer
     from blemish.inference.model import Model
     from blemish.road.assessment import Survey
+    from blemish.road.birds_eye import BirdsEye
+    from blemish.road.changes import Changes
     from blemish.studies.tables import Table
     from blemish.training.run import Run
 
@@ -243,7 +246,7 @@ def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> 
         model: A loaded detector or segmenter, or anything that `load` takes, such as `"pavement"`.
         frames: A folder of frames, or a video.
         out: The folder to write.
-        **settings: The options of `blemish survey`, such as `mm_per_pixel`, `positions` or `resume`. They are the
+        **settings: The options of `blemish survey`, such as `positions`, `ground` or `mm_per_pixel`. They are the
             fields of `blemish.road.settings.Settings`, `tile` and `bit_depth`.
 
     Returns:
@@ -262,6 +265,50 @@ def survey(model: _Path | Model, frames: _Path, out: _Path, **settings: Any) -> 
     loaded = _loaded(model, bit_depth, tile)
     with naming_missing_extra():
         return run_survey(loaded, Path(frames), Path(out), Settings(**settings))
+
+
+def draw_grid(frames: _Path, out: _Path, *, ground: _Path | None = None, frame: int = 0) -> BirdsEye | None:
+    """Draw a ground file's grid on one frame of a forward-facing camera, to check the file before a survey.
+
+    Args:
+        frames: A video, a folder of frames, or one image.
+        out: The PNG file to write.
+        ground: The TOML file, as for `survey`. None writes the frame as it is, to read a rectangle's corners from.
+        frame: The frame's number, from 0.
+
+    Returns:
+        The part of the lane that a survey would inspect, with `left`, `right`, `near` and `far` in metres from the
+        camera. None without `ground`.
+
+    Raises:
+        BlemishError: The ground file is wrong, the frame cannot be read, or `out` is an unrelated file.
+    """
+    from blemish.road import grid
+
+    return grid.draw_grid(Path(frames), Path(out), None if ground is None else Path(ground), frame)
+
+
+def compare_surveys(old: _Path, new: _Path, *, out: _Path | None = None, min_drop: float = MIN_DROP) -> Changes:
+    """Find the sections of a road that got worse between two surveys, which may start anywhere and run either way.
+
+    Args:
+        old: The folder of the earlier survey, whose sections and chainage are used.
+        new: The folder of the later survey.
+        out: A folder for `changes.html` and `changes.csv`. None writes nothing.
+        min_drop: The points by which a section's index must move to count as worse or better.
+
+    Returns:
+        Each section in both surveys.
+
+    Raises:
+        BlemishError: A folder holds no survey with chainage, or the routes never run together.
+    """
+    from blemish.road import changes, changes_page
+
+    found = changes.compare_surveys(Path(old), Path(new), min_drop)
+    if out is not None:
+        changes_page.write_changes(found, Path(out), " to ".join(Path(own).resolve().name for own in (old, new)))
+    return found
 
 
 def export(run: _Path, out: _Path | None = None, *, precision: str | None = None, data: _Path | None = None) -> Path:

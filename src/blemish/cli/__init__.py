@@ -30,7 +30,7 @@ from blemish.core.errors import BlemishError, naming_missing_extra
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(demo.demo, audit.audit, label.label, convert.convert, train.train, evaluate.evaluate, predict.predict),
-    *(calibrate.calibrate, serve.serve, serve.corrections, survey.survey),
+    *(calibrate.calibrate, serve.serve, serve.corrections, survey.survey, survey.grid, survey.compare_surveys),
     *(explain.explain, export.export, anchors.anchors, compare.compare, study.study, models.models),
 ):
     app.command()(command)

@@ -26,8 +26,9 @@ _PIECE = 0.6
 """A box with this share of itself inside another of its class is a piece of the same distress."""
 _STUB = 0.6 / METRES_PER_PIXEL
 """A box this short at the edge of a view shows too little to tell its class."""
+_MOST_MISSES = 4
 _UNCONFIRMED = 0.5
-"""The factor on the score of a box that no other view has, although a nearer one shows its place."""
+"""The factor on a score for each nearer view that shows nothing there, unless another sighting makes up for it."""
 
 
 class _Approach(NamedTuple):
@@ -102,7 +103,8 @@ def _fits(old: Sequence[Track], new: Sequence[Track], layout: Layout, slacks: Fl
     # With the slack, two cracks that cross the lane one after the other would pass for pieces.
     is_long = np.maximum.outer(a[:, 3] - a[:, 1], b[:, 3] - b[:, 1]) > 2 * _STUB
     is_level = np.abs(np.subtract.outer(a[:, 1] + a[:, 3], b[:, 1] + b[:, 3])) < _SLACK[1]
-    return fits, same_class & is_shared & is_inside & (is_long | is_level)
+    is_speck = np.minimum.outer(*(list(map(_size, boxes)) for boxes in (old, new))) < _STUB / 2
+    return fits, (same_class | is_speck) & is_shared & is_inside & (is_long | is_level)
 
 
 def _ends(layout: Layout, frame: int) -> tuple[float, float]:
@@ -143,12 +145,13 @@ def _track(approach: _Approach, layout: Layout, surveyed: Flags) -> Track:
             everything, extent=(largest.extent[0], everything.extent[1], largest.extent[2], everything.extent[3])
         )
     score = max(own.score for own in approach.seen if own.index == index)
-    if len(views) == 1 and _is_shown_again(track, layout, surveyed):
-        score = round(score * _UNCONFIRMED, 4)
-    return replace(track, index=index, score=score)
+    doubts = max(0, _misses(track, views[-1].frame, layout, surveyed) - len(views) + 1)
+    return replace(track, index=index, score=round(score * _UNCONFIRMED**doubts, 4))
 
 
-def _is_shown_again(track: Track, layout: Layout, surveyed: Flags) -> bool:
-    """Return whether the next frame was surveyed, and shows all of the track's place from nearer by."""
-    after = track.frame + 1
-    return after < len(surveyed) and bool(surveyed[after]) and track.extent[1] > _ends(layout, after)[0] + _SLACK[1]
+def _misses(track: Track, last: int, layout: Layout, surveyed: Flags) -> int:
+    """Count the surveyed frames after the `last` sighting that show all of the track's place, from nearer by."""
+    later = slice(last + 1, last + 1 + _MOST_MISSES)
+    rears = layout.origins[later, 1]
+    has_moved = np.diff(rears, prepend=layout.origins[last, 1]) > CUT
+    return int((surveyed[later] & has_moved & (rears + _SLACK[1] < track.extent[1])).sum())

@@ -91,6 +91,8 @@ class Survey:
     """
     stretches: list[tuple[float, float]] = field(default_factory=list)
     """The (start, end) chainage of each unbroken run of surveyed frames. It is empty without chainage."""
+    sign: int = 1
+    """1 if chainage rises as the vehicle goes, and -1 if it falls."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Su
         facts=_facts(alignment, method),
         gaps=gaps,
         stretches=stretches,
+        sign=alignment.sign,
     )
 
 

@@ -19,7 +19,7 @@ _MOST_LINES = 20
 _HORIZONS = (*np.arange(0.7, -0.2, -0.04).tolist(), -0.25, -0.35, -0.5, -0.7, -1.0, -1.5)
 _FROM_ABOVE = (0.5, -50.0)
 _SIDE = 96
-_LEAST_MATCH, _LEAST_LEAD = 0.15, 1.4
+_LEAST_MATCH, _CLEAR_MATCH, _LEAST_LEAD = 0.15, 0.6, 1.4
 _SHIFTS = np.subtract.outer(np.arange(_SIDE), np.arange(_SIDE)).ravel() + _SIDE
 
 
@@ -63,10 +63,10 @@ def where_motion_begins(pairs: Sequence[tuple[Pixels, Pixels]]) -> Point | None:
     """
 
     def match(point: Point) -> float:
-        scores = sorted(_best_correlation(*(_from_above(frame, point) for frame in pair)) for pair in pairs)
-        return float(np.mean(scores[len(scores) // 2 :]))  # in the others, the vehicle may be standing
+        scores = [_forward_match(*(_from_above(frame, point) for frame in pair)) for pair in pairs]
+        return sum(scores) / max(1, np.count_nonzero(scores), len(scores) // 2)
 
-    if (flat := match(_FROM_ABOVE)) * _LEAST_LEAD > 1:
+    if (flat := abs(match(_FROM_ABOVE))) > _CLEAR_MATCH:
         return None
     x, y = max(((0.5, y) for y in _HORIZONS), key=match)
     if match((x, y)) < max(_LEAST_MATCH, _LEAST_LEAD * flat):
@@ -88,10 +88,12 @@ def _from_above(frame: Pixels, point: Point) -> Floats:
     return np.asarray(detail / np.sqrt(cv2.blur(detail * detail, (9, 9)) + 0.2))
 
 
-def _best_correlation(before: Floats, after: Floats) -> float:
-    """Return the highest correlation for any move down the picture, less what no move at all explains."""
-    sums = np.bincount(_SHIFTS, (after @ before.T).ravel())[_SIDE : _SIDE + 2 * _SIDE // 3]
-    correlations = (
-        sums / np.sqrt(1 - np.arange(len(sums)) / _SIDE) / (np.linalg.norm(before) * np.linalg.norm(after) + 1)
-    )
-    return float(correlations[2:].max() - max(0, correlations[0]))
+def _forward_match(before: Floats, after: Floats) -> float:
+    """Return how much better the views correlate for a move forwards than for one backwards, or 0 if nothing moved."""
+    reach = 2 * _SIDE // 3
+    sums = np.bincount(_SHIFTS, (after @ before.T).ravel())[_SIDE - reach : _SIDE + reach + 1]
+    overlaps = 1 - np.abs(np.arange(-reach, reach + 1)) / _SIDE
+    correlations = sums / np.sqrt(overlaps) / (np.linalg.norm(before) * np.linalg.norm(after) + 1)
+    if abs(int(correlations.argmax()) - reach) <= 1:
+        return 0.0
+    return float(correlations[reach + 2 :].max() - correlations[: reach + 1].max())

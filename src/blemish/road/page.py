@@ -24,8 +24,8 @@ from blemish.road.repairs import Repair, quantities_of, repair_list
 from blemish.road.sections import NOT_SURVEYED, Distress, Section
 from blemish.road.standard import Standard
 
-_WORST_SECTIONS, _PICTURES_EACH, _LISTED_SECTIONS = 5, 3, 1000
-_STRIP_INCHES = (10.5, 4.4)
+_WORST_SECTIONS, _PICTURES_EACH, LISTED_SECTIONS = 5, 3, 1000
+STRIP_INCHES = (10.5, 4.4)
 """The width of the chart along the road, for a desktop and for a phone."""
 _BEST_TO_WORST = ("#2c7bb6", "#abd9e9", "#fee090", "#f46d43", "#a50026")
 _GREY, _UNGRADED = "#c8c8c8", "#59636e"
@@ -69,17 +69,19 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
         strips=_strips(survey, bool(graded), colours, numbers),
         route=_route(survey, colours, numbers),
         repairs=repairs,
-        most_listed=_LISTED_SECTIONS,
+        most_listed=LISTED_SECTIONS,
         download=(REPAIRS_FILE, data_uri("text/csv", (out / REPAIRS_FILE).read_bytes())),
         worst=list(zip(worst, _pictures(survey, [repair.section for repair in worst], footage, model), strict=True)),
         span=_span,
     )
 
 
+def format_span(start: float | None, end: float | None) -> str:
+    return "All frames" if start is None else f"{format_chainage(start)} to {format_chainage(end)}"
+
+
 def _span(section: Section) -> str:
-    if section.start_m is None:
-        return "All frames"
-    return f"{format_chainage(section.start_m)} to {format_chainage(section.end_m)}"
+    return format_span(section.start_m, section.end_m)
 
 
 def _answer(survey: Survey, repairs: Sequence[Repair]) -> Answer:
@@ -123,7 +125,7 @@ def _strips(survey: Survey, is_graded: bool, colours: Mapping[str, str], worst: 
     name = "estimated PCI" if is_graded else "distresses"
     return [
         chart_uri(strip_chart(strip, {**colours, "": _UNGRADED}, name, format_chainage, inches))
-        for inches in _STRIP_INCHES
+        for inches in STRIP_INCHES
     ]
 
 

@@ -35,6 +35,7 @@ class Record(msgspec.Struct, frozen=True):
     stretches: list[tuple[float, float]]
     route: list[tuple[float, float, float]]
     damage: list[Damage]
+    sign: int
     format_version: int = FORMAT_VERSION
 
 
@@ -45,7 +46,10 @@ def write_record(path: Path, survey: Survey, model: str, standard: Standard) -> 
         if found.chainage_m is not None
     ]
     route = [(round(at, 2), round(x, 7), round(y, 7)) for at, x, y in survey.route.tolist()]
-    write_file(path, msgspec.json.encode(Record(model, standard, survey.sections, survey.stretches, route, damage)))
+    write_file(
+        path,
+        msgspec.json.encode(Record(model, standard, survey.sections, survey.stretches, route, damage, survey.sign)),
+    )
 
 
 def read_record(folder: Path) -> Record:

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from blemish.data.classes import ClassChoice
     from blemish.road.layout import Direction
 
+MIN_DROP = 3.0
+"""The points by which a section's index must move, from one survey to the next, to count as changed."""
+
 
 @dataclass(frozen=True)
 class Settings:
