@@ -1,9 +1,12 @@
-"""Tiled accuracy, a survey of a generated road, which footage is graded, and how a survey scales."""
+"""Tiled accuracy, surveys of generated roads from above and ahead, which footage is graded, and how a survey scales."""
 
+import resource
 import shutil
 import sys
 from pathlib import Path
 
+import av
+import numpy as np
 from accuracy import PAPER_CLASSES
 from harness import BLEMISH, HERE, fill, measure, run_parts, trained
 from pieced import large_frames
@@ -11,10 +14,19 @@ from pieced import large_frames
 import blemish
 
 sys.path.append(str(HERE.parent / "tests"))
+import drives
 import roads
 from conftest import put, voc_xml
 
 WIDTH, HEIGHT, STEP = 640, 400, 280
+# For each drive: the road, the camera, the speed, the frame rate, seconds at a light, and the error of the GPS.
+DRIVES = {
+    "town, 720p": ({}, drives.Camera((1280, 720), bonnet=0.15, samples=3), 11, 15, 20, {"drift": 2, "jitter": 0.5}),
+    "highway, 1080p": ({}, drives.Camera((1920, 1080), 1.3, 6, 85, samples=3), 25, 30, 0, {"drift": 2}),
+    "unmarked, shaky": ({"has_markings": False}, drives.Camera((960, 540), 1.8, 25, 90, 0.4, 0, 2), 8, 8, 0, {"jitter": 3}),
+    "smooth asphalt": ({"grain": 0.2}, drives.Camera((1280, 720), 1.2, 10, 70, samples=3), 16, 12, 0, {"drift": 2, "jitter": 1.5}),
+}  # fmt: skip
+METRES = 400
 
 
 def tiled(data: Path, work: Path) -> None:
@@ -48,6 +60,68 @@ def generated(_data: Path, work: Path) -> None:
         print(f"  {len(found)} cracks of {len(shapes)}; {length:.1f} m of {truth:.1f} ({length / truth - 1:+.1%})")
 
 
+def filmed(name: str, work: Path) -> tuple[Path, list[object], drives.Road, float]:
+    """Return a drive's H.264 video, the options with its track and ground, its road, and its seconds."""
+    surface, camera, speed, rate, wait, error = DRIVES[name]
+    seed = list(DRIVES).index(name)
+    road = drives.Road(METRES + 40, seed, scale=0.008, crack_width=0.032, crack_shade=25, **surface)
+    road.with_cracks(12, METRES - 5, seed)
+    along, path = drives.distances(METRES, speed, rate, wait), work / f"drive-{seed}.mp4"
+    if not path.exists():
+        with av.open(path, "w") as video:
+            video.metadata["creation_time"] = drives.START.isoformat()
+            width, height = camera.size
+            bit_rate = round(0.24 * rate * width * height)  # 15 Mbit/s at 1080p, as dashcams record
+            options = {"preset": "veryfast", "g": str(rate), "bf": "0"}
+            stream = video.add_stream("libx264", rate, options, width=width, height=height, bit_rate=bit_rate)
+            for frame in camera.frames(road, along, seed):
+                video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+            video.mux(stream.encode())
+    track = put(path.with_suffix(".gpx"), drives.gpx(drives.fixes(along, rate, seed, **error)))
+    return path, [track, put(path.with_suffix(".toml"), camera.toml)], road, len(along) / rate
+
+
+def ahead(_data: Path, work: Path) -> None:
+    """Drives over a plane with known cracks, surveyed by the bundled model and by one that finds dark marks exactly."""
+    for name in DRIVES:
+        video, (track, ground), road, _ = filmed(name, work)
+        for title, model in (("exact", roads.exact_model(384)), ("pavement", "pavement")):
+            surveys = []
+            for own in (ground, None):
+                shutil.rmtree(out := work / "ahead", ignore_errors=True)
+                surveys.append(blemish.survey(model, video, out, positions=track, ground=own))
+            found, truth = surveys[0].distresses, sum(crack.length for crack in road.cracks)
+            length, errors = sum(d.length_m for d in found), drives.place_errors(found, road.cracks) or [np.nan]
+            print(
+                f"  {name}, {title}: {len(found)} cracks of {len(road.cracks)}, and {len(surveys[1].distresses)} "
+                f"without the ground; length {length / truth - 1:+.1%}; places {np.median(errors):.1f} m off, at most "
+                f"{max(errors):.1f}; {surveys[0].surveyed_frames} of {surveys[0].frames} frames surveyed"
+            )
+
+
+def video_speed(_data: Path, work: Path) -> None:
+    """The whole command on a minute of 1080p video at 90 km/h: the generated drive, four times over."""
+    part, (_, ground), _, seconds = filmed("highway, 1080p", work)
+    with av.open(video := work / "minute.mp4", "w") as out:
+        for lap in range(4):
+            with av.open(part) as source:
+                own = source.streams.video[0]
+                stream = out.streams[0] if lap else out.add_stream_from_template(own)
+                for packet in filter(lambda packet: packet.size, source.demux(own)):
+                    packet.pts = packet.dts = packet.pts + lap * own.duration
+                    packet.stream = stream
+                    out.mux(packet)
+    track = put(work / "minute.gpx", drives.gpx(drives.fixes(drives.distances(4 * METRES, 25, 30), 30, drift=2)))
+    shutil.rmtree(survey := work / "minute", ignore_errors=True)
+    options = ("--positions", track, "--ground", ground, "--start-time", "track", "--accept-unfamiliar")
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    used = measure(*BLEMISH, "survey", "pavement", video, "--out", survey, *options)
+    print(
+        f"  {4 * seconds:.0f} s of video in {used.seconds:.1f} s: {4 * seconds / used.seconds:.1f} times as fast as it "
+        f"plays; {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f} CPU seconds, {used.megabytes:.0f} MB"
+    )
+
+
 def graded(data: Path, work: Path) -> None:
     """Short and long surveys of top-down test frames, and of forward ones if `motorbike/` is among the data."""
     # The motorbike's test split is the images whose number has 4 or 9 as its hundreds digit.
@@ -73,4 +147,4 @@ def scaling(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, tiled, generated, graded, scaling)
+    run_parts(__doc__, tiled, generated, ahead, video_speed, graded, scaling)

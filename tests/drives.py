@@ -31,14 +31,16 @@ class Road:
     has_markings: bool = True
     scale: float = 0.015
     crack_width: float = 0.05
+    crack_shade: int = 10
     width: float = 9.0
     cracks: list[Crack] = field(default_factory=list)
 
     def __post_init__(self):
-        rng, size = np.random.default_rng(self.seed), (round(self.width / self.scale), round(self.length / self.scale))
-        grains = ((0.03, 5), (0.1, 4), (0.4, 3), (2, 5))
+        rng, size = np.random.default_rng(self.seed), (round(self.width / self.scale), round(23 / self.scale))
+        grains = ((1.5 * self.scale, 7), (0.1, 3), (0.4, 2), (2, 4))
         grey = 135 + self.grain * sum(strength * noise(size, (m / self.scale,) * 2, rng) for m, strength in grains)
-        self.pixels = grey.clip(100, 200).astype(np.uint8)
+        there_and_back = np.vstack((grey, grey[::-1])).clip(100, 200).astype(np.uint8)
+        self.pixels = np.resize(there_and_back, (round(self.length / self.scale), size[0]))
         if self.has_markings:
             self._line([(1.9, 0), (1.9, self.length)], 0.12, 235)
             for y in range(0, int(self.length), 9):
@@ -63,7 +65,7 @@ class Road:
                     points = np.column_stack((x + 0.9 * twin + wander, y + along))
                 else:
                     points = np.column_stack((rng.uniform(-1.6, 1.6 - length) + along, y + 1.3 * twin + wander))
-                self._line(points, self.crack_width, 10)
+                self._line(points, self.crack_width, self.crack_shade)
                 self.cracks.append(Crack("longitudinal" if is_long else "transverse", points[:, 1].mean(), length))
             y = points[:, 1].max() + rng.uniform(*gap)
 
@@ -78,6 +80,8 @@ class Camera:
     """The standard deviation of the pitch while driving, in degrees."""
     bonnet: float = 0.0
     """The share of the frame's height that the vehicle hides."""
+    samples: int = 1
+    """How many samples of the ground go into a pixel, from top to bottom."""
 
     @property
     def toml(self):
@@ -101,11 +105,16 @@ class Camera:
         for at in distances:
             nod = self.shake * (np.sin(at / 1.7 + phases[0]) + np.sin(at / 0.6 + phases[1]))
             side = road.width / 2 + 0.12 * np.sin(at / 14 + phases[2])
-            ground = [(side + heading * x, at + heading * y) for x, y in corners]
-            seen = np.float32([self.pixel_of(*corner, nod) for corner in corners]) - 0.5
-            matrix = cv2.getPerspectiveTransform(np.float32(ground) / road.scale, seen)
-            frame = cv2.warpPerspective(road.pixels, matrix, self.size, borderValue=110)
-            frame[: max(0, round(self.pixel_of(0, 70, nod)[1]))] = 205
+            first, last = (max(0, round((at + reach) / road.scale)) for reach in (-60, 60))
+            ground = np.float32([(side + heading * x, at + heading * y) for x, y in corners]) / road.scale
+            sky = max(0, round(self.pixel_of(0, 55, nod)[1]))
+            seen = (np.array([self.pixel_of(*corner, nod) for corner in corners]) - (0, sky)) * (1, self.samples) - 0.5
+            matrix = cv2.getPerspectiveTransform(ground - np.float32((0, first)), np.float32(seen))
+            fine = cv2.warpPerspective(
+                road.pixels[first:last], matrix, (width, self.samples * (height - sky)), borderValue=110
+            )
+            frame = np.full((height, width), 205, np.uint8)
+            frame[sky:] = cv2.resize(fine, (width, height - sky), interpolation=cv2.INTER_AREA)
             if self.bonnet:
                 edge = height - round(self.bonnet * height)
                 cv2.ellipse(frame, (width // 2, height), (width, height - edge), 0, 0, 360, 25, -1)

@@ -13,12 +13,13 @@ from lap import lapjv
 
 from blemish.core.arrays import Flags, Floats
 from blemish.core.boxes import areas
+from blemish.data.union_find import UnionFind
 from blemish.road.birds_eye import METRES_PER_PIXEL
 from blemish.road.lane import Lane
 from blemish.road.layout import Layout
 from blemish.road.odometry import CUT, Odometry
 from blemish.road.scanning import Frame
-from blemish.road.tracking import Track, sightings
+from blemish.road.tracking import Corners, Track, sightings
 
 _SLACK = np.array((0.15, 0.3)) / METRES_PER_PIXEL
 """How far a box may stray from one view to the next, across the road and along it."""
@@ -26,6 +27,9 @@ _PIECE = 0.6
 """A box with this share of itself inside another of its class is a piece of the same distress."""
 _STUB = 0.6 / METRES_PER_PIXEL
 """A box this short at the edge of a view shows too little to tell its class."""
+_BREAK = 0.3 / METRES_PER_PIXEL
+"""Thin boxes in one line with no more than this between them are one crack."""
+_THIN = 2.5
 _MOST_MISSES = 4
 _UNCONFIRMED = 0.5
 """The factor on a score for each nearer view that shows nothing there, unless another sighting makes up for it."""
@@ -53,9 +57,22 @@ def track_approaches(frames: Iterable[Frame], moved: Odometry, surveyed: Flags, 
         is_past = [own.latest().extent[3] + slack < rear for own, slack in zip(active, slacks, strict=True)]
         yield from (_track(own, layout, surveyed) for own, past in zip(active, is_past, strict=True) if past)
         active = [own for own, past in zip(active, is_past, strict=True) if not past]
-        seen = sightings(frame, number, layout, lane)[1]
+        seen = _unbroken(sightings(frame, number, layout, lane)[1])
         active = _extended(active, seen, layout, np.array(slacks)[~np.array(is_past, bool)])
     yield from (_track(own, layout, surveyed) for own in active)
+
+
+def _unbroken(seen: Sequence[Track]) -> list[Track]:
+    """Join the pieces of each crack that one view shows."""
+    low, high = np.reshape([own.extent for own in seen], (-1, 2, 2)).swapaxes(0, 1)
+    gaps = np.maximum(low[:, None], low) - np.minimum(high[:, None], high)
+    runs = (high - low) >= _THIN * (high - low)[:, ::-1]  # across the road, and along it
+    in_line = (runs[:, None] & runs & (gaps < _BREAK) & (gaps[..., ::-1] < _BREAK / 6)).any(-1)
+    cracks = UnionFind(range(len(seen)))
+    for first, second in np.argwhere(in_line).tolist():
+        if seen[first].index == seen[second].index:
+            cracks.merge(first, second)
+    return [_joined([seen[number] for number in pieces]) for pieces in cracks.subsets()]
 
 
 def _extended(active: list[_Approach], seen: list[Track], layout: Layout, slacks: Floats) -> list[_Approach]:
@@ -117,10 +134,20 @@ def _size(track: Track) -> float:
 
 
 def _joined(pieces: Sequence[Track]) -> Track:
-    """Return the largest of some sightings, with the extent and the outlines of all."""
-    x0, y0, x1, y1 = zip(*(piece.extent for piece in pieces), strict=True)
-    outlines = [outline for piece in pieces for outline in piece.outlines]
-    return replace(max(pieces, key=_size), extent=(min(x0), min(y0), max(x1), max(y1)), outlines=outlines)
+    """Return the largest of some sightings, with the extent, the outlines and the best score of all."""
+    largest = max(pieces, key=_size)
+    return replace(
+        largest,
+        score=max(piece.score for piece in pieces if piece.index == largest.index),
+        extent=_around([piece.extent for piece in pieces]),
+        box=_around([piece.box for piece in pieces if piece.frame == largest.frame]),
+        outlines=[outline for piece in pieces for outline in piece.outlines],
+    )
+
+
+def _around(boxes: Sequence[Corners]) -> Corners:
+    x0, y0, x1, y1 = zip(*boxes, strict=True)
+    return min(x0), min(y0), max(x1), max(y1)
 
 
 def _track(approach: _Approach, layout: Layout, surveyed: Flags) -> Track:

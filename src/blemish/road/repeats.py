@@ -16,7 +16,6 @@ _SAME_PICTURE = 0.62
 _BLOCKS = 4
 _SAME_BLOCKS = 0.6
 """The share of signs that agree in the least similar quarter of the blocks. Unrelated blocks have about half."""
-_REMEMBERED = 1024
 _WORDS = 2 * _CELLS**2 // 64
 
 
@@ -32,22 +31,22 @@ def texture_hash(thumbnail: Pixels) -> bytes:
 
 
 class DuplicateFinder:
-    """Compares each frame's `texture_hash` with those of the last 1,024 different pictures."""
+    """Compares each frame's `texture_hash` with those of the last `remembered` different pictures."""
 
-    def __init__(self) -> None:
-        self._hashes = np.zeros((_REMEMBERED, _WORDS), np.uint64)
-        self._set_bits, self._numbers = np.zeros((2, _REMEMBERED), int)
+    def __init__(self, remembered: int) -> None:
+        self._hashes = np.zeros((remembered, _WORDS), np.uint64)
+        self._set_bits, self._numbers = np.zeros((2, remembered), int)
         self._count = 0
 
     def original_of(self, number: int, hashed: bytes) -> int:
         """Return the number of the frame that first showed this picture. If it is new, remember it as `number`."""
         words = np.frombuffer(hashed, np.uint64)
-        set_bits, known = _bit_count(words), slice(min(self._count, _REMEMBERED))
+        set_bits, known = _bit_count(words), slice(self._count)
         # The ones added to both sides make two pictures without any detail equal.
         dice = (2 * _bit_count(self._hashes[known] & words) + 1) / (self._set_bits[known] + set_bits + 1)
         if dice.max(initial=0) >= _SAME_PICTURE and _agree_all_over(words, self._hashes[dice.argmax()]):
             return int(self._numbers[dice.argmax()])
-        slot = self._count % _REMEMBERED
+        slot = self._count % len(self._hashes)
         self._hashes[slot], self._set_bits[slot], self._numbers[slot] = words, set_bits, number
         self._count += 1
         return number

@@ -18,6 +18,8 @@ MAJORITY = 0.5
 _CREEP = 0.03
 """The share of its length by which a frame can move and still be the same picture."""
 _BUFFERED_FRAMES = 32
+_REMEMBERED, _REMEMBERED_VIEWS = 1024, 2
+"""A bird's-eye view has so little detail that, among many, one would match by chance."""
 
 
 class ScreenedFrames:
@@ -51,7 +53,7 @@ class ScreenedFrames:
         self._region_share = cache(lambda size: lane_share_in([region], size, lane) if region else 1.0)
         self._partly_seen: list[int] = []
         self._blank = self._ood_frames = self._tiled = 0
-        convergences, recent = np.full((count, 3), math.nan), DuplicateFinder()
+        convergences, recent = np.full((count, 3), math.nan), DuplicateFinder(_REMEMBERED_VIEWS if is_view else _REMEMBERED)
         for number, frame in enumerate(read_frames(path)):
             self._add(number, frame)
             if frame.texture_hash and frame.convergence and not frame.blank:
