@@ -17,15 +17,16 @@ sys.path.append(str(HERE.parent / "tests"))
 import drives
 import roads
 from conftest import put, voc_xml
+from drives import Camera
 
 WIDTH, HEIGHT, STEP = 640, 400, 280
 # For each drive: the road, the camera, the speed, the frame rate, seconds at a light, and the error of the GPS.
 DRIVES = {
-    "town, 720p": ({}, drives.Camera((1280, 720), bonnet=0.15, samples=3), 11, 15, 20, {"drift": 2, "jitter": 0.5}),
-    "highway, 1080p": ({}, drives.Camera((1920, 1080), 1.3, 6, 85, samples=3), 25, 30, 0, {"drift": 2}),
-    "unmarked, shaky": ({"has_markings": False}, drives.Camera((960, 540), 1.8, 25, 90, 0.4, 0, 2), 8, 8, 0, {"jitter": 3}),
-    "smooth asphalt": ({"grain": 0.2}, drives.Camera((1280, 720), 1.2, 10, 70, samples=3), 16, 12, 0, {"drift": 2, "jitter": 1.5}),
-}  # fmt: skip
+    "town, 720p": ({}, Camera((1280, 720), bonnet=0.15, samples=3), 11, 15, 20, {"drift": 2, "jitter": 0.5}),
+    "highway, 1080p": ({}, Camera((1920, 1080), 1.3, 6, 85, samples=3), 25, 30, 0, {"drift": 2}),
+    "unmarked, shaky": ({"has_markings": False}, Camera((960, 540), 1.8, 25, 90, 0.4, 0, 2), 8, 8, 0, {"jitter": 3}),
+    "smooth": ({"grain": 0.2}, Camera((1280, 720), 1.2, 10, 70, samples=3), 16, 12, 0, {"drift": 2, "jitter": 1.5}),
+}
 METRES = 400
 
 
@@ -116,9 +117,10 @@ def video_speed(_data: Path, work: Path) -> None:
     options = ("--positions", track, "--ground", ground, "--start-time", "track", "--accept-unfamiliar")
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     used = measure(*BLEMISH, "survey", "pavement", video, "--out", survey, *options)
+    cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     print(
         f"  {4 * seconds:.0f} s of video in {used.seconds:.1f} s: {4 * seconds / used.seconds:.1f} times as fast as it "
-        f"plays; {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f} CPU seconds, {used.megabytes:.0f} MB"
+        f"plays; {cpu:.1f} CPU seconds, {used.megabytes:.0f} MB"
     )
 
 

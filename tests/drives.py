@@ -42,11 +42,11 @@ class Road:
         there_and_back = np.vstack((grey, grey[::-1])).clip(100, 200).astype(np.uint8)
         self.pixels = np.resize(there_and_back, (round(self.length / self.scale), size[0]))
         if self.has_markings:
-            self._line([(1.9, 0), (1.9, self.length)], 0.12, 235)
+            self.draw([(1.9, 0), (1.9, self.length)], 0.12, 235)
             for y in range(0, int(self.length), 9):
-                self._line([(-1.9, y), (-1.9, y + 3)], 0.12, 235)
+                self.draw([(-1.9, y), (-1.9, y + 3)], 0.12, 235)
 
-    def _line(self, points, width, shade):
+    def draw(self, points, width, shade):
         pixels = ((np.array(points) + np.array((self.width / 2, 0))) / self.scale).round().astype(np.int32)
         cv2.polylines(self.pixels, [pixels], False, shade, max(1, round(width / self.scale) - 1))
 
@@ -65,7 +65,7 @@ class Road:
                     points = np.column_stack((x + 0.9 * twin + wander, y + along))
                 else:
                     points = np.column_stack((rng.uniform(-1.6, 1.6 - length) + along, y + 1.3 * twin + wander))
-                self._line(points, self.crack_width, self.crack_shade)
+                self.draw(points, self.crack_width, self.crack_shade)
                 self.cracks.append(Crack("longitudinal" if is_long else "transverse", points[:, 1].mean(), length))
             y = points[:, 1].max() + rng.uniform(*gap)
 

@@ -180,15 +180,16 @@ def views(count, is_slanted, seed=0):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("count", "turns"), [(20, 0), (50, 0), (20, 1), (20, 2)])
-def test_frames_in_perspective_are_called_out_and_not_graded(count, turns, tmp_path):
+def test_frames_in_perspective_are_counted_and_not_graded(count, turns, tmp_path):
     ahead, above = (
         write_frames(tmp_path / str(is_slanted), [np.rot90(view, turns) for view in views(count, is_slanted)])
         for is_slanted in (True, False)
     )
     assert survey(above, tmp_path / "above", spacing=1.3).surveyed_frames == count
     found = survey(ahead, tmp_path / "out", spacing=1.3)
-    assert found.surveyed_frames == 0 and "forward-facing" in " ".join(found.notes)
-    assert {(row["pci"], row["grade"]) for row in csv_rows(tmp_path / "out/sections.csv")} == {("", "not surveyed")}
+    assert found.distresses and "forward-facing" in " ".join(found.notes)
+    assert {(row["pci"], row["grade"]) for row in csv_rows(tmp_path / "out/sections.csv")} == {("", "")}
+    assert {distress.length_m for distress in found.distresses} == {None}
     forced = survey(ahead, tmp_path / "out", spacing=1.3, resume=True, accept_unfamiliar=True)
     assert forced.sections[0].pci is not None and "distorted" in " ".join(forced.notes)
 

@@ -103,7 +103,10 @@ def _fits(old: Sequence[Track], new: Sequence[Track], layout: Layout, slacks: Fl
     rear = _ends(layout, new[0].frame)[0]
     slack = np.column_stack((_SLACK[0] + 0.1 * slacks, _SLACK[1] + slacks))[:, None]
     # Only where both views see can boxes be compared.
-    low, high = np.minimum(rear, fronts)[..., None], np.maximum(rear, fronts)[..., None]
+    low, high = (
+        np.minimum(rear, fronts)[..., None] - slack[..., 1:],
+        np.maximum(rear, fronts)[..., None] + slack[..., 1:],
+    )
     first, second = (np.broadcast_to(boxes, (len(a), len(b), 4)).copy() for boxes in (a[:, None], b[None]))
     is_shared = (first[..., 3] > rear - slack[..., 1]) & (second[..., 1] < fronts + slack[..., 1])
     for boxes in (first, second):

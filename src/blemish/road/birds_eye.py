@@ -1,6 +1,7 @@
 """The bird's-eye view: the near part of the lane in a forward-facing camera's frames, as seen from above."""
 
 import math
+from itertools import pairwise
 from typing import cast
 
 import cv2
@@ -9,6 +10,7 @@ import numpy as np
 
 from blemish.core.arrays import Floats, Pixels, Size
 from blemish.core.errors import BlemishError
+from blemish.core.images import resize
 from blemish.road.ground import Ground, projected
 
 METRES_PER_PIXEL = 0.005
@@ -16,11 +18,11 @@ METRES_PER_PIXEL = 0.005
 
 _COARSEST_ROW = 0.06
 """The most road, in metres, that one row of a frame may span. Further ahead, a crack across the lane fades away."""
-_LONGEST = 1.4
+_LONGEST = 1.15
 """The view's greatest length over its width, so that it is about the shape that models are trained on."""
 _WANTED_LENGTH, _LEAST_LENGTH, _LEAST_WIDTH = 2.5, 0.8, 0.5
 _GRID = 0.05
-_MOST_OVERSAMPLING = 4
+_BANDS, _MOST_OVERSAMPLING = 4, 4
 
 
 class BirdsEye(msgspec.Struct, frozen=True):
@@ -77,15 +79,22 @@ class BirdsEye(msgspec.Struct, frozen=True):
 
     def render(self, pixels: Pixels, size: Size) -> Pixels:
         """Return the view as a picture of `size`. `pixels` are a frame, which may have been shrunk."""
-        to_pixels = np.diag((*np.divide(pixels.shape[1::-1], self.frame_size), 1)) @ self._to_frame
-        # Near the camera, a frame is finer than the picture. Sampling it more densely there keeps thin cracks.
-        middle, steps = np.array((self.size[0] / 2, self.size[1])), np.diag(np.divide(self.size, size))
-        spans = np.hypot(*(projected(middle - steps, to_pixels) - projected(middle, to_pixels)).T)
-        width, height = (np.ceil(spans / 2).clip(1, _MOST_OVERSAMPLING).astype(int) * size).tolist()
-        matrix = _shifted(-0.5) @ to_pixels @ np.diag((*np.divide(self.size, (width, height)), 1)) @ _shifted(0.5)
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        fine = cv2.warpPerspective(pixels, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
-        return cast(Pixels, cv2.resize(fine, size, interpolation=cv2.INTER_AREA))
+        shrunk, stretched = np.divide(pixels.shape[1::-1], self.frame_size), np.divide(self.size, size)
+        to_pixels = np.diag((*shrunk, 1)) @ self._to_frame @ np.diag((*stretched, 1))
+        bands = pairwise(np.unique(np.linspace(0, size[1], _BANDS + 1).astype(int)).tolist())
+        return np.vstack([_warped(pixels, to_pixels @ _moved(0, top), (size[0], end - top)) for top, end in bands])
+
+
+def _warped(pixels: Pixels, to_pixels: Floats, size: Size) -> Pixels:
+    """Warp a picture, sampling densely enough that no thin crack is skipped where it is finer than the result."""
+    middle = np.divide(size, 2)
+    spans = np.hypot(*(projected(middle + np.eye(2), to_pixels) - projected(middle, to_pixels)).T)
+    density = np.ceil(spans / 2).clip(1, _MOST_OVERSAMPLING).astype(int)
+    # OpenCV counts from the middle of a pixel.
+    matrix = _moved(-0.5, -0.5) @ to_pixels @ np.diag((*(1 / density), 1)) @ _moved(0.5, 0.5)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    fine = cv2.warpPerspective(pixels, matrix, (density * size).tolist(), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return resize(cast(Pixels, fine), size)
 
 
 def birds_eye(ground: Ground, size: Size, near: float | None = None, longest: float = _LONGEST) -> BirdsEye:
@@ -121,6 +130,5 @@ def _corners(boxes: Floats) -> Floats:
     return boxes[..., np.array(((0, 1), (2, 1), (2, 3), (0, 3)))]
 
 
-def _shifted(by: float) -> Floats:
-    """Return a homography that moves by `by` on both axes. OpenCV counts from the middle of a pixel."""
-    return np.array(((1, 0, by), (0, 1, by), (0, 0, 1)))
+def _moved(x: float, y: float) -> Floats:
+    return np.array(((1, 0, x), (0, 1, y), (0, 0, 1)))

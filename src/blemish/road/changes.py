@@ -14,6 +14,7 @@ from blemish.core.errors import BlemishError
 from blemish.evaluation.answer import Answer
 from blemish.road.assessment import place_at
 from blemish.road.page import format_span
+from blemish.road.pairing import SAME_PLACE, paired
 from blemish.road.record import Damage, Record, read_record
 from blemish.road.routes import RouteMatch
 from blemish.road.sections import NOT_SURVEYED, Section
@@ -21,8 +22,6 @@ from blemish.road.sections import NOT_SURVEYED, Section
 Change = Literal["worse", "better", "same", "not compared"]
 
 _CELL = 2.0
-_PLACE_ERROR = 12.0
-"""How far apart two surveys may place one distress, in metres."""
 _LEAST_SHARED = 0.5
 _LEAST_COUNT, _LEAST_COUNT_SHARE = 2, 0.25
 
@@ -117,7 +116,7 @@ def compare_surveys(old_folder: Path, new_folder: Path, min_drop: float) -> Chan
         return np.add.reduceat(np.where(is_shared, values, 0), firsts)
 
     shared, counts, ratios = by_section(lengths), [], []
-    for damage, width in zip(_paired(old, new, to_new, to_old), widths, strict=True):
+    for damage, width in zip(_shared_damage(old, new, to_new, to_old), widths, strict=True):
         count, weighted = _in_cells(damage, edges)
         counts.append(by_section(count).round().astype(int).tolist())
         ratios.append((100 * by_section(weighted) / by_section(width * lengths).clip(1e-9)).tolist())
@@ -183,46 +182,29 @@ def _seen_widths(record: Record, chainage: Floats) -> Floats:
     return np.where(_is_seen(record, chainage), (areas / seen.clip(_CELL))[numbers], math.nan)
 
 
-def _paired(old: Record, new: Record, to_new: _Carry, to_old: _Carry) -> tuple[list[Damage], list[Damage]]:
+def _shared_damage(old: Record, new: Record, to_new: _Carry, to_old: _Carry) -> tuple[list[Damage], list[Damage]]:
     """Return both surveys' distresses in the old chainage.
 
     GPS error would carry a distress across the end of a section, and make one section worse and the next better. So
     one that both surveys found is put in one place. One that the other survey may just not have reached is left out.
     """
     before = sorted(old.damage, key=lambda own: own.chainage_m)
-    at, own_at = (np.array([own.chainage_m for own in damage]) for damage in (before, new.damage))
-    carried = to_old(own_at)
-    candidates = [
-        (abs(at[first] - place) / _PLACE_ERROR + _unlikeness(before[first], own), first, second)
-        for second, (own, place) in enumerate(zip(new.damage, carried.tolist(), strict=True))
-        for first in range(*at.searchsorted((place - _PLACE_ERROR, place + _PLACE_ERROR)))
-        if before[first].label == own.label
+    carried = zip(new.damage, to_old(np.array([own.chainage_m for own in new.damage])).tolist(), strict=True)
+    after = [replace(own, chainage_m=at) for own, at in carried if not math.isnan(at)]
+    after.sort(key=lambda own: own.chainage_m)
+    pairs, places = paired(before, after)
+    after = [
+        replace(own, chainage_m=before[pairs[number]].chainage_m if number in pairs else place)
+        for number, (own, place) in enumerate(zip(after, places.tolist(), strict=True))
     ]
-    keeps_old, keeps_new = (
-        _is_seen(other, places - _PLACE_ERROR / 2) & _is_seen(other, places + _PLACE_ERROR / 2)
-        for other, places in ((new, to_new(at)), (old, carried))
-    )
-    taken, placed = set[int](), set[int]()
-    for _, first, second in sorted(candidates):
-        if first not in taken and second not in placed:
-            taken.add(first)
-            placed.add(second)
-            keeps_old[first], keeps_new[second], carried[second] = True, True, at[first]
-    after = [replace(own, chainage_m=place) for own, place in zip(new.damage, carried.tolist(), strict=True)]
-    return _kept(before, keeps_old), _kept(after, keeps_new)
+    return _reached(before, set(pairs.values()), new, to_new), _reached(after, set(pairs), old, np.asarray)
 
 
-def _kept(damage: Sequence[Damage], keeps: Flags) -> list[Damage]:
-    """Return the flagged distresses, and those so long that an error of place hardly matters."""
-    return [
-        own
-        for own, keep in zip(damage, keeps, strict=True)
-        if (keep or own.reach_m > _PLACE_ERROR) and not math.isnan(own.chainage_m)
-    ]
-
-
-def _unlikeness(first: Damage, second: Damage) -> float:
-    return 2 * abs(first.weighted_m2 - second.weighted_m2) / (max(first.weighted_m2, second.weighted_m2) or 1)
+def _reached(damage: Sequence[Damage], matched: set[int], other: Record, carry: _Carry) -> list[Damage]:
+    """Return the distresses that the `other` survey surely passed, and those too long for that to be in doubt."""
+    places = carry(np.array([own.chainage_m for own in damage]))
+    is_inside = _is_seen(other, places - SAME_PLACE) & _is_seen(other, places + SAME_PLACE)
+    return [own for n, own in enumerate(damage) if is_inside[n] or n in matched or own.reach_m > SAME_PLACE]
 
 
 def _in_cells(damage: Sequence[Damage], edges: Floats) -> tuple[Floats, Floats]:

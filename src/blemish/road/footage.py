@@ -25,7 +25,7 @@ Place = tuple[float, float]
 """Longitude and latitude in degrees."""
 
 _SAMPLES = 8
-_QUICK_LEAD_IN = 70
+_QUICK_LEAD_IN = 30
 _PAIR_SECONDS = 0.06
 
 
@@ -36,6 +36,8 @@ class Footage(Protocol):
     """The number of frames. For a video it is an estimate from the header."""
     names: Sequence[str]
     """The names of a folder's frames. Empty for a video."""
+    folder_names: Sequence[str]
+    """The same, with those that `only` has left out."""
     digest: str | None
     """A video file's SHA-256 digest. None for a folder, whose frames each have their own checksum."""
     selection: int | None
@@ -86,7 +88,7 @@ class _Folder:
     def __init__(self, folder: Path, every: int) -> None:
         self._paths = list(islice(find_images([folder]), 0, None, every))
         self.names: Sequence[str] = [spelled(Path(path).relative_to(folder).as_posix()) for path in self._paths]
-        self.total = len(self._paths)
+        self.total, self.folder_names = len(self._paths), self.names
         if not self._paths:
             raise BlemishError(f"No images were found in {folder}. Give JPEG, PNG, BMP, TIFF or WebP frames.")
 
@@ -116,6 +118,7 @@ class _Video:
     """The frames of a video, each named by its number in the file, from 0."""
 
     names: Sequence[str] = ()
+    folder_names: Sequence[str] = ()
     selection: int | None = None
 
     def __init__(self, path: Path, every: int) -> None:
@@ -143,7 +146,7 @@ class _Video:
 
     def sample(self) -> list[int]:
         lead_ins = self._video.lead_ins(np.array(self._numbers))
-        quick = np.flatnonzero(lead_ins <= max(_QUICK_LEAD_IN, np.sort(lead_ins)[: 2 * _SAMPLES][-1]))
+        quick = np.flatnonzero(lead_ins <= max(_QUICK_LEAD_IN, np.sort(lead_ins)[: 3 * _SAMPLES][-1]))
         apart = 1 if self._kept else max(1, round(_PAIR_SECONDS * self._video.rate / self._every))
         return _pairs(quick.tolist(), apart, len(lead_ins))
 

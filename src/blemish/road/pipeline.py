@@ -32,7 +32,7 @@ from blemish.road.viewpoint import Sample, fitted_to, guessed_view, lane_view, r
 
 _SAMPLE_STEP, _BLIND_STEP = 0.7, 0.25
 """Metres between the frames that show how the camera looks, and between those from above without a scale."""
-_VIEWS_OF_EACH_PLACE, _FRAMES_OF_EACH_PLACE = 3.5, 2.5
+_VIEWS_OF_EACH_PLACE, _FRAMES_OF_EACH_PLACE = 3.0, 2.5
 
 
 def run_survey(model: Model, frames: Path, out: Path, settings: Settings) -> Survey:
@@ -90,7 +90,8 @@ def _prepared(
 def _view(model: Model, sample: Sample | None, ground: Ground | None, settings: Settings) -> BirdsEye | None:
     """Return the part of the lane to inspect, or None if frames are inspected whole, as from above."""
     has_scale = bool(settings.mm_per_pixel)
-    if sample is None or settings.direction not in (None, "up") or (has_scale and settings.accept_unfamiliar):
+    is_overruled = settings.direction not in (None, "up") or (has_scale and settings.accept_unfamiliar)
+    if sample is None or is_overruled or model.card.rules.region:
         return None
     view = lane_view(sample, ground) if ground else guessed_view(sample, has_scale)
     return view and fitted_to(model, view, sample)
@@ -126,6 +127,8 @@ def _method(model: Model, settings: Settings) -> Method:
         raise BlemishError(f"--direction must be one of {', '.join(get_args(Direction))}, not {settings.direction!r}.")
     if settings.ground and (settings.mm_per_pixel or settings.direction):
         raise BlemishError("--ground gives the scale and the direction. Leave out --mm-per-pixel and --direction.")
+    if settings.ground and model.card.rules.region:
+        raise BlemishError("A model with a region of interest cannot be used with --ground. Give --mask in its place.")
     has_track = bool(settings.positions and is_track(Path(settings.positions)))
     if not abs(settings.time_offset) < 1e10:
         raise BlemishError("--time-offset must be a number of seconds.")

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import compress, tee
 from pathlib import Path
@@ -154,8 +154,8 @@ def _progress(path: Path, settings: Scan, footage: Footage) -> tuple[int, int]:
             f"{path.parent} holds a survey with another model, --tile, --bit-depth or --every. Repeat those, or "
             "change --out."
         )
-    if footage.names and stored.selection == settings.selection:
-        _check_names(path, footage.names)
+    if footage.names:
+        _check_names(path, footage, stored.selection == settings.selection)
     if stored.revision != settings.revision:
         return 0, 0
     if stored.video != settings.video:
@@ -173,10 +173,11 @@ def _progress(path: Path, settings: Scan, footage: Footage) -> tuple[int, int]:
     return done, whole_bytes
 
 
-def _check_names(path: Path, names: Sequence[str]) -> None:
-    """Refuse a folder that does not begin with the stored frames. More frames may follow them."""
+def _check_names(path: Path, footage: Footage, in_order: bool) -> None:
+    """Refuse a folder that lacks a stored frame or, with `in_order`, does not begin with them. More may follow."""
+    names, known = footage.names, set(footage.folder_names)
     for number, frame in enumerate(read_frames(path)):
-        if number >= len(names) or frame.name != names[number]:
+        if frame.name not in (names[number : number + 1] if in_order else known):
             raise BlemishError(
                 f"{path.parent} holds a survey of other frames: {frame.name} is gone, or frames were added before it. "
                 "Choose another --out."

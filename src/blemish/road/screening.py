@@ -53,7 +53,10 @@ class ScreenedFrames:
         self._region_share = cache(lambda size: lane_share_in([region], size, lane) if region else 1.0)
         self._partly_seen: list[int] = []
         self._blank = self._ood_frames = self._tiled = 0
-        convergences, recent = np.full((count, 3), math.nan), DuplicateFinder(_REMEMBERED_VIEWS if is_view else _REMEMBERED)
+        convergences, recent = (
+            np.full((count, 3), math.nan),
+            DuplicateFinder(_REMEMBERED_VIEWS if is_view else _REMEMBERED),
+        )
         for number, frame in enumerate(read_frames(path)):
             self._add(number, frame)
             if frame.texture_hash and frame.convergence and not frame.blank:

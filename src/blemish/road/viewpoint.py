@@ -82,8 +82,6 @@ def fitted_to(model: Model, view: BirdsEye, sample: Sample) -> BirdsEye:
     a model that was trained on such: its images had their shape, and it finds them more familiar than the view.
     """
     card, (width, height) = model.card, sample.size
-    if card.rules.region:
-        raise BlemishError("A model with a region of interest cannot survey a forward view. Use --mask in its place.")
     usual = card.image_size or card.input_size
     if not 1 / _SAME_SHAPE < usual[0] / usual[1] * height / width < _SAME_SHAPE or not card.familiar:
         return view
