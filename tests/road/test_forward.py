@@ -115,6 +115,8 @@ def test_a_model_that_was_trained_on_whole_frames_is_shown_them(surveyed, tmp_pa
     assert np.array([(d.chainage_m, d.length_m) for d in found.distresses]) == pytest.approx(
         np.array([(10, 1.5), (15, 1.5), (20, 1.5)]), abs=0.15
     )
+    ground = put(tmp_path / "g.toml", f'show = "above"\n{camera.toml}')
+    assert "from above" in surveyed(Model(card, Wide(), tmp_path), ground=ground, **settings).facts["Lane"]
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@ import pickle
 
 import msgspec
 
-from blemish.road.scanning import Frame
+from blemish.road.frame import Frame
 
 
 def test_a_row_is_written_the_same_after_travelling_from_a_worker():

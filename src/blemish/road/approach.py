@@ -15,10 +15,10 @@ from blemish.core.arrays import Flags, Floats
 from blemish.core.boxes import areas
 from blemish.data.union_find import UnionFind
 from blemish.road.birds_eye import METRES_PER_PIXEL
+from blemish.road.frame import Frame
 from blemish.road.lane import Lane
 from blemish.road.layout import Layout
 from blemish.road.odometry import CUT, Odometry
-from blemish.road.scanning import Frame
 from blemish.road.tracking import Corners, Track, sightings
 
 _SLACK = np.array((0.15, 0.3)) / METRES_PER_PIXEL

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,51 +11,16 @@ import numpy as np
 from blemish.core.arrays import Flags, Floats
 from blemish.core.card import Card
 from blemish.core.polygons import simplified
+from blemish.road.alignment import Alignment, align
 from blemish.road.approach import track_approaches
-from blemish.road.birds_eye import METRES_PER_PIXEL, BirdsEye
-from blemish.road.drive import Drive
-from blemish.road.lane import Lane
-from blemish.road.layout import Direction, Layout, lay_out
 from blemish.road.measurement import Measurement, measure_tracks
-from blemish.road.odometry import Odometry, odometry
+from blemish.road.method import Method
 from blemish.road.outlines import measure_outlines
-from blemish.road.positions import Positions, PositionTable, chainage_along_track, filled, heading, interpolate_places
 from blemish.road.scanning import read_frames
 from blemish.road.screening import MAJORITY, ScreenedFrames
 from blemish.road.sections import NOT_SURVEYED, Coverage, Distress, Section, SectionGrid
-from blemish.road.standard import DistressType, Standard
+from blemish.road.standard import Standard
 from blemish.road.tracking import track_distresses
-
-_MOST_STRETCH = 1.2
-_MIN_MEASURED = 0.3
-_HEADING_METRES = 10.0
-
-
-@dataclass(frozen=True)
-class Method:
-    """The checked settings that turn pixels into metres, and distresses into a condition index."""
-
-    standard: Standard
-    kinds: Sequence[DistressType | None]
-    """The distress type of each of the model's classes, or None where it is unknown."""
-    metres_per_pixel: float | None
-    table: PositionTable | None
-    spacing: float | None
-    start: float
-    section: float
-    direction: Direction | None
-    lane: Lane | None
-    accept_unfamiliar: bool
-    view: BirdsEye | None = None
-    """For a forward-facing camera, the part of the lane that was inspected."""
-    drive: Drive | None = None
-    """The frames' positions, if they were chosen by them."""
-    is_video: bool = False
-
-    @property
-    def rough_scale(self) -> float | None:
-        """The metres in a pixel, or a guess that is good enough to place a distress by."""
-        return METRES_PER_PIXEL if self.view else self.metres_per_pixel
 
 
 @dataclass
@@ -95,32 +59,13 @@ class Survey:
     """1 if chainage rises as the vehicle goes, and -1 if it falls."""
 
 
-@dataclass(frozen=True)
-class _Alignment:
-    """Where the frames lie on the road."""
-
-    chainage: Floats
-    """(frames,): in metres, and NaN where unknown."""
-    sign: int
-    """1 if chainage rises as the vehicle goes, and -1 if it falls."""
-    layout: Layout
-    route: Floats
-    source: str
-    """Where the chainage comes from, in words for the report."""
-    odometry: Odometry | None = None
-
-    @property
-    def has_chainage(self) -> bool:
-        return not np.isnan(self.chainage).all()
-
-
 def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Survey:
     """Screen, place, track and grade the `count` scanned frames in the `frames.jsonl` file at `path`."""
     frames = ScreenedFrames(path, count, method.lane, card.rules.region, method.accept_unfamiliar, bool(method.view))
     notes = frames.notes
     if frames.in_perspective and not method.accept_unfamiliar:
         method = replace(method, metres_per_pixel=None)
-    alignment = _align(frames, method, every, notes)
+    alignment = align(frames, method, every, notes)
     unplaced = np.flatnonzero(np.isnan(alignment.chainage)).tolist() if alignment.has_chainage else []
     reasons = dict.fromkeys(unplaced, "it has no position") | frames.skipped
     surveyed: Flags = np.ones(count, bool)
@@ -152,79 +97,8 @@ def assess(path: Path, count: int, card: Card, method: Method, every: int) -> Su
     )
 
 
-def _align(frames: ScreenedFrames, method: Method, every: int, notes: list[str]) -> _Alignment:
-    """Place the frames along the road, and append to `notes` whatever had to be assumed."""
-    if drive := method.drive and method.drive.only(np.arange(len(frames.names))):
-        positions, source = drive.positions, drive.source
-        notes += drive.notes
-    else:
-        positions, source = locate(frames.names, frames.places, method, every, notes)
-    sign, scale = heading(positions.chainage, frames.names), method.metres_per_pixel
-    chainage = frames.resolve_repeats(positions, method.rough_scale)
-    if method.view:
-        return _align_views(frames, method, method.view, replace(positions, chainage=chainage), sign, source)
-    steps = sign * np.diff(chainage, prepend=math.nan) / (scale or math.nan)
-    uncertainty = positions.uncertainty / (scale or math.inf)
-    read = partial(read_frames, frames.path)
-    layout = lay_out(read, frames.sizes, frames.shifts, steps, uncertainty, method.direction)
-    shows_overlap = layout.measured.mean() >= MAJORITY
-    if scale and np.isnan(chainage).all():
-        chainage = method.start + scale * layout.origins[:, 1]
-        source = "the frames' own overlap" if shows_overlap else "frames laid end to end"
-        if not shows_overlap:
-            notes.append(
-                "No positions were given and the frames show no overlap, so they are taken to follow end to end. "
-                "Give --positions or --spacing."
-            )
-    elif not scale and not shows_overlap:
-        notes.append("The frames' overlap is unknown, so a distress that two of them show may be counted twice.")
-    return _Alignment(chainage, sign, layout, _route(chainage, positions.places), source)
-
-
-def _align_views(
-    frames: ScreenedFrames, method: Method, view: BirdsEye, positions: Positions, sign: int, source: str
-) -> _Alignment:
-    """Place a forward-facing camera's views, which begin some way ahead of the vehicle."""
-    chainage = positions.chainage
-    steps = sign * np.diff(filled(chainage), prepend=math.nan) / METRES_PER_PIXEL
-    moved = odometry(read_frames(frames.path), view, frames.shifts, steps, method.is_video)
-    route = _route(chainage, positions.places)
-    if np.isnan(chainage).all():
-        if view.is_to_scale and moved.layout.measured.mean() >= _MIN_MEASURED:
-            chainage, source = method.start + METRES_PER_PIXEL * moved.layout.origins[:, 1], "the frames' own overlap"
-        elif view.is_to_scale:
-            frames.notes.append(
-                "The frames do not show how far the vehicle went, so there are no sections and no index. Give "
-                "--positions or --spacing."
-            )
-    elif view.is_to_scale and moved.stretch and not 1 / _MOST_STRETCH < moved.stretch < _MOST_STRETCH:
-        frames.notes.append(
-            f"By the ground file, the vehicle went {moved.stretch:.2f} times as far as by its positions, so lengths "
-            "along the road may be that far off. Check the file with `blemish grid`, and the camera's clock."
-        )
-    return _Alignment(
-        chainage + sign * view.near, sign, moved.layout, _carried_on(route, sign, view.far), source, moved
-    )
-
-
-def _route(chainage: Floats, places: Floats) -> Floats:
-    route = np.column_stack((chainage, places))
-    route = route[~np.isnan(route).any(1)]
-    return route[np.argsort(route[:, 0], kind="stable")]
-
-
-def _carried_on(route: Floats, sign: int, metres: float) -> Floats:
-    """Return a route that runs straight on past the vehicle's last place, as far as the camera saw."""
-    onward = route[::sign]
-    behind = onward[np.abs(onward[:, 0] - onward[-1:, 0]) >= _HEADING_METRES]
-    if not len(behind) or metres <= 0:
-        return route
-    stride = onward[-1] - behind[-1]
-    return np.vstack((onward, onward[-1] + stride * metres / abs(stride[0])))[::sign]
-
-
 def _sections(
-    alignment: _Alignment,
+    alignment: Alignment,
     surveyed: Flags,
     seen_shares: Floats,
     distresses: list[Distress],
@@ -244,7 +118,7 @@ def _sections(
     return grid.graded(distresses, standard), grid.gaps(), grid.stretches()
 
 
-def _facts(alignment: _Alignment, method: Method) -> dict[str, str]:
+def _facts(alignment: Alignment, method: Method) -> dict[str, str]:
     scale, layout = method.metres_per_pixel, alignment.layout
     facts = {
         "Positions": alignment.source,
@@ -259,35 +133,6 @@ def _facts(alignment: _Alignment, method: Method) -> dict[str, str]:
         facts["Direction"] = facts["Direction"].replace("up", "ahead", 1)
         facts["Lane"] = f"{'' if scale else 'very roughly '}{lane}; the model was shown {shown}"
     return facts
-
-
-def locate(names: Sequence[str], exif: Floats, method: Method, every: int, notes: list[str]) -> tuple[Positions, str]:
-    """Return the frames' positions, and their source in words: the CSV file, else the spacing, else GPS.
-
-    `exif` (frames, 2) holds the places that the frames' own files give, or NaN.
-    """
-    count = len(names)
-    listed = method.table.positions(names) if method.table else Positions(np.full(count, math.nan), exif)
-    fixes = exif if np.isnan(listed.places).all() else listed.places
-    places = interpolate_places(fixes)
-    if not np.isnan(listed.chainage).all():
-        chainage = filled(listed.chainage)
-        if missing := int(np.isnan(listed.chainage).sum()):
-            outside = int(np.isnan(chainage).sum())
-            notes.append(
-                f"The positions file lacks {missing} frames: {missing - outside} are placed evenly between their "
-                f"neighbours, and {outside} at the ends count as not surveyed."
-            )
-        return Positions(chainage, places, listed.uncertainty), "the positions file"
-    if method.spacing is not None:
-        return Positions(
-            method.start + method.spacing * every * np.arange(count), places
-        ), f"a frame every {abs(method.spacing):g} m"
-    if np.isnan(places).all():
-        return Positions(listed.chainage, places), "not given"
-    track = chainage_along_track(places)
-    positions = Positions(method.start + track.chainage, places, track.uncertainty, fixes, fixes is exif)
-    return positions, "distance along the GPS track"
 
 
 def _standard_if_usable(card: Card, method: Method, looks_ahead: bool, notes: list[str]) -> Standard | None:
@@ -321,7 +166,7 @@ def _coverage_notes(sections: Sequence[Section]) -> list[str]:
     return notes
 
 
-def _distress(found: Measurement, names: Sequence[str], card: Card, method: Method, alignment: _Alignment) -> Distress:
+def _distress(found: Measurement, names: Sequence[str], card: Card, method: Method, alignment: Alignment) -> Distress:
     """Convert a measured track from pixels to metres, and place it on the road and the map."""
     track, scale, kind = found.track, method.metres_per_pixel or 0.0, method.kinds[found.track.index]
     reach = (track.extent[3] - track.extent[1]) / 2

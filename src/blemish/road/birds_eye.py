@@ -106,7 +106,7 @@ def birds_eye(ground: Ground, size: Size, near: float | None = None, longest: fl
     xs = lane.centre + np.linspace(-0.5, 0.5, 73) * lane.width
     ys = np.arange(-10 / _GRID, 60 / _GRID) * _GRID
     pixels = projected(np.stack(np.meshgrid(xs, ys), -1), matrix)
-    is_shown = ((pixels >= 0) & (pixels <= size)).all(-1)
+    is_shown = np.asarray(((pixels >= 0) & (pixels <= size)).all(-1))
     is_resolved = np.hypot(*np.gradient(pixels[:, len(xs) // 2], axis=0).T) >= _GRID / _COARSEST_ROW
     nearest = next(limit for limit in (lane.near, near, -math.inf) if limit is not None)
     rows = np.flatnonzero(is_shown[:, len(xs) // 2] & is_resolved & (ys >= nearest) & (ys <= (lane.far or math.inf)))

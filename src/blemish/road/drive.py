@@ -146,7 +146,7 @@ def _halting(times: Floats, is_placed: Flags, at: Floats, chainage: Floats) -> I
     """Return two frames a second around each halt, where a small error of clock or position would lose road."""
 
     def speed(seconds: Floats) -> Floats:
-        return np.interp(seconds + 0.5, at, chainage) - np.interp(seconds - 0.5, at, chainage)
+        return np.asarray(np.interp(seconds + 0.5, at, chainage) - np.interp(seconds - 0.5, at, chainage))
 
     nearby = np.maximum(speed(times - _HALTING_SECONDS), speed(times + _HALTING_SECONDS))
     numbers = np.flatnonzero(is_placed & (speed(times) < _SLOW) & (nearby > _SLOW))

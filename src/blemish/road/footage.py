@@ -88,7 +88,8 @@ class _Folder:
     def __init__(self, folder: Path, every: int) -> None:
         self._paths = list(islice(find_images([folder]), 0, None, every))
         self.names: Sequence[str] = [spelled(Path(path).relative_to(folder).as_posix()) for path in self._paths]
-        self.total, self.folder_names = len(self._paths), self.names
+        self.folder_names: Sequence[str] = self.names
+        self.total = len(self._paths)
         if not self._paths:
             raise BlemishError(f"No images were found in {folder}. Give JPEG, PNG, BMP, TIFF or WebP frames.")
 

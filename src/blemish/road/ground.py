@@ -6,7 +6,7 @@ top left corner.
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import cv2
 import msgspec
@@ -62,7 +62,7 @@ class Rectangle(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def homography(self, size: Size) -> Floats:
         """Return the (3, 3) matrix that takes points on the ground to a frame of this size."""
-        own = np.array(((0, 0), (1, 0), (1, 1), (0, 1)), np.float32) * np.float32((self.width, self.length))
+        own = np.array(((0, 0), (self.width, 0), (self.width, self.length), (0, self.length)), np.float32)
         matrix = np.asarray(cv2.getPerspectiveTransform(own, self.corners), float)
         # The focal length is the one at which a metre across and a metre ahead are equally long.
         across, ahead, _ = (np.linalg.inv(_lens(1, size)) @ matrix).T
@@ -89,6 +89,8 @@ class Ground(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     camera: Camera | None = None
     rectangle: Rectangle | None = None
     lane: LaneLimits = LaneLimits()
+    show: Literal["above", "frame"] | None = None
+    """What the model is shown: the lane as from above, or whole frames. None decides by the model."""
 
     def __post_init__(self) -> None:
         if (self.camera is None) == (self.rectangle is None):

@@ -64,7 +64,7 @@ def where_motion_begins(pairs: Sequence[tuple[Pixels, Pixels]]) -> Point | None:
 
     def match(point: Point) -> float:
         scores = [_forward_match(*(_from_above(frame, point) for frame in pair)) for pair in pairs]
-        return sum(scores) / max(1, np.count_nonzero(scores), len(scores) // 2)
+        return sum(scores) / max(1, sum(map(bool, scores)), len(scores) // 2)
 
     if (flat := abs(match(_FROM_ABOVE))) > _CLEAR_MATCH:
         return None

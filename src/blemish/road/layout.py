@@ -10,7 +10,7 @@ import numpy as np
 from blemish.core.arrays import Flags, Floats, Size
 from blemish.core.boxes import Boxes
 from blemish.core.tile_merging import View, same_defects
-from blemish.road.scanning import Frame
+from blemish.road.frame import Frame
 
 Direction = Literal["up", "down", "left", "right"]
 """The side of a frame that the vehicle is heading for."""

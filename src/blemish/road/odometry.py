@@ -12,8 +12,8 @@ import numpy as np
 
 from blemish.core.arrays import Floats
 from blemish.road.birds_eye import METRES_PER_PIXEL, BirdsEye
+from blemish.road.frame import Frame
 from blemish.road.layout import Layout
-from blemish.road.scanning import Frame
 
 CUT = 0.15 / METRES_PER_PIXEL
 """A box that comes this near to the view's far or near edge may run on past it."""
@@ -44,8 +44,12 @@ def odometry(frames: Iterable[Frame], view: BirdsEye, shifts: Floats, steps: Flo
     """
     length, moves = view.size[1], shifts * (1, -1)
     moves[(moves[:, 1] < -_SAME_STEP) | (steps > 3 * length)] = math.nan  # matches by chance
+    # On a smooth road, a reflection in the windscreen looks like standing still. So does standing while the GPS drifts.
+    is_disputed = (moves == 0).all(1) & (steps > _SAME_STEP)
+    moves[is_disputed] = math.nan
     is_continuous = is_video or 2 * np.isnan(moves[1:, 1]).sum() < len(moves) - 1
     expected, errors = _expected(moves[:, 1], steps, view, is_continuous)
+    errors[is_disputed] += expected[is_disputed]
     for number, (before, after) in enumerate(pairwise(frames), 1):
         if math.isnan(moves[number, 1]) and before.boxes and after.boxes:
             moves[number] = 0, _step_of_boxes(before, after, expected[number], errors[number])
@@ -73,13 +77,10 @@ def _expected(measured: Floats, steps: Floats, view: BirdsEye, is_continuous: bo
     elif not len(known):
         expected[unknown], errors[unknown] = _USUAL_STEP, view.size[1] / 3
     else:  # speed changes slowly
-        nearby = np.median(
-            measured[known[(known.searchsorted(unknown)[:, None] + range(-2, 3)).clip(0, len(known) - 1)]], 1
-        )
-        after = known.searchsorted(unknown)
-        away = np.minimum(*(np.abs(known[n.clip(0, len(known) - 1)] - unknown) for n in (after - 1, after)))
-        expected[unknown] = nearby
-        errors[unknown] = _SAME_STEP + np.where(away <= _NEARBY, _STEP_ERROR * nearby, view.size[1] / 3)
+        around = known[(known.searchsorted(unknown)[:, None] + range(-2, 3)).clip(0, len(known) - 1)]
+        is_near = np.abs(around - unknown[:, None]).min(1) <= _NEARBY
+        expected[unknown] = np.median(measured[around], 1)
+        errors[unknown] = _SAME_STEP + np.where(is_near, _STEP_ERROR * expected[unknown], view.size[1] / 3)
     return expected, errors
 
 

@@ -13,7 +13,8 @@ from blemish.data.classes import parse_classes
 from blemish.data.dataset import LEARNS_FROM_BOXES
 from blemish.inference.model import Model
 from blemish.report.model_report import REPORT_FILE
-from blemish.road.assessment import Method, Survey, assess, locate
+from blemish.road.alignment import locate
+from blemish.road.assessment import Survey, assess
 from blemish.road.birds_eye import METRES_PER_PIXEL, BirdsEye
 from blemish.road.drive import Drive, drive_on_track
 from blemish.road.files import TABLE_FILES, write_tables
@@ -22,6 +23,7 @@ from blemish.road.gps import is_track
 from blemish.road.ground import Ground, read_ground
 from blemish.road.lane import Lane
 from blemish.road.layout import Direction
+from blemish.road.method import Method
 from blemish.road.page import write_report
 from blemish.road.positions import PositionTable, filled, heading
 from blemish.road.record import RECORD_FILE, write_record
@@ -94,7 +96,7 @@ def _view(model: Model, sample: Sample | None, ground: Ground | None, settings: 
     if sample is None or is_overruled or model.card.rules.region:
         return None
     view = lane_view(sample, ground) if ground else guessed_view(sample, has_scale)
-    return view and fitted_to(model, view, sample)
+    return view and fitted_to(model, view, sample, ground.show if ground else None)
 
 
 def _step(method: Method, sample: Sample | None) -> float:

@@ -1,40 +1,27 @@
 """A survey's slow pass: running the model on each frame, and appending the results to a file that can be resumed."""
 
 import os
-import zlib
 from collections.abc import Iterator
 from functools import partial
-from itertools import compress, tee
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
-from blemish.core.arrays import Pixels, Size, Window
-from blemish.core.boxes import Boxes
 from blemish.core.card import FORMAT_VERSION
-from blemish.core.errors import BlemishError, UnreadableImageError
-from blemish.core.images import fit_within, read_pages
+from blemish.core.errors import BlemishError
 from blemish.core.logs import progress
-from blemish.core.polygons import bounds
-from blemish.inference.executors import Source, fetched, spread
+from blemish.inference.executors import fetched, spread
 from blemish.inference.model import Model
 from blemish.inference.model_file import parse_metadata
-from blemish.inference.predictor import Decoded
 from blemish.road.birds_eye import BirdsEye
-from blemish.road.footage import Footage, Place, place_in_exif
-from blemish.road.perspective import Convergence, convergence
-from blemish.road.registration import Texture, shift_between, texture, thumbnail
-from blemish.road.repeats import texture_hash
-from blemish.tasks.base import Outline
+from blemish.road.footage import Footage
+from blemish.road.frame import Frame
+from blemish.road.inspection import checksum_of, inspect_frames, inspect_views
+from blemish.road.registration import Texture, shift_between, texture
 
 FRAMES_FILE = "frames.jsonl"
 
-_PIECE_SHARE = 0.6
-"""Boxes are kept down to this share of the model's threshold, since a weak one can carry a crack across a frame."""
 _REVISION = 2
-_BLACK, _WHITE = 12, 250
-_LARGEST_SIDE, _VIEW_THUMBNAIL = 2560, 128
 
 
 class Scan(msgspec.Struct, frozen=True):
@@ -53,40 +40,6 @@ class Scan(msgspec.Struct, frozen=True):
     """A checksum of the frames that were chosen by distance, if they were."""
     view: BirdsEye | None = None
     """For a forward-facing camera, the view whose coordinates the rows have."""
-
-
-class Frame(msgspec.Struct, omit_defaults=True):
-    """One row of the file: what was found in a frame, and how the frame relates to the one before."""
-
-    name: str
-    size: Size
-    boxes: list[tuple[int, float, float, float, float, float]] = []
-    """Each box's class index, score and corners."""
-    outlines: list[tuple[bytes, float, float]] = []
-    """From a segmenter, for each box: the polygon's points as float32, its width, and the error of that, in pixels."""
-    tiles: int = 0
-    shift: tuple[float, float] | None = None
-    """The offset of its corner from that of the frame before, if that could be measured."""
-    place: Place | None = None
-    objection: str | None = None
-    """Why the frame is out of distribution, if it is."""
-    unseen: list[Window] = []
-    """The areas that are out of distribution."""
-    error: str | None = None
-    checksum: int | None = None
-    """The CRC-32 of its file. None for a frame of a video."""
-    blank: bool = False
-    texture_hash: bytes = b""
-    convergence: Convergence | None = None
-
-    def found(self) -> Boxes:
-        """Return the boxes as arrays."""
-        rows = np.array(self.boxes, float).reshape(-1, 6)
-        return Boxes(rows[:, 2:], rows[:, 0].astype(int), rows[:, 1])
-
-    def outlined(self) -> list[Outline]:
-        """Return each box's outline, or none if the model is a detector."""
-        return [Outline(np.frombuffer(points, np.float32).reshape(-1, 2), *widths) for points, *widths in self.outlines]
 
 
 def read_frames(path: Path) -> Iterator[Frame]:
@@ -120,7 +73,7 @@ def scan(model: Model, footage: Footage, view: BirdsEye | None, path: Path, ever
     )
     done, whole_bytes = _progress(path, settings, footage)
     # The last frame that is done is looked at again, since the next one is measured from it.
-    job = partial(_scan_views, view) if view else _scan_batch
+    job = partial(inspect_views, view) if view else inspect_frames
     seen, before = spread(model, job, footage.frames(max(0, done - 1)), scheduler, bool(footage.names)), None
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file, progress("Surveying") as advance:
@@ -167,7 +120,7 @@ def _progress(path: Path, settings: Scan, footage: Footage) -> tuple[int, int]:
     done, whole_bytes = 0, len(header)
     sources = footage.frames(0)
     for frame, length in _rows(path):
-        if footage.names and frame.checksum != _checksum(fetched(next(sources)[1])):
+        if footage.names and frame.checksum != checksum_of(fetched(next(sources)[1])):
             break
         done, whole_bytes = done + 1, whole_bytes + length
     return done, whole_bytes
@@ -182,82 +135,3 @@ def _check_names(path: Path, footage: Footage, in_order: bool) -> None:
                 f"{path.parent} holds a survey of other frames: {frame.name} is gone, or frames were added before it. "
                 "Choose another --out."
             )
-
-
-def _checksum(source: Source) -> int | None:
-    return zlib.crc32(source) if isinstance(source, bytes) else None
-
-
-def _scan_batch(model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixels | None]]:
-    sources, again = tee(fetched(source) for _, source in run)
-    pictures = model.predictor.read_in_stages(again)
-    return [_frame(model, name, source, p) for (name, _), source, p in zip(run, sources, pictures, strict=True)]
-
-
-def _scan_views(view: BirdsEye, model: Model, run: list[tuple[str, Source]]) -> list[tuple[Frame, Pixels | None]]:
-    return [_view_frame(view, model, name, fetched(source)) for name, source in run]
-
-
-def _view_frame(view: BirdsEye, model: Model, name: str, source: Source) -> tuple[Frame, Pixels | None]:
-    """Inspect a forward-facing camera's frame as `_frame` does, with the row in the coordinates of the view."""
-    tiler = model.predictor.tiler
-    try:
-        whole, *others = read_pages(source, lambda size: fit_within(size, _LARGEST_SIDE), model.bit_depth)
-        if whole.size != view.frame_size:
-            raise UnreadableImageError(f"at {whole.size[0]}x{whole.size[1]} it is not the size of the other frames")
-        above = view.render(whole.pixels, tiler.scaled(view.size, tiler.tile_for(view.size) if model.tile else None))
-        shown = model.predictor.read(source) if view.shows_frame else Decoded(above, view.size, others)
-    except UnreadableImageError as error:
-        return _frame(model, name, source, error)
-    small = thumbnail(above, view.size, _VIEW_THUMBNAIL)
-    frame, _ = _frame(model, name, source, shown, small)
-    if frame.error:
-        return frame, None
-    if view.shows_frame:
-        _carry_over(frame, view)
-    frame.outlines = [(points, 0, 0) for points, _, _ in frame.outlines]  # no view is fine enough for a width
-    # Markings and wheel tracks look the same wherever the vehicle is, and would hide how far it moved.
-    return frame, (small - np.median(small, 0) + 128).clip(0, 255).astype(np.uint8)
-
-
-def _carry_over(frame: Frame, view: BirdsEye) -> None:
-    """Move a row from the coordinates of its frame to those of the view, leaving out what lies outside that."""
-    corners = view.boxes_in_view(frame.found().corners).round(1)
-    polygons = [view.in_view(outline.polygon).clip(0, view.size).astype(np.float32) for outline in frame.outlined()]
-    if polygons:
-        corners = np.array([bounds(polygon) for polygon in polygons], float)
-    is_inside = (corners[:, 2:] > corners[:, :2]).all(1)
-    rows = zip(frame.boxes, corners.tolist(), strict=True)
-    frame.boxes = [(box[0], box[1], x0, y0, x1, y1) for box, (x0, y0, x1, y1) in compress(rows, is_inside)]
-    frame.outlines = [(polygon.tobytes(), 0, 0) for polygon in compress(polygons, is_inside)]
-    unseen = view.boxes_in_view(np.reshape(frame.unseen, (-1, 4)), around=True).round().astype(int)
-    frame.unseen, frame.size = list(map(tuple, unseen.tolist())), view.size
-
-
-def _frame(
-    model: Model, name: str, source: Source, picture: Decoded | UnreadableImageError, small: Pixels | None = None
-) -> tuple[Frame, Pixels | None]:
-    """Inspect one frame, and return its row with a thumbnail for registration, or with None if it is unreadable.
-
-    `small` is the thumbnail, if it is not to be made from `picture`.
-    """
-    if isinstance(picture, Decoded) and picture.more_pages:
-        picture = UnreadableImageError("the file holds several pages; save each frame as a file of its own")
-    if isinstance(picture, UnreadableImageError):
-        return Frame(name, (0, 0), error=str(picture), checksum=_checksum(source)), None
-    least = _PIECE_SHARE * model.card.score_threshold
-    finding = model.find(picture, least)
-    boxes, outlines = model.task.located(finding.prediction)
-    boxes = boxes[is_kept := boxes.scores >= least]
-    rows = zip(boxes.classes.tolist(), boxes.scores.round(4).tolist(), boxes.corners.round(1).tolist(), strict=True)
-    frame = Frame(name, picture.size, [(c, s, x0, y0, x1, y1) for c, s, (x0, y0, x1, y1) in rows], tiles=finding.tiles)
-    frame.outlines = [
-        (points.astype(np.float32).tobytes(), round(width, 2), round(error, 2))
-        for points, width, error in compress(outlines, is_kept)
-    ]
-    frame.place, frame.objection = place_in_exif(source) if isinstance(source, bytes) else None, finding.ood_reason
-    frame.unseen = list(finding.unseen)
-    small = thumbnail(picture.pixels, picture.size) if small is None else small
-    frame.checksum, frame.texture_hash, frame.convergence = _checksum(source), texture_hash(small), convergence(small)
-    frame.blank = bool(max(np.mean(small < _BLACK), np.mean(small > _WHITE)) > 0.95)  # a clock may still show
-    return frame, small

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from blemish.core.arrays import Flags, Floats, Window
+from blemish.road.frame import Frame
 from blemish.road.lane import Lane, lane_share_in
 from blemish.road.perspective import in_perspective
 from blemish.road.positions import Positions
 from blemish.road.repeats import DuplicateFinder
-from blemish.road.scanning import Frame, read_frames
+from blemish.road.scanning import read_frames
 
 MAJORITY = 0.5
 

@@ -10,9 +10,9 @@ from blemish.core.arrays import Flags, Floats
 from blemish.core.boxes import Boxes, areas
 from blemish.core.polygons import bounds
 from blemish.core.tile_merging import View, same_defects
+from blemish.road.frame import Frame
 from blemish.road.lane import Lane
 from blemish.road.layout import Layout, on_strip, view_of
-from blemish.road.scanning import Frame
 from blemish.tasks.base import Outline
 
 Corners = tuple[float, float, float, float]

@@ -75,12 +75,14 @@ def guessed_view(sample: Sample, has_scale: bool) -> BirdsEye | None:
     return None
 
 
-def fitted_to(model: Model, view: BirdsEye, sample: Sample) -> BirdsEye:
-    """Decide whether the model is shown the view from above, or whole frames.
+def fitted_to(model: Model, view: BirdsEye, sample: Sample, show: str | None) -> BirdsEye:
+    """Decide whether the model is shown the view from above, or whole frames, unless `show` says so.
 
     The view leaves out sky and verges, and shows cracks at the scale of top-down training images. Whole frames are for
     a model that was trained on such: its images had their shape, and it finds them more familiar than the view.
     """
+    if show:
+        return replace(view, shows_frame=show == "frame")
     card, (width, height) = model.card, sample.size
     usual = card.image_size or card.input_size
     if not 1 / _SAME_SHAPE < usual[0] / usual[1] * height / width < _SAME_SHAPE or not card.familiar:
