@@ -3,15 +3,18 @@
 import resource
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 from accuracy import PAPER_CLASSES
 from harness import BLEMISH, HERE, fill, measure, run_parts, trained
 from pieced import large_frames
 
 import blemish
+from blemish.data.loading import load_dataset
 
 sys.path.append(str(HERE.parent / "tests"))
 import drives
@@ -61,6 +64,17 @@ def generated(_data: Path, work: Path) -> None:
         print(f"  {len(found)} cracks of {len(shapes)}; {length:.1f} m of {truth:.1f} ({length / truth - 1:+.1%})")
 
 
+def encode(path: Path, frames: Iterable[np.ndarray], size: tuple[int, int], rate: int) -> None:
+    """Write H.264 as dashcams do: a key frame each second, and 15 Mbit/s for 1080p at 30 frames a second."""
+    with av.open(path, "w") as video:
+        video.metadata["creation_time"] = drives.START.isoformat()
+        options, bit_rate = {"preset": "veryfast", "g": str(rate), "bf": "0"}, round(0.24 * rate * size[0] * size[1])
+        stream = video.add_stream("libx264", rate, options, width=size[0], height=size[1], bit_rate=bit_rate)
+        for frame in frames:
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        video.mux(stream.encode())
+
+
 def filmed(name: str, work: Path) -> tuple[Path, list[object], drives.Road, float]:
     """Return a drive's H.264 video, the options with its track and ground, its road, and its seconds."""
     surface, camera, speed, rate, wait, error = DRIVES[name]
@@ -69,15 +83,7 @@ def filmed(name: str, work: Path) -> tuple[Path, list[object], drives.Road, floa
     road.with_cracks(12, METRES - 5, seed)
     along, path = drives.distances(METRES, speed, rate, wait), work / f"drive-{seed}.mp4"
     if not path.exists():
-        with av.open(path, "w") as video:
-            video.metadata["creation_time"] = drives.START.isoformat()
-            width, height = camera.size
-            bit_rate = round(0.24 * rate * width * height)  # 15 Mbit/s at 1080p, as dashcams record
-            options = {"preset": "veryfast", "g": str(rate), "bf": "0"}
-            stream = video.add_stream("libx264", rate, options, width=width, height=height, bit_rate=bit_rate)
-            for frame in camera.frames(road, along, seed):
-                video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
-            video.mux(stream.encode())
+        encode(path, camera.frames(road, along, seed), camera.size, rate)
     track = put(path.with_suffix(".gpx"), drives.gpx(drives.fixes(along, rate, seed, **error)))
     return path, [track, put(path.with_suffix(".toml"), camera.toml)], road, len(along) / rate
 
@@ -98,6 +104,39 @@ def ahead(_data: Path, work: Path) -> None:
                 f"without the ground; length {length / truth - 1:+.1%}; places {np.median(errors):.1f} m off, at most "
                 f"{max(errors):.1f}; {surveys[0].surveyed_frames} of {surveys[0].frames} frames surveyed"
             )
+
+
+def photographed(data: Path, work: Path) -> None:
+    """A 1080p drive over real cracks: top-down test photos, taken as 3.6 m square, are laid along a generated road."""
+    scale, camera, rate = 3.6 / 512, Camera((1920, 1080), 1.3, 8, 85, samples=2), 15
+    road, labels, y = drives.Road(METRES + 20, scale=scale, has_markings=False), [], round(10 / scale)
+    edge = np.minimum(np.arange(512), np.arange(512)[::-1]).clip(0, 12) / 12
+    blend, x = np.outer(edge, edge), (road.pixels.shape[1] - 512) // 2
+    names = {"D00": "longitudinal", "D10": "transverse", "D20": "alligator", "Repair": "repair", "D40": "pothole"}
+    for sample in load_dataset(data / "pavement").subset("test").samples:
+        photo = cv2.imread(str(sample.path), cv2.IMREAD_GRAYSCALE)[::-1].astype(np.float32)
+        if (photo < 8).mean() < 0.003 and (y + 512) * scale < METRES:  # some have black bars
+            ground = road.pixels[y : y + 512, x : x + 512]
+            ground[:] = (blend * (photo - cv2.blur(photo, (201, 201)) + 135) + (1 - blend) * ground).clip(0, 255)
+            for s in sample.shapes:
+                middle, length = y + 512 - (s.y0 + s.y1) / 2, np.hypot(s.x1 - s.x0, s.y1 - s.y0)
+                labels.append(drives.Crack(names.get(s.label, s.label), scale * middle, scale * length))
+            y += 612
+    along = drives.distances(METRES, 15, rate)
+    if not (video := work / "photographed.mp4").exists():
+        encode(video, camera.frames(road, along), camera.size, rate)
+    track = put(video.with_suffix(".gpx"), drives.gpx(drives.fixes(along, rate)))
+    shutil.rmtree(out := work / "photographed", ignore_errors=True)
+    survey = blemish.survey("pavement", video, out, positions=track, ground=put(work / "ground.toml", camera.toml))
+    found, missed, linear = survey.distresses, list(labels), ("longitudinal", "transverse")
+    for distress in found:
+        if near := [c for c in missed if c.label == distress.label and abs(c.middle - distress.chainage_m) < 1.2]:
+            missed.remove(near[0])
+    length = sum(d.length_m for d in found if d.label in linear) / sum(c.length for c in labels if c.label in linear)
+    print(
+        f"  {len(found)} distresses for {len(labels)} labels, of which {len(labels) - len(missed)} were found; cracks' "
+        f"length {length - 1:+.0%}; {survey.surveyed_frames} of {survey.frames} frames surveyed"
+    )
 
 
 def video_speed(_data: Path, work: Path) -> None:
@@ -149,4 +188,4 @@ def scaling(data: Path, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, tiled, generated, ahead, video_speed, graded, scaling)
+    run_parts(__doc__, tiled, generated, ahead, photographed, video_speed, graded, scaling)

@@ -8,21 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
+from blemish.core.arrays import Size
 from blemish.core.errors import UnreadableImageError
 from blemish.core.images import fit_within, read_image
 from blemish.core.results import Detection
 from blemish.evaluation.answer import Answer
+from blemish.inference.executors import Source
 from blemish.inference.model import Model
 from blemish.report.charts import Strip, chart_uri, route_chart, strip_chart
 from blemish.report.model_report import REPORT_FILE
 from blemish.report.pages import Thumbnail, data_uri, jpeg_uri, write_page
 from blemish.road.assessment import Survey
+from blemish.road.birds_eye import BirdsEye
 from blemish.road.files import REPAIRS_FILE, section_line, write_repairs
 from blemish.road.footage import Footage
+from blemish.road.method import Method
 from blemish.road.positions import to_local_metres
 from blemish.road.repairs import Repair, quantities_of, repair_list
 from blemish.road.sections import NOT_SURVEYED, Distress, Section
-from blemish.road.standard import Standard
 
 _WORST_SECTIONS, _PICTURES_EACH, LISTED_SECTIONS = 5, 3, 1000
 STRIP_INCHES = (10.5, 4.4)
@@ -39,8 +42,9 @@ def format_chainage(metres: float | None) -> str:
     return f"{'−' if metres < -0.5 else ''}K{kilometres}+{rest:03}"
 
 
-def write_report(survey: Survey, out: Path, title: str, footage: Footage, model: Model, standard: Standard) -> None:
+def write_report(survey: Survey, out: Path, title: str, footage: Footage, model: Model, method: Method) -> None:
     """Write the report into the folder `out`, reading the worst sections' pictures again from `footage`."""
+    standard = method.standard
     graded = [section for section in survey.sections if section.pci is not None]
     repairs = repair_list(survey)
     write_repairs(repairs, out / REPAIRS_FILE)
@@ -50,6 +54,7 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
     }
     worst = repairs[:_WORST_SECTIONS]
     numbers = [repair.number for repair in worst]
+    pictures = _pictures(survey, [repair.section for repair in worst], footage, model, method.view)
     write_page(
         out / REPORT_FILE,
         "survey.html",
@@ -71,7 +76,7 @@ def write_report(survey: Survey, out: Path, title: str, footage: Footage, model:
         repairs=repairs,
         most_listed=LISTED_SECTIONS,
         download=(REPAIRS_FILE, data_uri("text/csv", (out / REPAIRS_FILE).read_bytes())),
-        worst=list(zip(worst, _pictures(survey, [repair.section for repair in worst], footage, model), strict=True)),
+        worst=list(zip(worst, pictures, strict=True)),
         span=_span,
     )
 
@@ -141,7 +146,9 @@ def _route(survey: Survey, colours: Mapping[str, str], worst: Sequence[int]) -> 
     return chart_uri(route_chart(paths, [colours.get(s.grade or "", _UNGRADED) for s in sections], ends, ranked))
 
 
-def _pictures(survey: Survey, sections: Sequence[Section], footage: Footage, model: Model) -> list[list[Thumbnail]]:
+def _pictures(
+    survey: Survey, sections: Sequence[Section], footage: Footage, model: Model, view: BirdsEye | None
+) -> list[list[Thumbnail]]:
     """Return, for each section, thumbnails of the frames that show its most damaging distresses."""
 
     def heaviest(section: Section) -> list[int]:
@@ -161,9 +168,34 @@ def _pictures(survey: Survey, sections: Sequence[Section], footage: Footage, mod
     pictures = {}
     for number, (name, source) in footage.frames_at(sorted(shown)):
         with suppress(UnreadableImageError):  # a frame that has gone since it was scanned
-            picture = read_image(source, lambda size: fit_within(size, 640), model.bit_depth)
-            boxes = [Detection(found.label, found.score, found.box, found.outline) for found in shown[number]]
-            pictures[number] = Thumbnail(
-                jpeg_uri(picture.pixels), picture.size, format_chainage(shown[number][0].chainage_m), name, found=boxes
-            )
+            pictures[number] = _thumbnail(name, source, shown[number], model, view)
     return [[pictures[number] for number in own if number in pictures] for own in numbers]
+
+
+def _thumbnail(name: str, source: Source, shown: Sequence[Distress], model: Model, view: BirdsEye | None) -> Thumbnail:
+    """Return a frame with its distresses. Of a forward view, only the near road is kept, where they can be made out."""
+    x0, y0, crop = 0, 0, None
+    if view:
+        (left, top, right, bottom), margin = view.box_in_frame((0, 0, *view.size)), view.frame_size[1] / 20
+        x0, y0, x1, y1 = (
+            np.clip((left, top - margin, right, bottom + margin), 0, view.frame_size * 2).astype(int).tolist()
+        )
+        crop = x0, y0, x1, y1
+
+    def size_of(whole: Size) -> Size:
+        return (crop[2] - x0, crop[3] - y0) if crop else whole
+
+    picture = read_image(
+        source, lambda size: fit_within(size_of(size), 960 if view else 640), model.bit_depth, window=crop
+    )
+    boxes = [
+        Detection(
+            found.label,
+            found.score,
+            (found.box[0] - x0, found.box[1] - y0, found.box[2] - x0, found.box[3] - y0),
+            found.outline and tuple((x - x0, y - y0) for x, y in found.outline),
+        )
+        for found in shown
+    ]
+    caption = format_chainage(shown[0].chainage_m)
+    return Thumbnail(jpeg_uri(picture.pixels), size_of(picture.size), caption, name, found=boxes)

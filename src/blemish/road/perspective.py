@@ -43,7 +43,7 @@ def convergence(thumbnail: Pixels) -> Convergence:
 def looks_ahead(frames: Sequence[Pixels]) -> bool:
     """Return whether the lines of most of these grey pictures converge towards the top."""
     upward, _, lower = np.median([convergence(frame) for frame in frames], 0)
-    return bool(max(upward, lower) > _CONVERGING)
+    return bool(max(upward, lower) > _limit(len(frames)))
 
 
 def in_perspective(convergences: Floats, steps: Floats) -> Flags:
@@ -63,11 +63,14 @@ def _converging(convergences: Floats) -> Flags:
     """Flag each of the (views, 3) whose stretch of views converges. One folder can hold two cameras' frames."""
     count = len(convergences)
     if count <= _STRETCH:
-        limit = _CONVERGING * max(1, _MIN_VIEWS / count) ** 0.5
-        return np.full(count, _strength(np.median(convergences, 0)) > limit)
+        return np.full(count, _strength(np.median(convergences, 0)) > _limit(count))
     stretches = _strength(np.median(sliding_window_view(convergences, _STRETCH, axis=0), -1)) > _CONVERGING
     middles = np.pad(stretches, _STRETCH // 2, "edge")
     return np.convolve(middles, np.ones(2 * _MARGIN + 1), "same") > 0
+
+
+def _limit(views: int) -> float:
+    return float(_CONVERGING * max(1, _MIN_VIEWS / views) ** 0.5)
 
 
 def _strength(convergences: Floats) -> Floats:

@@ -55,7 +55,7 @@ def run_survey(model: Model, frames: Path, out: Path, settings: Settings) -> Sur
     write_record(out / RECORD_FILE, survey, model.checksum, method.standard)
     if not (out / STANDARD_FILE.name).exists():
         write_file(out / STANDARD_FILE.name, Path(settings.standard or STANDARD_FILE).read_bytes())
-    write_report(survey, out, frames.resolve().name, footage, model, method.standard)
+    write_report(survey, out, frames.resolve().name, footage, model, method)
     remove_partial_files(out)
     return survey
 

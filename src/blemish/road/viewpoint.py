@@ -20,7 +20,7 @@ from blemish.road.perspective import looks_ahead
 
 _SAMPLE_SIDE, _SMALL_SIDE = 1280, 480
 _SAME_SHAPE = 1.15
-_LEAST_FRAMES = 8
+_LEAST_FRAMES, _LEAST_PAIRS = 8, 4
 _ROW, _COLUMNS = 0.04, 96
 _EDGE_CONTRAST, _EDGE_COLUMNS = 12, 12
 _BONNET_MARGIN = 0.2
@@ -65,7 +65,7 @@ def guessed_view(sample: Sample, has_scale: bool) -> BirdsEye | None:
     small = [resize(_grey(frame.pixels), fit_within(frame.size, _SMALL_SIDE)) for frame in sample.frames]
     converges = looks_ahead(small)
     point = where_lines_meet(small) if converges else None
-    if point is None and sample.pairs and (converges or not has_scale):
+    if point is None and len(sample.pairs) >= _LEAST_PAIRS and (converges or not has_scale):
         point = where_motion_begins([(small[a], small[b]) for a, b in sample.pairs])
     if point is None:
         return None
