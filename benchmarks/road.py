@@ -88,10 +88,18 @@ def filmed(name: str, work: Path) -> tuple[Path, list[object], drives.Road, floa
     return path, [track, put(path.with_suffix(".toml"), camera.toml)], road, len(along) / rate
 
 
+def fix_errors(name: str) -> np.ndarray:
+    *_, speed, rate, wait, error = DRIVES[name]
+    along, seed = drives.distances(METRES, speed, rate, wait), list(DRIVES).index(name)
+    given, true = (np.array([fix[1:] for fix in drives.fixes(along, rate, seed, **own)]) for own in (error, {}))
+    return np.hypot(*((given - true) * drives.METRES_PER_DEGREE).T)
+
+
 def ahead(_data: Path, work: Path) -> None:
     """Drives over a plane with known cracks, surveyed by the bundled model and by one that finds dark marks exactly."""
     for name in DRIVES:
         video, (track, ground), road, _ = filmed(name, work)
+        print(f"  {name}: fixes are {np.median(off := fix_errors(name)):.1f} m off, at most {off.max():.1f}")
         for title, model in (("exact", roads.exact_model(384)), ("pavement", "pavement")):
             surveys = []
             for own in (ground, None):

@@ -17,7 +17,7 @@ from blemish.road.scanning import read_frames
 from blemish.road.screening import MAJORITY, ScreenedFrames
 
 _MOST_STRETCH = 1.2
-_MIN_MEASURED = 0.3
+_MIN_MEASURED, _WELL_MEASURED = 0.3, 0.9
 _HEADING_METRES = 10.0
 
 
@@ -80,6 +80,11 @@ def _align_views(
     if np.isnan(chainage).all():
         if view.is_to_scale and moved.layout.measured.mean() >= _MIN_MEASURED:
             chainage, source = method.start + METRES_PER_PIXEL * moved.layout.origins[:, 1], "the frames' own overlap"
+            if moved.layout.measured.mean() < _WELL_MEASURED:
+                frames.notes.append(
+                    f"Only {moved.layout.measured.mean():.0%} of the steps from frame to frame could be measured, so "
+                    "chainage, lengths and the index are rough. Give --positions."
+                )
         elif view.is_to_scale:
             frames.notes.append(
                 "The frames do not show how far the vehicle went, so there are no sections and no index. Give "
