@@ -4,6 +4,8 @@ Markings, kerbs, wheel tracks and motion blur all run along the road. From above
 they converge. One frame can show converging lines by chance, but a stretch of frames does not.
 """
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -38,6 +40,12 @@ def convergence(thumbnail: Pixels) -> Convergence:
     return upward, leftward, lower
 
 
+def looks_ahead(frames: Sequence[Pixels]) -> bool:
+    """Return whether the lines of most of these grey pictures converge towards the top."""
+    upward, _, lower = np.median([convergence(frame) for frame in frames], 0)
+    return bool(max(upward, lower) > _limit(len(frames)))
+
+
 def in_perspective(convergences: Floats, steps: Floats) -> Flags:
     """Return (frames,) flags that are true where the camera looks along the road.
 
@@ -55,11 +63,14 @@ def _converging(convergences: Floats) -> Flags:
     """Flag each of the (views, 3) whose stretch of views converges. One folder can hold two cameras' frames."""
     count = len(convergences)
     if count <= _STRETCH:
-        limit = _CONVERGING * max(1, _MIN_VIEWS / count) ** 0.5
-        return np.full(count, _strength(np.median(convergences, 0)) > limit)
+        return np.full(count, _strength(np.median(convergences, 0)) > _limit(count))
     stretches = _strength(np.median(sliding_window_view(convergences, _STRETCH, axis=0), -1)) > _CONVERGING
     middles = np.pad(stretches, _STRETCH // 2, "edge")
     return np.convolve(middles, np.ones(2 * _MARGIN + 1), "same") > 0
+
+
+def _limit(views: int) -> float:
+    return float(_CONVERGING * max(1, _MIN_VIEWS / views) ** 0.5)
 
 
 def _strength(convergences: Floats) -> Floats:
