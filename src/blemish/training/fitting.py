@@ -96,7 +96,7 @@ def _initial_network(context: RunContext) -> tuple[Network, RunMetadata]:
     torch.manual_seed(plan.seed)
     network = registry.build(spec, plan.pretrained)
     if plan.pretrained and registry.entry(spec.name).is_compact:
-        known = load_base(network, dataset.classes, plan.good, context.data.task.base_file).images
+        known = load_base(network, dataset.classes, plan.good).images
         if seen := sum(sample.split != "train" and sample.digest in known for sample in dataset.samples):
             notes.append(f"The base weights trained on {seen} of the held-out images, so these figures flatter them.")
     weights = earlier_run(plan.start)

@@ -8,7 +8,6 @@ import torch
 
 from blemish.core.errors import BlemishError
 from blemish.data.classes import named
-from blemish.data.synthetic_defects import PAINTERS
 from blemish.inference.model_file import SHIPPED_WEIGHTS, WEIGHTS_FILE
 from blemish.models.base import Detector, Network
 from blemish.models.darknet import load_darknet
@@ -17,7 +16,6 @@ from blemish.training.stored_model import StoredModel, load_run
 from blemish.training.weights import RunMetadata, Weights, is_model_file, load_weights, read_state
 
 BASE_FILE = SHIPPED_WEIGHTS / "base.safetensors"
-ANOMALY_BASE_FILE = SHIPPED_WEIGHTS / "anomaly-base.safetensors"
 ANY_DEFECT = "any defect"
 """The last of the base weights' classes, which takes in all the others."""
 
@@ -42,19 +40,17 @@ def earlier_run(start: str | None, model: str | None = None) -> Weights | None:
     return StoredModel.read(model).applied_to(weights) if model and is_model_file(model) else weights
 
 
-def load_base(network: Network, classes: Sequence[str], good: str | None, file: Path) -> RunMetadata:
-    """Load shipped base weights into a compact network, and return their metadata.
+def load_base(network: Network, classes: Sequence[str], good: str | None, file: Path = BASE_FILE) -> RunMetadata:
+    """Load base weights into a compact network, and return their metadata.
 
-    With a good class, every class's output starts from the mean of the base's outputs for synthetic defects.
+    Where a class's output tells a defect from sound surface, it starts from the base's output for any defect.
     """
     base = load_weights(file)
     with torch.no_grad():
-        known = base.metadata.card.classes
         for layer in network.class_layers if good or isinstance(network, Detector) else ():
-            rows = [known.index(name) for name in ([ANY_DEFECT] if ANY_DEFECT in known else PAINTERS)]
             for name, tensor in network.get_submodule(layer).named_parameters():
                 if (source := base.tensors.get(f"{layer}.{name}")) is not None:
-                    tensor.copy_(source[rows].float().mean(0))
+                    tensor.copy_(source[-1])
     load_start(network, classes, file, base)
     return base.metadata
 

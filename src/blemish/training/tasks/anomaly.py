@@ -27,7 +27,6 @@ from blemish.training.augment import Labelled, augment_image
 from blemish.training.config import Config
 from blemish.training.dataset import ImageDataset
 from blemish.training.hardware import Hardware
-from blemish.training.initialisation import ANOMALY_BASE_FILE
 from blemish.training.plan import Framing, Plan
 from blemish.training.tasks.base import Objective, TrainingTask
 from blemish.training.tasks.detect import padded_boxes
@@ -86,7 +85,6 @@ class AnomalyTraining(TrainingTask):
     paper_classes = 2
     paper_split = (10, 5)
     crop_side = 128
-    base_file = ANOMALY_BASE_FILE
     rate_from_base = 0.2
 
     def suits(self, dataset: Dataset, good: str | None, wanted: TaskName | None) -> bool:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -19,7 +18,6 @@ from blemish.training.augment import Labelled
 from blemish.training.config import Config
 from blemish.training.dataset import ImageDataset
 from blemish.training.hardware import Hardware
-from blemish.training.initialisation import BASE_FILE
 from blemish.training.plan import Augmentation, Framing, Plan
 
 
@@ -65,8 +63,6 @@ class TrainingTask(ABC):
     """Grad-CAM weighs each position, not each channel, in all feature maps but the last."""
     crop_side: ClassVar[int] = 2**16
     """The longest side of a training picture, for a task that learns from crops of the input."""
-    base_file: ClassVar[Path] = BASE_FILE
-    """The shipped weights that its default network starts from."""
     rate_from_base: ClassVar[float] = 0.6
     """The factor on the usual learning rate when training starts from the base weights."""
 
