@@ -24,6 +24,8 @@ TYPES: dict[str, tuple[str, ...]] = {
     "data.dataset.Dataset": ("summary",),
     "road.settings.Settings": (),
     "road.assessment.Survey": (),
+    "road.changes.Changes": (),
+    "road.changes.SectionChange": (),
     "inference.explanation.Explainer": ("explain",),
     "inference.explanation.Explanation": (),
     "studies.tables.Table": ("cells", "statements"),

@@ -25,6 +25,7 @@ def test_two_commands_rebuild_the_weights_from_training_splits_alone(tmp_path, m
         )
 
     monkeypatch.setattr("timm.create_model", stand_in)
+    monkeypatch.setattr("blemish.pretraining.outliers._STEPS", 3)
     monkeypatch.setattr("blemish.pretraining.pool.usable_cores", lambda: 1)
     for split, seed in (("train", 0), ("test", 1)):
         write_class_folders(tmp_path / "steel" / split, 2, (64, 64), seed)

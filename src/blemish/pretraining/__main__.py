@@ -45,7 +45,7 @@ def base(
     work: _Work,
     out: _Out = SHIPPED_WEIGHTS,
     config: _Config = None,
-    pictures: Annotated[int, typer.Option(min=20, help="How many pictures the teacher describes.")] = 30_000,
+    pictures: Annotated[int, typer.Option(min=20, help="How many pictures the teacher describes.")] = 3400,
     teacher: _Teacher = None,
 ) -> None:
     """Distil the base weights from DINOv2."""
@@ -85,10 +85,11 @@ def road(
     out: _Out = SHIPPED_WEIGHTS,
     config: _Config = None,
     teacher: _Teacher = None,
+    start: Annotated[str | None, typer.Option(help="A road model to go on from, in place of the base.")] = None,
     export: Annotated[bool, typer.Option(help="Without it, run this again where OpenVINO is, to finish.")] = True,
 ) -> None:
-    """Train the road model from the base weights in --out."""
-    wanted = make_config(read_settings("pavement"), _settings("road", config), {"data": str(pavement)})
+    """Train the road model from the base weights in --out, or from --start."""
+    wanted = make_config(read_settings("pavement"), _settings("road", config), {"data": str(pavement), "start": start})
     plan, data = plan_roads(wanted, [pavement, motorbike], sound)
     if not (file := work / WEIGHTS_FILE).is_file():
         teacher_plan = plan.changed(**_settings("teacher", config))
