@@ -7,7 +7,7 @@ from conftest import surface
 
 import blemish
 from blemish.data.synthetic_defects import noise
-from blemish.inference.ood import blank_shares, brightness
+from blemish.inference.ood import OodDetector, blank_shares, brightness
 from blemish.pretraining.surfaces import generated_surface
 
 
@@ -51,11 +51,13 @@ def test_a_defect_in_sight_fails_a_frame_that_is_covered_elsewhere(detector, she
     assert detector.model.predict(frame).verdict == "fail"
 
 
-def test_the_road_model_sees_a_covered_quarter():
-    grey = 130 + sum(9 * noise((512, 512), (grain, grain), np.random.default_rng(grain)) for grain in (1, 2, 5))
-    road, model = grey.clip(0, 255).astype(np.uint8), blemish.load("pavement")
-    assert model.predict(road).verdict == "pass"
-    assert model.predict(covered(road, np.s_[:, :128], 255)).reason.startswith("unfamiliar image")
+def test_the_road_model_takes_no_brushed_metal_for_road_and_sees_a_covered_quarter():
+    grey = 130 + sum(9 * noise((384, 384), (grain, grain), np.random.default_rng(grain)) for grain in (1, 2, 5))
+    pixels, model = np.dstack([grey.clip(0, 255).astype(np.uint8)] * 3), blemish.load("pavement")
+    assert all(model.predict(surface(seed, (512, 512), 0)).novelty > 1 for seed in range(5))
+    check = OodDetector(model.card.familiar)
+    assert check.blank_area(pixels) is None
+    assert check.blank_area(covered(pixels, np.s_[:, :96], 255)).cause == "overexposed"
 
 
 @pytest.mark.parametrize("name", ["classifier", "detector"])

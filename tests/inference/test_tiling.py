@@ -99,7 +99,7 @@ def test_training_tiles_by_itself_when_defects_would_vanish(box_data, tmp_path):
             voc_xml(*(("pit", x - 4, y - 4, x + 5, y + 5) for x, y in spots), size=(1700, 700)),
         )
     assert [natural_tile(load_dataset(data), SIDE_FOR_BOXES) for data in (tmp_path / "data", box_data)] == [320, 0]
-    run = blemish.train(tmp_path / "data", tmp_path / "run", epochs=4, batch=6, precision="float")
+    run = blemish.train(tmp_path / "data", tmp_path / "run", epochs=2, batch=4, precision="float")
     assert run.config.tile == 320 and run.metrics["map50"] > 0.7
     assert blemish.load(run.model_file).predict(pixels).tiles == 21
     assert blemish.explainer(run).explain(pixels[:400, :700]).fused.shape == (400, 700)

@@ -55,7 +55,7 @@ def test_few_defects_all_train_unless_the_user_held_them_out(tmp_path):
 @pytest.mark.slow
 def test_good_images_alone_make_a_model_that_shows_where_and_never_fails(tmp_path):
     shutil.move(write(tmp_path, {"good": 60}, (128, 96)) / "good", tmp_path / "OK")
-    run = blemish.train(tmp_path / "OK", tmp_path / "run", epochs=10, precision="float")
+    run = blemish.train(tmp_path / "OK", tmp_path / "run", epochs=6, precision="float")
     assert run.metrics["promise"]["escape_bound"] is None and run.model.card.thresholds.fail_from is None
     rng, hits = np.random.default_rng(5), []
     for kind in ["crack", "pit", "scratch", "stain"] * 5:

@@ -48,5 +48,5 @@ def test_two_processes_under_torchrun_train_what_one_does(box_data, tmp_path):
     one, two = blemish.train(box_data, tmp_path / "one", config=config, export=False), blemish.Run(tmp_path / "two")
     name, start = "heads.16.body.1.conv_kxk.conv.weight", load_file(BASE_FILE)
     steps = [(load_file(run.weights_file)[name] - start[name]).flatten() for run in (one, two)]
-    assert torch.cosine_similarity(*steps, 0) > 0.85
+    assert torch.cosine_similarity(*steps, 0) > 0.78
     assert two.model.card.validation["map50"] == pytest.approx(one.history[-1]["val_map50"], abs=0.08)

@@ -12,7 +12,7 @@ def test_grad_cams_peak_falls_on_the_planted_defect(task, detector, tmp_path):
     run, size = detector, (128, 96)
     if task == "classify":
         write_class_folders(tmp_path / "data", 60, size)
-        run = blemish.train(tmp_path / "data", tmp_path / "run", epochs=8, export=False)
+        run = blemish.train(tmp_path / "data", tmp_path / "run", epochs=4, export=False)
     explainer, rng, hits = blemish.explainer(run), np.random.default_rng(7), []
     for defect in list(DEFECTS) * 10:
         pixels, (shape,) = surface_with_defects(size, [defect], rng)

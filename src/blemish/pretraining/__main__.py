@@ -1,6 +1,7 @@
 """Rebuilding the base weights and the bundled road model from their public sources."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -99,6 +100,9 @@ def road(
         from blemish.pretraining.road_export import road_file
 
         strips = [sample.path for sample in load_dataset(steel).subset("train").samples]
+        # Distress is easier to see in forward views, so limits that they helped to set would be too lax from above.
+        kept = (s for s in data.dataset.samples if s.split != "val" or not s.name.startswith(f"{motorbike.name}/"))
+        data = replace(data, dataset=data.dataset.with_samples(kept))
         write_file(out / "pavement" / MODEL_FILE, road_file(load_weights(file), data, plan, strips))
         write_file(out / "pavement" / WEIGHTS_FILE, file.read_bytes())
 

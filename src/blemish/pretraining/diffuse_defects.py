@@ -31,8 +31,8 @@ def _crazing(side: int, rng: np.random.Generator) -> Floats:
     cells = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1].astype(np.float32)
     steps = np.arange(side, dtype=np.float32)
     across, down = (each + cell / 10 * noise((side, side), (5, 5), rng) for each in (steps, steps[:, None]))
-    cells = cv2.remap(cells, across, down, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-    borders = (cells != np.roll(cells, 1, 0)) | (cells != np.roll(cells, 1, 1))
+    bent = cv2.remap(cells, across, down, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    borders = (bent != np.roll(bent, 1, 0)) | (bent != np.roll(bent, 1, 1))
     is_open = noise((side, side), (cell, cell), rng) > rng.uniform(-2, -0.2)
     lines = blurred((borders & is_open).astype(np.float32), between(0.4, 1.1, rng))
     return -lines * _area(side, rng) * fading(side, rng) * between(0.3, 1.4, rng)
@@ -49,7 +49,7 @@ def _mottle(side: int, rng: np.random.Generator) -> Floats:
     """Paint an area that differs in roughness, and a little in tone."""
     grain = between(1.5, 14, rng) * rng.permutation((1, between(1, 5, rng)))
     texture = noise((side, side), (grain[0], grain[1]), rng) * rng.uniform(0.2, 1) + rng.normal(0, 0.9)
-    return cast(Floats, np.tanh(texture) * _area(side, rng) * between(0.1, 0.6, rng))
+    return np.tanh(texture) * _area(side, rng) * between(0.1, 0.6, rng)
 
 
 def _streak(side: int, rng: np.random.Generator) -> Floats:
@@ -58,7 +58,7 @@ def _streak(side: int, rng: np.random.Generator) -> Floats:
     band = np.exp(-((steps[:, None] / width) ** 2)) * (1 + 0.4 * noise((side, side), (side / 3, 3), rng))
     turn = cv2.getRotationMatrix2D((side / 2, side / 2), np.degrees(heading(rng)), 1)
     turned = cv2.warpAffine((band * _rim(side)).astype(np.float32), turn, (side, side))
-    return cast(Floats, sign(0.4, rng) * turned * between(0.12, 0.8, rng))
+    return sign(0.4, rng) * turned * between(0.12, 0.8, rng)
 
 
 def _fissure(side: int, rng: np.random.Generator) -> Floats:
@@ -68,7 +68,8 @@ def _fissure(side: int, rng: np.random.Generator) -> Floats:
     for number in range(rng.integers(1, 5)):
         turns = course + rng.normal(0, 0.55, length) + 0.35 * noise((length, 1), (12, 1), rng)[0]
         points = start + 2 * np.column_stack((np.cos(turns), np.sin(turns))).cumsum(0)
-        cv2.polylines(mask, [points.astype(np.int32)], False, 255, 1 if number else rng.integers(1, 3), cv2.LINE_AA)
+        thickness = 1 if number else int(rng.integers(1, 3))
+        cv2.polylines(mask, [points.astype(np.int32)], False, 255, thickness, cv2.LINE_AA)
         start, length, course = rng.choice(points), max(3, side // 14), course + rng.normal(0, 0.9)
     return cast(Floats, -mask.astype(np.float32) / 255 * fading(side, rng) * between(0.3, 1.3, rng))
 

@@ -27,7 +27,7 @@ from blemish.pretraining.surfaces import generated_surface
 _DIRECTIONS = 16
 _STEPS = 400
 _GAUSSIAN_SHARE = 0.8
-_FAMILIAR_SHARE = 0.975
+_FAMILIAR_SHARE = 0.96
 
 
 def other_surfaces(steel: Sequence[Path], side: int, count: int) -> Iterator[Pixels]:
@@ -38,7 +38,8 @@ def other_surfaces(steel: Sequence[Path], side: int, count: int) -> Iterator[Pix
             pixels = (generated_surface, generated_part)[number % 6 == 1](round(side * between(0.4, 1.2, rng)), rng)
             pixels = with_defects(pixels, int(rng.integers(3)), rng)[0]
         else:
-            pixels = np.tile(read_image(steel[rng.integers(len(steel))]).pixels, (rng.integers(1, 4),) * 2 + (1,))
+            strip, repeats = steel[int(rng.integers(len(steel)))], int(rng.integers(1, 4))
+            pixels = np.tile(read_image(strip).pixels, (repeats, repeats, 1))
         relit = cv2.convertScaleAbs(resize(pixels, (side, side)), alpha=rng.uniform(0.7, 1.3)).astype(np.uint8)
         yield saved_again(relit, int(rng.integers(70, 96)))
 
