@@ -44,6 +44,16 @@ def other_surfaces(steel: Sequence[Path], side: int, count: int) -> Iterator[Pix
         yield saved_again(relit, int(rng.integers(70, 96)))
 
 
+def as_warped(roads: Iterable[Pixels]) -> Iterator[Pixels]:
+    """Yield roads as a survey's bird's-eye view shows them: softer along the road, and with little colour."""
+    rng = np.random.default_rng(0)
+    for pixels in roads:
+        height, width = pixels.shape[:2]
+        coarse = resize(pixels, (round(width / between(1, 1.3, rng)), round(height / between(1, 4, rng))))
+        colour, grey = max(0, rng.uniform(-0.7, 1)), coarse.mean(2, keepdims=True)
+        yield resize((grey + colour * (coarse - grey)).astype(np.uint8), (width, height))
+
+
 def with_outliers(
     statistics: OodStatistics,
     engine: Engine,

@@ -1,6 +1,7 @@
 """The road model's file: an ordinary export, with a stricter check for unfamiliar views."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from blemish.core.arrays import Pixels
@@ -10,7 +11,7 @@ from blemish.data.split import some
 from blemish.deploy.precision import export_model
 from blemish.inference.engine import OpenVinoEngine
 from blemish.inference.model_file import with_metadata
-from blemish.pretraining.outliers import other_surfaces, with_outliers
+from blemish.pretraining.outliers import as_warped, other_surfaces, with_outliers
 from blemish.training.calibration_images import training_views
 from blemish.training.plan import Plan
 from blemish.training.preparation import TrainingData
@@ -32,7 +33,7 @@ def road_file(weights: Weights, data: TrainingData, plan: Plan, steel: Sequence[
     familiar = with_outliers(
         exported.card.familiar,
         OpenVinoEngine(exported.graph),
-        views(training),
+        chain(views(training), as_warped(views(some(training, len(training.samples) // 3)))),
         other_surfaces(steel, size[0], len(training.samples) // 2),
         views(roads.subset("val")),
     )
