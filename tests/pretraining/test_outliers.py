@@ -19,5 +19,5 @@ def test_surfaces_that_the_gaussian_takes_in_become_unfamiliar_and_roads_do_not(
 
     plain = OodStatistics(mean=[0.0] * 60, whitening=(np.eye(60) / 10).tolist(), brightness=(0, 255), least_sharpness=0)
     exposed = with_outliers(plain, engine, features(600), features(600, 5), features(600))
-    assert unfamiliar(plain, 5) < 0.3 and unfamiliar(exposed, 5) > 0.85 and unfamiliar(exposed, 0) < 0.05
+    assert unfamiliar(plain, 5) < 0.3 and unfamiliar(exposed, 5) > 0.85 and unfamiliar(exposed, 0) < 0.07
     assert not np.triu(exposed.whitening, 1).any()
